@@ -1,0 +1,112 @@
+"""What the engine hands to a saver and gets back: live Python values, not yet encoded."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from aiograph.types import Interrupt, Send
+
+Source = Literal["input", "loop", "update", "fork"]
+TaskStatus = Literal["pending", "done", "interrupted", "failed"]
+RunStatus = Literal["running", "paused", "failed", "done"]
+Writes = Sequence[tuple[str, Any]]
+JoinState = tuple[str, Sequence[str], Sequence[str]]
+"""A half-done join: its target, its sources, and the sources that have run."""
+
+
+def new_id() -> str:
+    """A version 7 UUID with a sub-millisecond fraction, so that later ids sort later."""
+    ms, rest = divmod(time.time_ns(), 1_000_000)
+    when, noise = f"{ms:012x}", os.urandom(8).hex()
+    fraction = f"{(rest << 20) // 1_000_000:05x}"
+    return f"{when[:8]}-{when[8:]}-7{fraction[:3]}-8{fraction[3:]}{noise[0]}-{noise[1:13]}"
+
+
+@dataclass(slots=True)
+class Checkpoint:
+    """A graph's state at a barrier, and everything that is due after it."""
+
+    id: str
+    parent_id: str | None
+    step: int
+    source: Source
+    values: dict[str, Any]
+    due: Sequence[str] = ()
+    """Nodes that run next on the state."""
+    sends: Sequence[Send] = ()
+    """Tasks that run next on an argument of their own. A run's input is a `Send` to `START`."""
+    joins: Sequence[JoinState] = ()
+    deferred: Sequence[str] = ()
+    """Nodes with `defer=True` that run once nothing else is due."""
+    nodes: Sequence[str] = ()
+    """The nodes whose writes made this checkpoint."""
+    routed: tuple[Sequence[str], int] | None = None
+    """What a lone writer's routers chose: names in `due` or `deferred`, and how many of the last `sends`."""
+    origin: str | None = None
+    """The checkpoint that the ids of the due tasks derive from, where an edit carried them over."""
+    created_at: float = 0.0
+    """Seconds since the epoch. The saver sets it."""
+    run_id: str = ""
+    """The saver sets it."""
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    """The saver sets it, from the metadata of the run and of its journal."""
+
+
+@dataclass(slots=True)
+class TaskRecord:
+    """How far one task of the step after a checkpoint got. A later record with its key replaces it."""
+
+    key: str
+    """`node`, or `node:index` for a `Send`. A call made by a task is `<task's key>|name:index`."""
+    status: TaskStatus
+    writes: Writes | None = None
+    """The task's update; a value may be an `Overwrite`. `None` until the node has returned."""
+    goto: Sequence[str | Send] = ()
+    """Where its commands and routers lead."""
+    result: Any = None
+    """What a call returned. It may hold a `Command`."""
+    interrupts: Sequence[Interrupt[Any]] = ()
+    answers: Mapping[str, Any] | None = None
+    """Answers by interrupt id, for questions at any depth below this task."""
+    asked_at: Mapping[str, float] | None = None
+    """When each pending question was first asked."""
+    errors: Sequence[str] = ()
+    """The `repr` of the error of each failed attempt. For a failed task the last one is final."""
+    started_at: float = 0.0
+    finished_at: float = 0.0
+
+
+@dataclass(slots=True)
+class Saved:
+    """A loaded checkpoint. Its values are the caller's own: changing them changes nothing stored."""
+
+    checkpoint: Checkpoint
+    tasks: dict[str, TaskRecord]
+    is_head: bool
+    """Whether it is the newest checkpoint of its namespace."""
+    view: dict[str, Any] | None = None
+    """The state that the last pause or failure in the following step showed, if it stored one."""
+    basis: Any = None
+    """The saver's own note of what is stored, against which a journal finds changes."""
+
+
+@dataclass(slots=True)
+class RunRecord:
+    """One call that held a thread."""
+
+    run_id: str
+    thread_id: str
+    status: RunStatus
+    request_key: str | None
+    checkpoint_id: str | None
+    """The last checkpoint of the root namespace that the run wrote or worked on."""
+    usage: Mapping[str, int | float]
+    error: str | None
+    started_at: float
+    finished_at: float | None
+    interrupts: Sequence[Interrupt[Any]] = ()
+    """The questions that it paused on."""

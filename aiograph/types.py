@@ -1,0 +1,267 @@
+"""The values that pass between a program and its graph."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, TypeAlias
+
+from typing_extensions import TypedDict, TypeVar
+
+from aiograph import _context
+
+if TYPE_CHECKING:
+    from aiograph.checkpoint.base import BaseCheckpointSaver
+
+__all__ = [
+    "All",
+    "CachePolicy",
+    "Checkpointer",
+    "Command",
+    "Durability",
+    "GraphOutput",
+    "Interrupt",
+    "Overwrite",
+    "PregelTask",
+    "RetryPolicy",
+    "RunnableConfig",
+    "Send",
+    "StateSnapshot",
+    "StateUpdate",
+    "StreamMode",
+    "StreamPart",
+    "StreamWriter",
+    "TimeoutPolicy",
+    "TracePolicy",
+    "interrupt",
+    "omit_payload",
+]
+
+_T = TypeVar("_T", default=Any)
+
+All: TypeAlias = Literal["*"]
+Durability: TypeAlias = Literal["sync", "async", "exit"]
+StreamMode: TypeAlias = Literal[
+    "values", "updates", "custom", "messages", "tasks", "checkpoints", "debug", "tools"
+]
+StreamWriter: TypeAlias = Callable[[Any], Awaitable[None] | None]
+RunnableConfig: TypeAlias = dict[str, Any]
+
+if TYPE_CHECKING:
+    Checkpointer: TypeAlias = BaseCheckpointSaver | bool | None
+else:
+    Checkpointer = Any
+
+
+class StreamPart(TypedDict, Generic[_T], total=False):
+    """A chunk of a stream with `version="v2"`. Only a `values` part has `interrupts`."""
+
+    type: StreamMode
+    ns: tuple[str, ...]
+    data: _T
+    interrupts: tuple[Interrupt, ...]
+
+
+ValuesStreamPart = UpdatesStreamPart = MessagesStreamPart = CustomStreamPart = StreamPart
+CheckpointStreamPart = TasksStreamPart = DebugStreamPart = ToolsStreamPart = StreamPart
+
+
+def default_retry_on(error: Exception) -> bool:
+    """Whether `error` may pass by itself: a lost connection, a 429 or a 5xx, but not a bug."""
+    from aiograph._retryable import is_retryable
+
+    return is_retryable(error)
+
+
+class RetryPolicy(NamedTuple):
+    """When to run a failed node again. Times are in seconds, and `max_attempts` counts the first.
+
+    Jitter never takes a wait over `max_interval`. A server's `Retry-After` does.
+    """
+
+    initial_interval: float = 0.5
+    backoff_factor: float = 2.0
+    max_interval: float = 128.0
+    max_attempts: int = 3
+    jitter: bool = True
+    retry_on: type[Exception] | Sequence[type[Exception]] | Callable[[Exception], bool] = default_retry_on
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class TimeoutPolicy:
+    """Limits on one attempt of an async node: on its whole time, and on its time without progress.
+
+    Progress is `runtime.heartbeat()` and, with `refresh_on="auto"`, anything that the node streams.
+    """
+
+    run_timeout: float | timedelta | None = None
+    idle_timeout: float | timedelta | None = None
+    refresh_on: Literal["auto", "heartbeat"] = "auto"
+
+    @classmethod
+    def coerce(cls, value: float | timedelta | TimeoutPolicy | None) -> TimeoutPolicy | None:
+        """The policy that a `timeout=` argument means, with its times in seconds."""
+        if value is None:
+            return None
+        policy = value if isinstance(value, TimeoutPolicy) else cls(run_timeout=value)
+        run, idle = (
+            time.total_seconds() if isinstance(time, timedelta) else time
+            for time in (policy.run_timeout, policy.idle_timeout)
+        )
+        if run is None and idle is None:
+            raise ValueError("A TimeoutPolicy needs a run_timeout or an idle_timeout.")
+        if any(time is not None and not time > 0 for time in (run, idle)):
+            raise ValueError(f"A timeout must be greater than 0, not {value!r}.")
+        if policy.refresh_on not in ("auto", "heartbeat"):
+            raise ValueError(f"refresh_on must be 'auto' or 'heartbeat', not {policy.refresh_on!r}.")
+        return cls(run_timeout=run, idle_timeout=idle, refresh_on=policy.refresh_on)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class CachePolicy:
+    """Reuse a node's result for an equal input, or an equal `key_func(input)`, for `ttl` seconds."""
+
+    key_func: Callable[..., str | bytes] | None = None
+    ttl: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class TracePolicy:
+    """Changes what LangChain callbacks record of a node's input and output, not what the node sees."""
+
+    process_inputs: Callable[[Any], Any] | None = None
+    process_outputs: Callable[[Any], Any] | None = None
+
+
+def omit_payload(_value: Any) -> dict[str, Any]:
+    """A `TracePolicy` function that records nothing."""
+    return {}
+
+
+@dataclass(slots=True)
+class Interrupt(Generic[_T]):
+    """A question that a run is paused on. `Command(resume={id: answer})` answers it."""
+
+    value: _T
+    id: str = "placeholder-id"
+    response_schema: dict[str, Any] | None = field(default=None, kw_only=True)
+
+    @property
+    def interrupt_id(self) -> str:
+        """The early name of `id`."""
+        return self.id
+
+
+@dataclass(slots=True)
+class Overwrite:
+    """A write that replaces a key's value without calling its reducer."""
+
+    value: Any
+
+
+class Send:
+    """A task for the next step that runs `node` on `arg` instead of on the state."""
+
+    __slots__ = ("arg", "node", "timeout")
+
+    def __init__(self, node: str, arg: Any, *, timeout: float | timedelta | TimeoutPolicy | None = None):
+        self.node = node
+        self.arg = arg
+        self.timeout = None if timeout is None else TimeoutPolicy.coerce(timeout)
+
+    def __repr__(self) -> str:
+        timeout = "" if self.timeout is None else f", timeout={self.timeout!r}"
+        return f"Send(node={self.node!r}, arg={self.arg!r}{timeout})"
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Send):
+            return NotImplemented
+        return (self.node, self.arg, self.timeout) == (other.node, other.arg, other.timeout)
+
+    def __hash__(self) -> int:
+        return hash((self.node, self.arg, self.timeout))
+
+
+class _ToolOutput:
+    """Holds the place of LangChain's marker for values that a tool returns unwrapped."""
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Command(Generic[_T], _ToolOutput):
+    """From a node: an update and where to go next. As input: also the answer to a question.
+
+    With `graph=Command.PARENT` it ends the subgraph and applies to the graph around it.
+    """
+
+    graph: str | None = None
+    update: Any = None
+    resume: Any = None
+    goto: Send | Sequence[Send | _T] | _T = ()
+
+    PARENT: ClassVar[Literal["__parent__"]] = "__parent__"
+
+    def __repr__(self) -> str:
+        given = (f"{name}={value!r}" for name, value in vars(self).items() if value not in (None, ()))
+        return f"Command({', '.join(given)})"
+
+
+class StateUpdate(NamedTuple):
+    """One edit in a superstep of `bulk_update_state`."""
+
+    values: Any
+    as_node: str | None = None
+    task_id: str | None = None
+
+
+class PregelTask(NamedTuple):
+    """A task of the step after a snapshot, and what became of it."""
+
+    id: str
+    name: str
+    path: tuple[Any, ...]
+    error: Any = None
+    interrupts: tuple[Interrupt, ...] = ()
+    state: Any = None
+    """For a subgraph, the config of its state; with `subgraphs=True`, its `StateSnapshot`."""
+    result: Any = None
+
+
+class StateSnapshot(NamedTuple):
+    """A thread at one checkpoint. Pass its `config` to a call to run or edit from there."""
+
+    values: Any
+    next: tuple[str, ...]
+    config: RunnableConfig
+    metadata: Any
+    created_at: str | None
+    parent_config: RunnableConfig | None
+    tasks: tuple[PregelTask, ...]
+    interrupts: tuple[Interrupt, ...]
+
+
+@dataclass(frozen=True)
+class GraphOutput(Generic[_T]):
+    """What `invoke(version="v2")` returns: the output, and the questions if the run paused."""
+
+    value: _T
+    interrupts: tuple[Interrupt, ...] = ()
+
+    def __getitem__(self, key: str) -> Any:
+        if key == "__interrupt__":
+            return self.interrupts
+        return (self.value if isinstance(self.value, dict) else vars(self.value))[key]
+
+    def __contains__(self, key: str) -> bool:
+        if key == "__interrupt__":
+            return bool(self.interrupts)
+        return key in (self.value if isinstance(self.value, dict) else vars(self.value))
+
+
+def interrupt(value: Any, *, response_schema: Any = None) -> Any:
+    """Pause the run with the question `value`; once it is answered, return the answer.
+
+    On resume the node starts again from its first line, and its questions are matched to their answers
+    in order. `response_schema` is a JSON Schema for clients, or a class that also validates the answer.
+    """
+    return _context.require("interrupt").ask(value, response_schema)
