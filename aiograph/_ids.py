@@ -1,0 +1,20 @@
+"""The identities of tasks and questions. They are stored, so how they are derived must never change."""
+
+from __future__ import annotations
+
+from hashlib import blake2b
+
+
+def task_id(origin: str, key: str) -> str:
+    """The id of the task `key` (`node` or `node:index`) in the step after the checkpoint `origin`."""
+    text = _digest(f"{origin}/{key}")
+    return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
+
+
+def question_id(task: str, index: int) -> str:
+    """The id of a task's question; its first has index 0."""
+    return _digest(f"{task}?{index}")
+
+
+def _digest(text: str) -> str:
+    return blake2b(text.encode("utf-8", "surrogatepass"), digest_size=16).hexdigest()
