@@ -1,0 +1,97 @@
+"""Which errors may pass by themselves, and when to try again.
+
+Clients are recognised by the names of their classes, so that none of them has to be imported.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from typing import Any
+
+_CLIENTS = frozenset(
+    {"aiohttp", "anthropic", "httpcore", "httpcore2", "httpx", "httpx2", "openai", "requests", "urllib"}
+)
+_BUGS = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    ImportError,
+    LookupError,
+    NameError,
+    OSError,
+    ReferenceError,
+    RuntimeError,
+    StopAsyncIteration,
+    StopIteration,
+    SyntaxError,
+    TypeError,
+    ValueError,
+)
+# Most of these are also an OSError, which would otherwise count as a bug.
+_LOST_CONNECTIONS = frozenset(
+    {
+        ("aiohttp", "ClientConnectionError"),
+        ("requests", "ChunkedEncodingError"),
+        ("requests", "ConnectionError"),
+        ("requests", "Timeout"),
+    }
+)
+
+
+def _lineage(error: BaseException) -> set[tuple[str, str]]:
+    return {(cls.__module__.partition(".")[0], cls.__name__) for cls in type(error).__mro__}
+
+
+def _status(error: BaseException, lineage: set[tuple[str, str]]) -> int | None:
+    candidates = [
+        getattr(error, "status_code", None),
+        getattr(getattr(error, "response", None), "status_code", None),
+    ]
+    if any(package in _CLIENTS for package, _ in lineage):  # Elsewhere, "status" may mean anything.
+        candidates.append(getattr(error, "status", None))
+    return next((code for code in candidates if isinstance(code, int) and 300 <= code < 600), None)
+
+
+def is_retryable(error: BaseException) -> bool:
+    """Whether `error` is a lost connection, a 408, a 429, a 5xx, or anything else not known to be a bug."""
+    lineage = _lineage(error)
+    if (status := _status(error, lineage)) is not None:
+        return status in (408, 429) or status >= 500
+    if isinstance(error, ConnectionError) or not lineage.isdisjoint(_LOST_CONNECTIONS):
+        return True
+    if ("requests", "HTTPError") in lineage:  # Without a response, nothing says that it was our fault.
+        return True
+    if ("urllib", "URLError") in lineage:
+        return isinstance(getattr(error, "reason", None), ConnectionError | TimeoutError)
+    return not isinstance(error, _BUGS)
+
+
+def retry_after(error: BaseException) -> float | None:
+    """The seconds that the server asked for in the response behind `error`, if it asked."""
+    found: Any = getattr(getattr(error, "response", None), "headers", None) or getattr(error, "headers", None)
+    if not hasattr(found, "items"):
+        return None
+    headers = {str(name).lower(): str(value) for name, value in found.items()}
+    if (milliseconds := _number(headers.get("retry-after-ms", ""))) is not None:
+        return milliseconds / 1000
+    text = headers.get("retry-after", "")
+    return seconds if (seconds := _number(text)) is not None else _seconds_until(text)
+
+
+def _number(text: str) -> float | None:
+    try:
+        number = float(text)
+    except ValueError:
+        return None
+    return max(number, 0.0) if math.isfinite(number) else None
+
+
+def _seconds_until(date: str) -> float | None:
+    from email.utils import mktime_tz, parsedate_tz
+
+    try:
+        parts = parsedate_tz(date)
+        return None if parts is None else max(mktime_tz(parts) - time.time(), 0.0)
+    except (ValueError, OverflowError):
+        return None

@@ -1,0 +1,196 @@
+"""Conversations in the state: the `add_messages` reducer and its helpers.
+
+Messages are LangChain's classes where langchain-core is installed, and dicts in OpenAI's chat format where
+it is not. LangChain is imported by the first message, not by this module.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, partial
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Annotated, Any, Final, Literal, TypeAlias, overload
+
+from typing_extensions import TypedDict
+
+from aiograph import _context
+from aiograph.graph import _plain_messages
+
+if TYPE_CHECKING:
+    RemoveMessage: Any
+    MessageGraph: Any
+
+__all__ = [
+    "REMOVE_ALL_MESSAGES",
+    "MessageGraph",
+    "Messages",
+    "MessagesState",
+    "RemoveMessage",
+    "add_messages",
+    "close_tool_calls",
+    "push_message",
+]
+
+Messages: TypeAlias = Any
+"""One message or a list of them, each an object, a dict, a (role, content) pair or a string."""
+
+REMOVE_ALL_MESSAGES: Final = "__remove_all__"
+"""The id that makes a `RemoveMessage` delete everything before it."""
+
+_UNANSWERED = "This tool call was abandoned before it returned a result. It may or may not have taken effect."
+
+
+@cache
+def _dialect() -> Any:
+    """The module that converts and reads messages."""
+    return import_module("aiograph._langchain.messages") if find_spec("langchain_core") else _plain_messages
+
+
+def _listed(messages: Messages) -> list[Any]:
+    if isinstance(messages, list):
+        return messages
+    if isinstance(messages, tuple) and not (len(messages) == 2 and isinstance(messages[0], str)):
+        return list(messages)
+    return [messages]
+
+
+def _convert(dialect: Any, message: Any) -> Any:
+    if type(message).__module__.startswith(("openai.", "anthropic.")):
+        message = _plain_messages.from_client(message)
+    return dialect.convert(message)
+
+
+@overload
+def add_messages(*, format: Literal["langchain-openai"] | None = None) -> Callable[[Any, Any], list[Any]]: ...
+@overload
+def add_messages(
+    left: Messages, right: Messages, *, format: Literal["langchain-openai"] | None = None
+) -> list[Any]: ...
+def add_messages(
+    left: Messages = None, right: Messages = None, *, format: Literal["langchain-openai"] | None = None
+) -> Any:
+    """A new list: `left` with the messages of `right` appended, or put in place of those with their ids.
+
+    A `RemoveMessage` deletes by id. With `format="langchain-openai"`, content blocks are converted to
+    OpenAI's. `add_messages(format=...)` alone gives a reducer that does so.
+    """
+    if format not in (None, "langchain-openai"):
+        raise ValueError(f"format must be 'langchain-openai' or None, not {format!r}.")
+    if right is None:
+        if left is None:
+            return partial(add_messages, format=format)
+        raise ValueError(
+            "add_messages got None as the new messages. To add none, write [] or leave the key out."
+        )
+    dialect = _dialect()
+    merged = [] if left is None else _listed(left).copy()
+    ids = dialect.known_ids(merged)
+    if ids is None:
+        merged = [_convert(dialect, message) for message in merged]
+        ids = list(map(dialect.id_of, merged))
+    new = [_convert(dialect, message) for message in _listed(right)]
+    new_ids = set(map(dialect.id_of, new))
+    if len(new_ids) == len(new) and new_ids.isdisjoint(ids) and not any(map(dialect.is_removal, new)):
+        merged += new
+    else:
+        merged = _edit(dialect, merged, ids, new)
+    return dialect.to_openai_format(merged) if format else merged
+
+
+def _edit(dialect: Any, messages: list[Any], ids: list[Any], new: list[Any]) -> list[Any]:
+    places = {id: place for place, id in enumerate(ids)}
+    gone: set[Any] = set()
+    for message in new:
+        id = dialect.id_of(message)
+        if not dialect.is_removal(message):
+            gone.discard(id)
+            if id in places:
+                messages[places[id]] = message
+            else:
+                places[id] = len(messages)
+                messages.append(message)
+        elif id == REMOVE_ALL_MESSAGES:
+            gone.update(places)  # Removing one of these again is no mistake.
+            messages, places = [], {}
+        elif id in places or id in gone:
+            gone.add(id)
+        else:
+            raise ValueError(f"Attempting to delete a message with an ID that doesn't exist ({id!r}).")
+    return [message for message in messages if dialect.id_of(message) not in gone] if gone else messages
+
+
+class MessagesState(TypedDict):
+    """A state that holds one conversation. Subclass it to add keys."""
+
+    messages: Annotated[list[Any], add_messages]
+
+
+def push_message(message: Messages, *, state_key: str | None = "messages") -> Any:
+    """Send a whole message to the `messages` stream now, and return it.
+
+    It is also written to `state_key` when the node returns, unless that is None.
+    """
+    scope: Any = _context.require("push_message")
+    message = _convert(_dialect(), message)
+    scope.emit_message(message)
+    if state_key is not None:
+        scope.write(state_key, message)
+    return message
+
+
+def close_tool_calls(messages: Iterable[Any], content: str = _UNANSWERED) -> list[Any]:
+    """`messages` with an answer to every tool call, right after the message that made the call.
+
+    Providers refuse a conversation with an unanswered call, which an abandoned pause, a cancel or a crash
+    leaves behind. Each such call gets an error that says `content`; an answer that came late is moved up.
+    Pass the result to the model. To keep it, write it to the state in an `Overwrite`.
+    """
+    turns: list[tuple[Any, dict[str, Any], list[Any]]] = []  # A message, its open calls, its answers.
+    asked: dict[str, int] = {}
+    for message in messages:
+        answered = _field(message, "tool_call_id")
+        if answered in asked:
+            _, open_calls, answers = turns[asked.pop(answered)]
+            del open_calls[answered]
+            answers.append(message)
+            continue
+        calls = [*(_field(message, "tool_calls") or ()), *(_field(message, "invalid_tool_calls") or ())]
+        open_calls = {id: call for call in calls if (id := _field(call, "id"))}
+        asked.update(dict.fromkeys(open_calls, len(turns)))
+        turns.append((message, open_calls, []))
+    closed = []
+    for message, open_calls, answers in turns:
+        closed += [message, *answers]
+        for id, call in open_calls.items():
+            answer = {"role": "tool", "content": content, "tool_call_id": id}
+            if (asker := _field(message, "id")) is not None:
+                answer["id"] = f"{asker}-closed-{id}"
+            if not isinstance(message, Mapping) and hasattr(message, "invalid_tool_calls"):
+                answer = _dialect().convert({**answer, "name": call["name"], "status": "error"})
+            closed.append(answer)
+    return closed
+
+
+def _field(message: Any, name: str) -> Any:
+    return (message if isinstance(message, Mapping) else getattr(message, "__dict__", {})).get(name)
+
+
+def _message_graph() -> type:
+    state_graph: Any = import_module("aiograph.graph.state").StateGraph
+
+    class MessageGraph(state_graph):  # type: ignore[misc]
+        """The early builder whose whole state is one list of messages."""
+
+        def __init__(self) -> None:
+            super().__init__(Annotated[list[Any], add_messages])
+
+    return MessageGraph
+
+
+def __getattr__(name: str) -> Any:
+    if name not in ("RemoveMessage", "MessageGraph"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return globals().setdefault(
+        name, _message_graph() if name == "MessageGraph" else _dialect().RemoveMessage
+    )

@@ -1,0 +1,241 @@
+"""Limits that every run in the process obeys together."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import threading
+import time
+from collections import OrderedDict, deque
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+from aiograph._threads import wake
+
+__all__ = ["Limit"]
+
+
+class _Clock:
+    """Time, and alarms that belong to no event loop: any one loop may be paused or closed."""
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def call_at(self, when: float, fn: Callable[[], None]) -> Callable[[], None]:
+        """Call `fn` at `when`, unless the function that this returns is called first."""
+        timer = threading.Timer(max(when - self.now(), 0.0), fn)
+        timer.name, timer.daemon = "aiograph-limit", True
+        timer.start()
+        return timer.cancel
+
+
+class _Charge:
+    __slots__ = ("until", "weight")
+
+    def __init__(self, until: float, weight: float) -> None:
+        self.until = until
+        self.weight = weight
+
+
+class _Window:
+    """The weight that was spent in the last `per` seconds.
+
+    A sliding window, because a token bucket lets through up to twice the rate in its first period.
+    Its methods are called under the limit's lock and must not block. A window whose allowance is kept
+    elsewhere fetches it in the background, and calls `Limit._poll` when more has come.
+    """
+
+    def __init__(self, rate: float, per: float) -> None:
+        self._rate = rate
+        self._per = per
+        self._charges: deque[_Charge] = deque()
+        self._spent = 0.0
+
+    def blocked_until(self, weight: float, now: float) -> float | None:
+        """None if `weight` fits now, and otherwise when to ask again."""
+        charges = self._charges
+        while charges and charges[0].until <= now:
+            charge = charges.popleft()
+            self._spent -= charge.weight
+            charge.weight = 0.0  # Nothing is left to refund.
+        if not charges:
+            self._spent = 0.0  # Drops the rounding errors.
+            return None
+        return None if self._spent + weight <= self._rate * (1 + 1e-12) else charges[0].until
+
+    def charge(self, weight: float, now: float) -> _Charge:
+        charge = _Charge(now + self._per, weight)
+        self._charges.append(charge)
+        self._spent += weight
+        return charge
+
+    def correct(self, charge: _Charge, excess: float, now: float) -> None:
+        """Add `excess`, which is negative for a refund, to what `charge` estimated."""
+        if excess > 0:
+            self.charge(excess, now)
+        else:
+            refund = min(-excess, charge.weight)
+            charge.weight -= refund
+            self._spent -= refund
+
+
+class _Grant:
+    """One attempt's place: first in the queue, then among the running."""
+
+    __slots__ = ("charge", "future", "held", "limit", "weight")
+
+    def __init__(self, limit: Limit, weight: float) -> None:
+        self.limit = limit
+        self.weight = weight
+        self.held = False
+        self.charge: _Charge | None = None
+        self.future: asyncio.Future[None] | None = None
+
+    def release(self, usage: Mapping[str, float] | None = None) -> None:
+        """Give the place back, from any thread. A second call does nothing."""
+        key = self.limit.usage
+        self.limit._release(self, usage.get(key) if usage and key else None)
+
+
+class Limit:
+    """A cap on concurrent calls, on a rate, or on both, shared by the nodes that name it.
+
+    Name it with `add_node(..., limit=...)`. It holds across runs, graphs, threads and event loops, and runs
+    that wait take turns. Each process has its own.
+
+    Args:
+        concurrency: The most attempts that run at once.
+        rate: The most weight that starts in any `per` seconds.
+        per: The period of `rate`, in seconds.
+        weight: What one attempt counts toward `rate`: a number, or a function of the node's input.
+        usage: The key of the attempt's reported usage, such as `"total_tokens"`, that replaces `weight`
+            once the attempt has ended.
+        name: What errors call this limit.
+    """
+
+    def __init__(
+        self,
+        concurrency: int | None = None,
+        rate: float | None = None,
+        per: float = 60.0,
+        weight: float | Callable[[Any], float] = 1,
+        usage: str | None = None,
+        name: str | None = None,
+    ) -> None:
+        if concurrency is None and rate is None:
+            raise ValueError("A Limit needs concurrency=, rate= or both.")
+        if concurrency is not None and not (isinstance(concurrency, int) and concurrency > 0):
+            raise ValueError(f"concurrency must be a whole number of 1 or more, not {concurrency!r}.")
+        for label, value in (("rate", 1 if rate is None else rate), ("per", per)):
+            if not (isinstance(value, int | float) and 0 < value < math.inf):
+                raise ValueError(f"{label} must be a number greater than 0, not {value!r}.")
+        if rate is None and (weight != 1 or usage is not None):
+            raise ValueError("weight= and usage= count toward a rate. Give this Limit a rate= as well.")
+        self.concurrency = concurrency
+        self.rate = rate
+        self.per = per
+        self.weight = weight
+        self.usage = usage
+        self.name = name
+        if not callable(weight):
+            self._check(weight)
+        self._clock = _Clock()
+        self._window = None if rate is None else _Window(rate, per)
+        self._lock = threading.Lock()
+        self._running = 0
+        # The first owner is next, and goes to the back once it is served.
+        self._queues: OrderedDict[Hashable, OrderedDict[_Grant, None]] = OrderedDict()
+        self._alarm: tuple[float, Callable[[], None]] | None = None
+
+    def __repr__(self) -> str:
+        fields = {"name": self.name, "concurrency": self.concurrency, "rate": self.rate}
+        fields["per"] = self.rate and self.per
+        return f"Limit({', '.join(f'{key}={value!r}' for key, value in fields.items() if value)})"
+
+    def _check(self, weight: Any) -> float:
+        try:
+            number = float(weight)
+        except (TypeError, ValueError):
+            number = math.nan
+        if not number >= 0:
+            raise ValueError(f"The weight for {self!r} must be a number of 0 or more, not {weight!r}.")
+        if self.rate is not None and number > self.rate:
+            raise ValueError(
+                f"A weight of {weight} can never fit {self!r}. "
+                "Split the input, lower the weight, or raise rate= and per= together."
+            )
+        return number
+
+    async def _acquire(self, owner: Hashable, node_input: Any) -> _Grant:
+        """Wait for `owner`'s turn. A cancelled wait holds nothing and is charged nothing."""
+        weight = self.weight
+        grant = _Grant(self, self._check(weight(node_input)) if callable(weight) else weight)
+        with self._lock:
+            if not self._queues and self._admit(grant):
+                return grant
+            grant.future = future = asyncio.get_running_loop().create_future()
+            self._queues.setdefault(owner, OrderedDict())[grant] = None
+        try:
+            await future
+        except asyncio.CancelledError:
+            with self._lock:
+                queue = self._queues.get(owner)
+                if queue is not None and grant in queue:
+                    del queue[grant]
+                    if not queue:
+                        del self._queues[owner]
+            self._release(grant, 0.0)  # Its turn may have come just as it was cancelled.
+            raise
+        return grant
+
+    def _release(self, grant: _Grant, actual: float | None) -> None:
+        with self._lock:
+            if grant.held:
+                grant.held = False
+                self._running -= 1
+                if actual is not None and self._window is not None and grant.charge is not None:
+                    self._window.correct(grant.charge, actual - grant.weight, self._clock.now())
+            self._serve()
+
+    def _poll(self) -> None:
+        with self._lock:
+            self._silence()
+            self._serve()
+
+    def _serve(self) -> None:
+        queues = self._queues
+        while queues:
+            owner, queue = next(iter(queues.items()))
+            grant = next(iter(queue))
+            assert grant.future is not None
+            if not grant.future.get_loop().is_closed():
+                # Lighter waiters do not overtake, or a heavy one would never get its turn.
+                if not self._admit(grant):
+                    return
+                wake(grant.future)
+            del queue[grant]
+            if queue:
+                queues.move_to_end(owner)
+            else:
+                del queues[owner]
+        self._silence()
+
+    def _admit(self, grant: _Grant) -> bool:
+        if self._running == self.concurrency:
+            return False
+        if self._window is not None:
+            now = self._clock.now()
+            if (when := self._window.blocked_until(grant.weight, now)) is not None:
+                if self._alarm is None or when < self._alarm[0]:
+                    self._silence()
+                    self._alarm = when, self._clock.call_at(when, self._poll)
+                return False
+            grant.charge = self._window.charge(grant.weight, now)
+        self._running += 1
+        grant.held = True
+        return True
+
+    def _silence(self) -> None:
+        if self._alarm is not None:
+            self._alarm[1]()
+            self._alarm = None

@@ -1,0 +1,142 @@
+import asyncio
+import threading
+
+import pytest
+
+from aiograph.limits import Limit
+
+
+class Clock:
+    def __init__(self):
+        self.time, self.alarms = 0.0, {}
+
+    def now(self):
+        return self.time
+
+    def call_at(self, when, fn):
+        key = object()
+        self.alarms[key] = when, fn
+        return lambda: self.alarms.pop(key, None)
+
+    async def advance(self, seconds):
+        self.time += seconds
+        for when, fn in list(self.alarms.values()):
+            if when <= self.time:
+                fn()
+        await settle()
+
+
+async def settle():
+    for _ in range(3):
+        await asyncio.sleep(0)
+
+
+def clocked(**options):
+    limit = Limit(**options)
+    limit._clock = Clock()
+    return limit, limit._clock
+
+
+async def waiting(limit, node_input=None, owner="run"):
+    task = asyncio.create_task(limit._acquire(owner, node_input))
+    await settle()
+    return task
+
+
+async def test_runs_take_turns():
+    limit, order = Limit(1), []
+
+    async def call(owner):
+        grant = await limit._acquire(owner, None)
+        order.append(owner)
+        grant.release(None)
+
+    first = await limit._acquire("a", None)
+    tasks = [asyncio.create_task(call(owner)) for owner in "aaaabbc"]
+    await settle()
+    assert order == []
+    first.release(None)
+    await asyncio.gather(*tasks)
+    assert "".join(order) == "abcabaa"
+
+
+async def test_no_period_holds_more_than_the_rate():
+    limit, clock = clocked(rate=2, per=10)
+    await limit._acquire("run", None)
+    await clock.advance(6)
+    tasks = [await waiting(limit) for _ in range(3)]
+    for seconds, started in [(0, 1), (3.9, 1), (0.1, 2), (5, 2), (1, 3)]:
+        await clock.advance(seconds)
+        assert sum(task.done() for task in tasks) == started
+    assert not clock.alarms
+
+
+async def test_usage_corrects_the_estimate_both_ways():
+    limit, clock = clocked(rate=100, weight=lambda size: size, usage="total_tokens")
+    first = await limit._acquire("run", 90)
+    second = await waiting(limit, 50)
+    assert not second.done()
+    first.release({"total_tokens": 10})
+    (await second).release({"total_tokens": 500})
+    third = await waiting(limit, 1)
+    assert not third.done()
+    await clock.advance(60)
+    assert third.done()
+
+
+async def test_a_heavy_waiter_is_not_overtaken_until_it_is_cancelled():
+    limit, _ = clocked(rate=10, weight=lambda size: size)
+    await limit._acquire("a", 5)
+    heavy, light = await waiting(limit, 10, "a"), await waiting(limit, 1, "b")
+    assert not light.done()
+    heavy.cancel()
+    await light
+
+
+async def test_a_cancel_that_meets_the_grant_gives_everything_back():
+    limit, _ = clocked(concurrency=1, rate=2)
+    first = await limit._acquire("run", None)
+    second = await waiting(limit)
+    first.release(None)
+    first.release(None)
+    second.cancel()
+    await settle()
+    assert second.cancelled()
+    assert (await waiting(limit)).done()
+    assert limit._running == 1
+
+
+def test_threads_with_their_own_loops_share_it():
+    limit, live, seen = Limit(2, rate=20, per=0.002), [], []
+
+    async def call(owner):
+        grant = await limit._acquire(owner, None)
+        live.append(1)
+        await asyncio.sleep(0)
+        seen.append(len(live))
+        live.pop()
+        grant.release(None)
+
+    async def run(owner):
+        await asyncio.gather(*(call(owner) for _ in range(50)))
+
+    threads = [threading.Thread(target=asyncio.run, args=[run(owner)]) for owner in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert (len(seen), max(seen)) == (200, 2)
+
+
+async def test_a_weight_that_can_never_fit():
+    with pytest.raises(ValueError, match=r"11 can never fit Limit\(name='tpm'"):
+        await Limit(rate=10, weight=len, name="tpm")._acquire("run", "x" * 11)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"concurrency": 0}, {"rate": -1}, {"rate": 1, "per": 0}, {"concurrency": 1, "usage": "tokens"}],
+)
+def test_bad_options(options):
+    with pytest.raises(ValueError, match=r"concurrency|rate|per"):
+        Limit(**options)
