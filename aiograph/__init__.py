@@ -1,0 +1,57 @@
+"""An asyncio-native engine for stateful graphs. The everyday names are here; each loads on first use."""
+
+from typing import TYPE_CHECKING
+
+from aiograph._lazy import exports
+
+if TYPE_CHECKING:
+    from aiograph._marks import finish_on_cancel, inline
+    from aiograph.checkpoint.memory import InMemorySaver
+    from aiograph.checkpoint.sqlite import SqliteSaver
+    from aiograph.checkpoint.sqlite.aio import AsyncSqliteSaver
+    from aiograph.constants import END, START
+    from aiograph.graph.message import MessagesState, add_messages
+    from aiograph.graph.state import CompiledStateGraph, StateGraph
+    from aiograph.limits import Limit
+    from aiograph.managed import Formerly
+    from aiograph.runtime import Runtime
+    from aiograph.types import CachePolicy, Command, Overwrite, RetryPolicy, Send, interrupt
+else:
+    _HOMES = {
+        "_marks": ("finish_on_cancel", "inline"),
+        "checkpoint.memory": ("InMemorySaver",),
+        "checkpoint.sqlite": ("SqliteSaver",),
+        "checkpoint.sqlite.aio": ("AsyncSqliteSaver",),
+        "constants": ("END", "START"),
+        "graph.message": ("MessagesState", "add_messages"),
+        "graph.state": ("CompiledStateGraph", "StateGraph"),
+        "limits": ("Limit",),
+        "managed": ("Formerly",),
+        "runtime": ("Runtime",),
+        "types": ("CachePolicy", "Command", "Overwrite", "RetryPolicy", "Send", "interrupt"),
+    }
+    __getattr__ = exports(__name__, {n: f"aiograph.{home}" for home, names in _HOMES.items() for n in names})
+
+__version__ = "0.1.0"
+__all__ = [
+    "END",
+    "START",
+    "AsyncSqliteSaver",
+    "CachePolicy",
+    "Command",
+    "CompiledStateGraph",
+    "Formerly",
+    "InMemorySaver",
+    "Limit",
+    "MessagesState",
+    "Overwrite",
+    "RetryPolicy",
+    "Runtime",
+    "Send",
+    "SqliteSaver",
+    "StateGraph",
+    "add_messages",
+    "finish_on_cancel",
+    "inline",
+    "interrupt",
+]

@@ -140,7 +140,9 @@ class NodeTimeoutError(_KeepsFields):
         run_timeout: float | None = None,
     ) -> None:
         self.timeout = idle_timeout if kind == "idle" else run_timeout
-        super().__init__(f"Node {node!r} passed its {kind} timeout of {self.timeout} s after {elapsed:.3f} s.")
+        super().__init__(
+            f"Node {node!r} passed its {kind} timeout of {self.timeout} s after {elapsed:.3f} s."
+        )
         self.node = node
         self.elapsed = elapsed
         self.kind = kind

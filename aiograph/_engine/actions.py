@@ -1,0 +1,234 @@
+"""Every kind of node becomes an `Action`, and then a call inside its policies. This happens once."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any
+
+from aiograph import _foreign
+from aiograph._context import require
+from aiograph._engine import policies
+from aiograph._engine.calls import Call, gather_calls
+from aiograph._engine.perform import as_async
+from aiograph._engine.plan import Action, HasPlan, Invoke, Node
+from aiograph._engine.schema import Reader, Schema
+from aiograph._engine.subgraphs import subgraph_action
+from aiograph._engine.task import PREVIOUS, Task
+from aiograph._marks import finishes_on_cancel, runs_inline
+from aiograph.types import CachePolicy, RetryPolicy, TimeoutPolicy
+
+if TYPE_CHECKING:
+    from aiograph.limits import Limit
+
+_RATE_WINDOW = 10_000
+"""How many tasks of a node start at once when its limits only set a rate."""
+
+_INJECTED: dict[str, Callable[[Task], Any]] = {
+    "config": lambda task: task.config,
+    "runtime": lambda task: task.runtime,
+    "writer": lambda task: task.writer,
+    "store": lambda task: task.run.store,
+    "previous": lambda task: task.run.values.get(PREVIOUS),
+    "error": lambda task: task.result,
+}
+NODE_PARAMETERS = ("config", "runtime", "writer", "store")
+_NOTHING = object()
+
+
+def is_runnable(action: Any) -> bool:
+    return hasattr(action, "ainvoke") and any(c.__name__ == "Runnable" for c in type(action).__mro__)
+
+
+def check_action(action: Any, role: str) -> None:
+    _foreign.refuse(action, role)
+    if isinstance(action, Mapping):
+        for key, part in action.items():
+            check_action(part, f"{role}, under the key {key!r},")
+    elif not (callable(action) or isinstance(action, HasPlan) or is_runnable(action)):
+        fix = (
+            "Call its compile() first."
+            if hasattr(action, "compile")
+            else "Pass the function, not its result."
+        )
+        raise TypeError(
+            f"{role} must be a function, a compiled graph or a Runnable, not {action!r:.100}. {fix}"
+        )
+
+
+def to_action(
+    action: Any, schema: Schema, *, echo: bool = True, parameters: Sequence[str] = NODE_PARAMETERS
+) -> Action:
+    if isinstance(action, HasPlan):
+        return subgraph_action(action._plan, schema, echo=echo)
+    if is_runnable(action):
+        return Action(lambda input, task: action.ainvoke(input, task.config), is_async=True)
+    if isinstance(action, Mapping):
+        return _mapping_action(action)
+    return function_action(action, _injecting(action, parameters))
+
+
+def function_action(fn: Any, invoke: Invoke) -> Action:
+    code = function_of(fn)
+    if inspect.isasyncgenfunction(code):
+        return Action(functools.partial(_drain_async, invoke), is_async=True)
+    if inspect.isgeneratorfunction(code):
+        invoke = functools.partial(_drain, invoke)
+    return Action(invoke, inspect.iscoroutinefunction(code), runs_inline(fn) or runs_inline(code))
+
+
+def function_of(action: Any) -> Any:
+    """The function whose code runs when `action` is called."""
+    while isinstance(action, functools.partial):
+        action = action.func
+    if inspect.isroutine(action) or isinstance(action, type) or inspect.iscoroutinefunction(action):
+        return action
+    return getattr(action, "__call__", action)  # noqa: B004
+
+
+def _injecting(fn: Any, parameters: Sequence[str]) -> Invoke:
+    try:
+        declared = [*inspect.signature(fn).parameters.values()]
+    except (TypeError, ValueError):
+        declared = []
+    bound = fn.keywords if isinstance(fn, functools.partial) else ()
+    wanted = [
+        (p.name, _INJECTED[p.name], p.default is not p.empty)
+        for p in declared[1:]
+        if p.name in parameters
+        and p.name not in bound
+        and p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
+    ]
+    if not wanted:
+        return lambda input, _task: fn(input)
+
+    def invoke(input: Any, task: Task) -> Any:
+        given = {name: v for name, get, optional in wanted if (v := get(task)) is not None or not optional}
+        return fn(input, **given)
+
+    return invoke
+
+
+def _drain(invoke: Invoke, input: Any, task: Task) -> Any:
+    """A generator's last item is its update. Each earlier one is streamed once the next shows that it is."""
+    write, last = task.writer, _NOTHING
+    for item in invoke(input, task):
+        if task.ended:
+            break
+        if last is not _NOTHING:
+            write(last)
+        last = item
+    return None if last is _NOTHING else last
+
+
+async def _drain_async(invoke: Invoke, input: Any, task: Task) -> Any:
+    write, last = task.writer, _NOTHING
+    items = invoke(input, task)
+    try:
+        async for item in items:
+            if last is not _NOTHING:
+                await write(last)
+            last = item
+    finally:
+        await items.aclose()
+    return None if last is _NOTHING else last
+
+
+def _mapping_action(mapping: Mapping[str, Any]) -> Action:
+    whole_output = Schema([dict])
+    parts = {key: as_async(to_action(part, whole_output)) for key, part in mapping.items()}
+
+    def start(key: str, input: Any) -> Any:
+        task: Any = require("a mapping node")
+        return parts[key](input.copy() if type(input) is dict else input, task)
+
+    async def invoke(input: Any, _task: Task) -> dict[str, Any]:
+        calls = [Call("", key, functools.partial(start, key, input)) for key in parts]
+        return dict(zip(parts, await gather_calls(calls), strict=True))
+
+    return Action(invoke, is_async=True)
+
+
+@dataclass(frozen=True)
+class Policies:
+    retry: Sequence[RetryPolicy] | None = None
+    cache: CachePolicy | None = None
+    timeout: TimeoutPolicy | None = None
+    handler: Any = None
+    limits: Sequence[Limit] | None = None
+
+    @staticmethod
+    def of(
+        retry: Any = None, cache: Any = None, timeout: Any = None, handler: Any = None, limit: Any = None
+    ) -> Policies:
+        """Check the policy arguments of a node or a task."""
+        if retry is not None:
+            retry = [retry] if hasattr(retry, "max_attempts") or not isinstance(retry, Sequence) else [*retry]
+            for policy in retry:
+                _expect("retry_policy", policy, RetryPolicy)
+        if cache is not None:
+            _expect("cache_policy", cache, CachePolicy)
+        if handler is not None:
+            check_action(handler, "An error_handler")
+        if limit is not None:
+            from aiograph.limits import Limit
+
+            limit = [*dict.fromkeys(limit)] if isinstance(limit, Sequence) else [limit]
+            for item in limit:
+                _expect("limit", item, Limit)
+        return Policies(retry, cache, TimeoutPolicy.coerce(_foreign.adopt(timeout)), handler, limit)
+
+    def over(self, defaults: Policies) -> Policies:
+        pairs = ((getattr(self, f.name), getattr(defaults, f.name)) for f in fields(self))
+        return Policies(*(default if own is None else own for own, default in pairs))
+
+
+def _expect(argument: str, value: Any, cls: type) -> None:
+    _foreign.refuse(value, argument)
+    if not isinstance(value, cls):
+        raise TypeError(f"{argument} must be a {cls.__name__}, not {value!r}.")
+
+
+NO_POLICIES = Policies()
+
+
+def make_node(
+    name: str,
+    source: Any,
+    action: Action,
+    read: Reader,
+    rules: Policies,
+    *,
+    handler: Node | None = None,
+    spread: bool = False,
+) -> Node:
+    """From the outside in: handler, cache, retries, limits, finishing, timeout, action."""
+    node = Node(name, as_async(action), read, is_async=action.is_async, source=source, timeout=rules.timeout)
+    finishes = finishes_on_cancel(source)
+    if rules == NO_POLICIES and not finishes:
+        node.plain = None if action.is_async else action
+        return node
+    if rules.timeout is not None and not action.is_async:
+        raise ValueError(
+            f"{name!r} has a timeout, but it is sync, and a running sync function cannot be stopped. "
+            "Make it async, or use the timeout of the client that it calls."
+        )
+    call = policies.with_timeout(node.call, rules.timeout)
+    if finishes:
+        call = policies.finishing(call)
+    if rules.limits:
+        call = policies.with_limits(call, rules.limits)
+        node.window = min(limit.concurrency or _RATE_WINDOW for limit in rules.limits)
+    if rules.retry:
+        call = policies.with_retries(call, rules.retry)
+    if rules.cache is not None:
+        from aiograph._engine.caching import cache_namespace, with_cache
+
+        node.cache_namespace = cache_namespace(name, source)
+        call = with_cache(call, rules.cache, node.cache_namespace, spread=spread)
+    if handler is not None:
+        call = policies.with_handler(call, handler.call, handler.name)
+    node.call, node.has_policies, node.retries = call, True, bool(rules.retry)
+    return node

@@ -1,0 +1,163 @@
+"""A graph's keys: their reducers and first values, and how state is shown to a node."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections import abc
+from collections.abc import Callable, Iterable
+from typing import Any, get_origin
+
+from aiograph import _foreign
+from aiograph._engine.hints import Unresolved, defaults_of, fields_of, is_pydantic, unwrap
+from aiograph.constants import END, INTERRUPT, ROOT, START
+from aiograph.managed import Computed, Formerly, IsLastStep, Lifetime, RemainingSteps
+
+Values = dict[str, Any]
+Reducer = Callable[[Any, Any], Any]
+Reader = Callable[[Values, int], Any]
+"""Makes a node's input from the state and the number of steps that remain."""
+
+_CONCRETE: dict[Any, type] = {
+    **dict.fromkeys((abc.Sequence, abc.MutableSequence), list),
+    **dict.fromkeys((abc.Set, abc.MutableSet), set),
+    **dict.fromkeys((abc.Mapping, abc.MutableMapping), dict),
+}
+_LANGGRAPH_COMPUTED = {"RemainingStepsManager": RemainingSteps, "IsLastStepManager": IsLastStep}
+
+
+class Schema:
+    """The union of every schema that a graph names. It does not change after `compile()`."""
+
+    def __init__(self, classes: Iterable[Any]) -> None:
+        self.classes = tuple(classes)
+        self.keys: dict[str, Any] = {}
+        """The keys that hold a value, in order, each with its type."""
+        self.reducers: dict[str, Reducer] = {}
+        self.empties: dict[str, Callable[[], Any]] = {}
+        self.defaults: dict[str, Callable[[], Any]] = {}
+        self.computed: dict[str, Callable[[int], Any]] = {}
+        self.fleeting: set[str] = set()
+        self.unstored: set[str] = set()
+        self.renamed: dict[str, str] = {}
+        self.aliases: dict[str, str] = {}
+        self._fields = {id(cls): fields_of(cls) for cls in self.classes}
+        self.is_root = self._fields[id(self.classes[0])] is None
+        if self.is_root:
+            self._add_key(ROOT, self.classes[0])
+        else:
+            for cls in self.classes:
+                self._add_class(cls)
+        self.writable = frozenset(self.keys)
+        for old, new in self.renamed.items():
+            if old in self.keys:
+                raise ValueError(f"{old!r} is a key and also a former name of {new!r}. Drop one of the two.")
+
+    def _add_class(self, cls: Any) -> None:
+        for name, hint in (self._fields[id(cls)] or {}).items():
+            if name in (START, END, INTERRUPT, ROOT):
+                raise ValueError(f"The key {name!r} is reserved. Give it another name.")
+            self._add_key(name, hint)
+        for name, make in defaults_of(cls):
+            if name in self.keys:
+                self.defaults.setdefault(name, make)
+        if is_pydantic(cls):
+            for name, info in cls.model_fields.items():
+                if isinstance(alias := info.validation_alias or info.alias, str):
+                    self.aliases[alias] = name
+
+    def _add_key(self, name: str, hint: Any) -> None:
+        bare, extras = unwrap(hint)
+        for extra in extras:
+            if _foreign.is_foreign(extra) and getattr(extra, "__name__", None) in _LANGGRAPH_COMPUTED:
+                extra = unwrap(_LANGGRAPH_COMPUTED[extra.__name__])[1][0]
+            _foreign.refuse(extra, f"The annotation of the key {name!r}")
+            if isinstance(extra, Computed):
+                self.computed[name] = extra.of_remaining
+                return
+            if isinstance(extra, Formerly):
+                self.renamed.update(dict.fromkeys(extra.names, name))
+            elif issubclass(extra if isinstance(extra, type) else type(extra), Lifetime):
+                (self.fleeting if extra.lasts == "step" else self.unstored).add(name)
+            elif callable(extra):
+                self._add_reducer(name, extra, bare)
+        self.keys.setdefault(name, bare)
+
+    def _add_reducer(self, name: str, reducer: Any, bare: Any) -> None:
+        if isinstance(reducer, type) and issubclass(reducer, Unresolved):
+            raise ValueError(
+                f"The reducer {reducer.__name__!r} of the key {name!r} cannot be found, because the "
+                "annotation is a string. Define the reducer at the top level of the schema's module."
+            )
+        try:
+            inspect.signature(reducer).bind(None, None)
+        except TypeError:
+            raise ValueError(
+                f"Invalid reducer for the key {name!r}: {getattr(reducer, '__name__', reducer)}"
+                f"{inspect.signature(reducer)} must take two values, as in (old, new) -> value."
+            ) from None
+        except ValueError:
+            pass  # A built-in without a signature, such as max.
+        known = self.reducers.setdefault(name, reducer)
+        if known != reducer and not _same_lambda(known, reducer):
+            raise ValueError(f"Two schemas give the key {name!r} different reducers. Use one in both.")
+        cls = get_origin(bare) or bare
+        cls = _CONCRETE.get(cls, cls)
+        try:
+            cls()
+        except Exception:
+            return  # Such a key takes its first write as it is.
+        if not isinstance(cls, type) or not issubclass(cls, Unresolved):
+            self.empties.setdefault(name, cls)
+
+    def keys_of(self, cls: Any) -> tuple[str, ...]:
+        """The stored keys that the schema `cls` declares."""
+        fields = None if self.is_root else self._fields[id(cls)]
+        return tuple(self.keys if fields is None else (name for name in fields if name in self.keys))
+
+    def start(self) -> Values:
+        """The state of a thread before its first input."""
+        return {name: make() for name, make in self.empties.items()}
+
+    def reader(self, cls: Any, *, every_key: bool = False) -> Reader:
+        """How state is shown to code that expects a `cls`. A dict may hold `every_key` of the graph."""
+        if self.is_root:
+            return _read_root
+        build = builder_of(cls)
+        keys = tuple(self.keys) if every_key and build is None else self.keys_of(cls)
+        declared = self._fields[id(cls)] or self.computed
+        computed = [(name, fn) for name, fn in self.computed.items() if name in declared]
+        whole = len(keys) == len(self.keys)
+        if whole and not computed:
+            return (lambda values, _: values.copy()) if build is None else (lambda values, _: build(values))
+
+        def read(values: Values, remaining: int) -> Any:
+            state = values.copy() if whole else {key: values[key] for key in keys if key in values}
+            for name, compute in computed:
+                state[name] = compute(remaining)
+            return state if build is None else build(state)
+
+        return read
+
+
+def builder_of(cls: Any) -> Callable[[Values], Any] | None:
+    """How to make an instance of a schema from values, or `None` if a dict is its instance."""
+    cls = cls if isinstance(cls, type) else get_origin(cls)
+    if not isinstance(cls, type) or issubclass(cls, abc.Mapping) or not fields_of(cls):
+        return None
+    model: Any = cls
+    if is_pydantic(cls) and any(f.validation_alias or f.alias for f in model.model_fields.values()):
+        return lambda values: model.model_validate(dict(values), by_alias=True, by_name=True)
+    return lambda values: model(**values)
+
+
+def _read_root(values: Values, _: int) -> Any:
+    state = values.get(ROOT)
+    return state.copy() if type(state) is dict else state
+
+
+def _same_lambda(*pair: Any) -> bool:
+    # A lambda in a string annotation is made anew each time that the annotation is read.
+    return all(getattr(fn, "__name__", "") == "<lambda>" for fn in pair) and operator.eq(
+        *(fn.__code__.co_code for fn in pair)
+    )

@@ -1,0 +1,248 @@
+"""The observer that turns a run's events into the chunks of its stream modes."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, get_args
+
+from aiograph._engine import payloads
+from aiograph._engine.channel import READY, Channel
+from aiograph._engine.events import Observer
+from aiograph._engine.questions import pending
+from aiograph._engine.schema import builder_of
+from aiograph._engine.task import Task
+from aiograph._suggest import suggest
+from aiograph.checkpoint._records import Checkpoint
+from aiograph.constants import INTERRUPT, START
+from aiograph.types import Interrupt, StreamMode
+
+if TYPE_CHECKING:
+    from aiograph._engine.reading import Reading
+    from aiograph._engine.run import Run
+
+RETRY = "__retry__"
+_MODES = get_args(StreamMode)
+_AFTER_THE_FACT = frozenset(("values", "updates", "checkpoints"))
+
+
+@dataclass(slots=True)
+class _Streamed:
+    """What one attempt of a node with retries has streamed."""
+
+    chunks: int = 0
+    messages: dict[str, None] = field(default_factory=dict)
+
+
+class Stream(Observer):
+    def __init__(
+        self, run: Run, stream_mode: Any, *, subgraphs: bool = False, version: str = "v1", channel: Any = None
+    ) -> None:
+        modes = [stream_mode] if isinstance(stream_mode, str) else [*stream_mode]
+        for mode in modes:
+            if mode not in _MODES:
+                raise ValueError(f"There is no stream mode {mode!r}. {suggest(mode, _MODES)}")
+        if version not in ("v1", "v2"):
+            raise ValueError(f"version is 'v1' or 'v2', not {version!r}.")
+        self.run = run
+        self.modes = frozenset(modes)
+        self.subgraphs = subgraphs
+        self.channel: Channel = channel or Channel()
+        self.outer = run.stream
+        """The stream of an enclosing run, which gets this run's chunks too."""
+        self.is_live: bool = (
+            subgraphs or not self.modes <= _AFTER_THE_FACT or bool(self.outer and self.outer.is_live)
+        )
+        """Whether chunks can come while a node runs."""
+        self.reading: Reading | None = None
+        self.finishing = False
+        """Its consumer has taken over, but the step that asked a question may end first."""
+        self._v2 = version == "v2"
+        self._with_mode = not isinstance(stream_mode, str)
+        self._held: list[Any] | None = None
+        self._streamed: dict[Task, _Streamed] = {}
+        run.stream = self
+        run.observers += (self,)
+        run.protect = run.protect or not self.modes.isdisjoint(("values", "checkpoints", "debug", "tasks"))
+
+    def hears(self, mode: str, run: Run) -> bool:
+        """Whether this stream itself carries `mode` for `run`."""
+        return mode in self.modes and (self.subgraphs or run is self.run)
+
+    def wants(self, mode: str, run: Run) -> bool:
+        """Whether this stream or an enclosing one carries `mode` for `run`."""
+        return self.hears(mode, run) or (self.outer is not None and self.outer.wants(mode, run))
+
+    def _shape(self, run: Run, mode: str, data: Any) -> Any:
+        if self._v2:
+            return {"type": mode, "ns": self._ns(run), "data": data}
+        if self.subgraphs:
+            return (self._ns(run), mode, data) if self._with_mode else (self._ns(run), data)
+        return (mode, data) if self._with_mode else data
+
+    def _ns(self, run: Run) -> tuple[str, ...]:
+        if run is self.run or run.caller is None:
+            return ()
+        if run.parent is not None and run.root is self.run:
+            return tuple(run.ns.split("|"))
+        return (*self._ns(run.caller.run), run.caller.ns.rpartition("|")[2])
+
+    def _put(self, run: Run, mode: str, data: Any) -> None:
+        self._put_shaped(self._shape(run, mode, data))
+
+    def _put_shaped(self, chunk: Any) -> None:
+        if self._held is None:
+            self.channel.put(chunk)
+        else:
+            self._held.append(chunk)
+
+    def let_go(self) -> None:
+        """Pass on the chunks of a step's end, now that its checkpoint is written."""
+        held, self._held = self._held, None
+        for chunk in held or ():
+            self.channel.put(chunk)
+
+    def must_wait(self, run: Run) -> bool:
+        """Whether the next step of `run` has to wait for the consumer."""
+        if run is self.run:
+            self.let_go()
+        # A blocked run is inside its consumer's own call for the next chunk.
+        return not self.run.blocked and (self.channel.abandoned or not self.channel.wants_more)
+
+    def stops(self, run: Run) -> bool:
+        return self.channel.abandoned and (run is self.run or not self.finishing)
+
+    def writer_for(self, task: Task) -> Callable[[Any], Awaitable[None]] | None:
+        run = task.run
+        outer = None if self.outer is None else self.outer.writer_for(task)
+        if not self.hears("custom", run):
+            return outer
+        attempts = [*self._attempts(task)]
+        if outer is None and not attempts and not (self._v2 or self.subgraphs or self._with_mode):
+            return self.channel.write
+
+        def write(chunk: Any) -> Awaitable[None]:
+            for attempt in attempts:
+                attempt.chunks += 1
+            if outer is not None:
+                outer(chunk)
+            return self.channel.write(self._shape(run, "custom", chunk))
+
+        return write
+
+    def send(self, task: Task, mode: str, data: Any) -> Awaitable[None]:
+        """A chunk from inside a task, with the same backpressure as its writer."""
+        waiting = READY if self.outer is None else self.outer.send(task, mode, data)
+        if not self.hears(mode, task.run):
+            return waiting
+        if mode == "messages":
+            for attempt in self._attempts(task):
+                id = data[0].get("id") if isinstance(data[0], dict) else getattr(data[0], "id", None)
+                attempt.messages[id or ""] = None
+        return self.channel.write(self._shape(task.run, mode, data))
+
+    def message(self, task: Task, message: Any, metadata: Mapping[str, Any] | None) -> Awaitable[None]:
+        if not self.wants("messages", task.run):
+            return READY
+        return self.send(task, "messages", (message, {**task.config["metadata"], **(metadata or {})}))
+
+    def _attempts(self, inner: Task) -> Iterator[_Streamed]:
+        task: Task | None = inner
+        while task is not None:
+            if task.node.retries and not task.ended:
+                yield self._streamed.setdefault(task, _Streamed())
+            task = task.owner or task.run.caller
+
+    def task_retried(self, task: Task, error: Exception) -> None:
+        if (streamed := self._streamed.pop(task, None)) is None:
+            return
+        notice = {"node": task.node.name, "task_id": task.id, "attempt": task.attempt}
+        if streamed.chunks:
+            self._put(task.run, "custom", {RETRY: {**notice, "discard": streamed.chunks}})
+        for id in streamed.messages:
+            from aiograph.graph import message
+
+            metadata = {**task.config["metadata"], RETRY: notice}
+            self._put(task.run, "messages", (message.RemoveMessage(id=id), metadata))
+
+    def run_resumed(self, run: Run) -> None:
+        self._values(run)
+
+    def step_started(self, run: Run) -> None:
+        if not run.fresh and self.hears("updates", run):
+            for task in run.tasks:
+                if task.status == "interrupted" or (task.status == "done" and task.writes):
+                    self._update(task, cached=True)
+
+    def task_started(self, task: Task) -> None:
+        if self.is_live and not task.hidden and task.node.name != START:
+            self._detail(task.run, "tasks", "task", lambda: payloads.task_start(task))
+
+    def task_finished(self, task: Task) -> None:
+        run = task.run
+        if self._streamed:
+            self._streamed.pop(task, None)
+        if task.last and run is self.run and self._held is None and self.reading is not None:
+            self._held = []
+        if task.hidden or task.node.name == START or task.status == "pending":
+            return
+        if self.hears("updates", run):
+            self._update(task, cached=task.cached)
+        if self.is_live:
+            self._detail(run, "tasks", "task_result", lambda: payloads.task_result(task))
+
+    def _update(self, task: Task, *, cached: bool) -> None:
+        if task.status == "done" and "parent" not in (task.notes or ()):
+            update = {task.name: payloads.update_of(task)}
+            self._put(task.run, "updates", {**update, "__metadata__": {"cached": True}} if cached else update)
+        elif (
+            task.status == "interrupted" and task.owner is None and (asked := pending(task, task.top.answers))
+        ):
+            self._put(task.run, "updates", {INTERRUPT: tuple(asked)})
+
+    def step_finished(self, run: Run, finished: Sequence[Task], written: Collection[str]) -> None:
+        if written:
+            self._values(run)
+
+    def _values(self, run: Run, interrupts: Sequence[Interrupt[Any]] = ()) -> None:
+        if not self.hears("values", run):
+            return
+        data = run.output(run.plan.stream_keys)
+        if self._v2:
+            part = self._shape(run, "values", typed(run, run.plan.schema.classes[0], data))
+            self._put_shaped({**part, "interrupts": tuple(interrupts)})
+        else:
+            self._put(run, "values", with_interrupts(data, tuple(interrupts)))
+
+    def checkpointed(self, run: Run, checkpoint: Checkpoint) -> None:
+        self._detail(
+            run, "checkpoints", "checkpoint", lambda: payloads.checkpoint(run, checkpoint), checkpoint.step
+        )
+
+    def paused(self, run: Run, interrupts: Sequence[Interrupt[Any]]) -> None:
+        if interrupts:
+            self._values(run, interrupts)
+            if not run.tasks and self.hears("updates", run):  # The stored result of a repeated request.
+                self._put(run, "updates", {INTERRUPT: tuple(interrupts)})
+        elif run is self.run and "updates" in self.modes:
+            self._put(run, "updates", {INTERRUPT: ()})
+
+    def _detail(
+        self, run: Run, mode: str, kind: str, make: Callable[[], Any], step: int | None = None
+    ) -> None:
+        if self.hears(mode, run):
+            self._put(run, mode, make())
+        if self.hears("debug", run):
+            self._put(run, "debug", payloads.debug(run.step if step is None else step, kind, make()))
+
+
+def with_interrupts(output: Any, interrupts: Sequence[Interrupt[Any]]) -> Any:
+    if not interrupts:
+        return output
+    return {**output, INTERRUPT: interrupts} if isinstance(output, dict) else {INTERRUPT: interrupts}
+
+
+def typed(run: Run, schema: Any, output: Any) -> Any:
+    """An output as an instance of its schema, as `version="v2"` gives it."""
+    build = builder_of(schema) if run.options.output_keys is None and isinstance(output, dict) else None
+    return output if build is None else build(output)

@@ -1,0 +1,192 @@
+"""The functional API: a workflow as a plain function, whose `@task` calls are stored as they finish."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Generator, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypedDict, TypeVar, overload
+
+from aiograph._bridge import run_sync
+from aiograph._context import require
+from aiograph._engine.actions import (
+    NODE_PARAMETERS,
+    Policies,
+    function_action,
+    function_of,
+    make_node,
+    to_action,
+)
+from aiograph._engine.calls import Calls
+from aiograph._engine.plan import Action, Plan
+from aiograph._engine.schema import Schema
+from aiograph._engine.task import PREVIOUS, Task
+from aiograph.graph._compiled import CompiledStateGraph
+from aiograph.graph._specs import name_of
+from aiograph.types import CachePolicy, Checkpointer, Command, RetryPolicy, TimeoutPolicy
+
+if TYPE_CHECKING:
+    from aiograph.cache.base import BaseCache
+    from aiograph.limits import Limit
+    from aiograph.store.base import BaseStore
+
+__all__ = ["entrypoint", "task"]
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+_S = TypeVar("_S")
+_T_co = TypeVar("_T_co", covariant=True)
+_Retry = RetryPolicy | Sequence[RetryPolicy] | None
+_Timeout = float | timedelta | TimeoutPolicy | None
+
+
+class _Future(Protocol[_T_co]):
+    def result(self) -> _T_co: ...
+
+    def __await__(self) -> Generator[Any, None, _T_co]: ...
+
+
+class _TaskFunction(Generic[_P, _T]):
+    def __init__(self, fn: Callable[..., Any], name: str | None, rules: Policies) -> None:
+        functools.update_wrapper(self, fn)
+        name = (name or name_of(fn) or "task").replace("|", "_").replace(":", "_")
+        action = function_action(fn, lambda arguments, _task: fn(*arguments[0], **arguments[1]))
+        self._node = make_node(name, fn, action, lambda *_: None, rules, spread=True)
+
+    def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _Future[_T]:
+        owner: Any = require(self._node.name)
+        return Calls.of(owner).spawn(self._node, (args, kwargs))
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else functools.partial(self, instance)  # type: ignore[arg-type]
+
+    async def aclear_cache(self, cache: BaseCache) -> None:
+        """Forget this task's results in `cache`."""
+        if self._node.cache_namespace is not None:
+            await cache.aclear([self._node.cache_namespace])
+
+    def clear_cache(self, cache: BaseCache) -> None:
+        """`aclear_cache` for sync code."""
+        run_sync(self.aclear_cache(cache))
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, fn: Callable[_P, Awaitable[_T]], /) -> _TaskFunction[_P, _T]: ...
+
+    @overload
+    def __call__(self, fn: Callable[_P, _T], /) -> _TaskFunction[_P, _T]: ...
+
+
+@overload
+def task(fn: Callable[_P, Awaitable[_T]], /) -> _TaskFunction[_P, _T]: ...
+
+
+@overload
+def task(fn: Callable[_P, _T], /) -> _TaskFunction[_P, _T]: ...
+
+
+@overload
+def task(
+    *,
+    name: str | None = None,
+    retry_policy: _Retry = None,
+    cache_policy: CachePolicy | None = None,
+    timeout: _Timeout = None,
+    limit: Limit | Sequence[Limit] | None = None,
+) -> _Decorator: ...
+
+
+def task(
+    fn: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    retry_policy: _Retry = None,
+    cache_policy: CachePolicy | None = None,
+    timeout: _Timeout = None,
+    limit: Limit | Sequence[Limit] | None = None,
+) -> Any:
+    """Make a function start a child task of the calling node or entrypoint, and return its future.
+
+    Await the future, or call its `result()` in sync code. On resume, a call that had finished returns its
+    stored result. Calls of one function are told apart by the order in which they are made.
+    """
+    rules = Policies.of(retry_policy, cache_policy, timeout, None, limit)
+    if fn is None:
+        return lambda fn: _TaskFunction(fn, name, rules)
+    return _TaskFunction(fn, name, rules)
+
+
+_State = TypedDict("_State", {"__result__": Any, "__previous__": Any})
+_RESULT = "__result__"
+
+
+class entrypoint:
+    """Make a function of one input into a graph, with every call of a compiled graph.
+
+    It may also take `previous`, what the thread's last run returned or saved, and `config`, `runtime`,
+    `writer` and `store`.
+    """
+
+    @dataclass(frozen=True, kw_only=True)
+    class final(Generic[_T, _S]):
+        """Return `value` to the caller, and keep `save` as the next run's `previous`."""
+
+        value: _T
+        save: _S
+
+    def __init__(
+        self,
+        checkpointer: Checkpointer = None,
+        store: BaseStore | None = None,
+        cache: BaseCache | None = None,
+        context_schema: type | None = None,
+        cache_policy: CachePolicy | None = None,
+        retry_policy: _Retry = None,
+        timeout: _Timeout = None,
+    ) -> None:
+        self._parts = {"checkpointer": checkpointer, "store": store, "cache": cache}
+        self._context_schema = context_schema
+        self._rules = Policies.of(retry_policy, cache_policy, timeout)
+
+    def __call__(self, fn: Callable[..., Any]) -> CompiledStateGraph[Any, Any, Any, Any]:
+        name, code = name_of(fn) or "entrypoint", function_of(fn)
+        if inspect.isgeneratorfunction(code) or inspect.isasyncgenfunction(code):
+            raise NotImplementedError(f"The entrypoint {name!r} is a generator. Stream through its `writer`.")
+        if not (parameters := [*inspect.signature(fn).parameters.values()]):
+            raise ValueError(f"The entrypoint {name!r} needs one parameter for its input.")
+        schema = Schema([_State])
+        action = _saving(to_action(fn, schema, parameters=(*NODE_PARAMETERS, "previous")))
+        node = make_node(name, fn, action, lambda *_: None, self._rules)
+        plan = Plan(
+            name=name,
+            schema=schema,
+            nodes={name: node},
+            entry=node,
+            input_keys=frozenset(),
+            output_keys=_RESULT,
+            stream_keys=_RESULT,
+            input_schema=Any if parameters[0].annotation is parameters[0].empty else parameters[0].annotation,
+            output_schema=Any,
+            context_schema=self._context_schema,
+        )
+        return CompiledStateGraph[Any, Any, Any, Any](plan).copy(self._parts)
+
+
+def _saving(action: Action) -> Action:
+    def to_update(result: Any) -> Any:
+        if isinstance(result, Command) and result.graph == Command.PARENT:
+            return result
+        if isinstance(result, entrypoint.final):
+            return {_RESULT: result.value, PREVIOUS: result.save}
+        return {_RESULT: result, PREVIOUS: result}
+
+    async def invoke(input: Any, task: Task) -> Any:
+        return to_update(await action.invoke(input, task))
+
+    if action.is_async:
+        return Action(invoke, is_async=True)
+    return Action(lambda input, task: to_update(action.invoke(input, task)), is_async=False)

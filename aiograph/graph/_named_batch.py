@@ -1,0 +1,55 @@
+"""A batch that can be run again: each input has a thread and a request key of its own."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any
+
+from aiograph._engine import batching
+from aiograph._engine.caching import fingerprint
+from aiograph._engine.options import merge_configs
+from aiograph._engine.snapshots import saver_of
+
+if TYPE_CHECKING:
+    from aiograph.graph._calls import Calls
+
+_NAMED_FAILURES = 10
+
+
+async def named_batch(
+    graph: Calls[Any, Any],
+    name: str,
+    inputs: Any,
+    config: Any,
+    limit: int,
+    return_exceptions: bool,
+    options: dict[str, Any],
+) -> AsyncGenerator[tuple[int, Any], None]:
+    """A failed item stops nothing. Unless errors are returned, the first is raised when the rest are done."""
+    saver_of(graph._plan)
+
+    async def start(index: int, input: Any) -> Any:
+        # The input is part of the identity, so an item that was corrected runs afresh.
+        thread_id = f"{name}/{index}/{fingerprint(input)[:16]}"
+        own = {"configurable": {"thread_id": thread_id}, "metadata": {"batch": name, "batch_index": index}}
+        try:
+            return await graph.ainvoke(input, merge_configs(config, own), request_key="batch", **options)
+        except Exception as error:
+            error.add_note(f"In item {index} of the batch {name!r}")
+            raise
+
+    first, failed, count = None, [], 0
+    async with aclosing(batching.as_completed(inputs, start, limit, True)) as completed:
+        async for index, result in completed:
+            if return_exceptions or not isinstance(result, Exception):
+                yield index, result
+            else:
+                first, count = first or result, count + 1
+                if len(failed) < _NAMED_FAILURES:
+                    failed.append(index)
+    if first is not None:
+        first.add_note(
+            f"{count} items failed, among them {sorted(failed)}. The others are finished and stored."
+        )
+        raise first
