@@ -13,6 +13,7 @@ from aiograph.types import Interrupt, Send
 Source = Literal["input", "loop", "update", "fork"]
 TaskStatus = Literal["pending", "done", "interrupted", "failed"]
 RunStatus = Literal["running", "paused", "failed", "done"]
+ThreadStatus = Literal["running", "paused", "failed", "done", "orphaned"]
 Writes = Sequence[tuple[str, Any]]
 JoinState = tuple[str, Sequence[str], Sequence[str]]
 """A half-done join: its target, its sources, and the sources that have run."""
@@ -110,3 +111,19 @@ class RunRecord:
     finished_at: float | None
     interrupts: Sequence[Interrupt[Any]] = ()
     """The questions that it paused on."""
+
+
+@dataclass(frozen=True, slots=True)
+class ThreadInfo:
+    """Where a thread stands."""
+
+    thread_id: str
+    status: ThreadStatus
+    """`orphaned` if its last run's process died or stalled before the run ended."""
+    graph: str | None
+    metadata: dict[str, Any]
+    """That of all its runs, a later value replacing an earlier one."""
+    created_at: float
+    updated_at: float
+    usage: Mapping[str, int | float]
+    error: str | None

@@ -1,0 +1,270 @@
+"""Values to code. Where a value is cut depends on its content alone, so equal parts give equal pieces."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from types import NoneType
+from typing import Any
+from zlib import crc32
+
+from aiograph.checkpoint._codec import classes, objects, standard, wire
+from aiograph.checkpoint._codec.pieces import NESTED_ITEMS, SPAN_ITEMS, Memo, Pieces, Span, span_key
+from aiograph.checkpoint._codec.wire import MAX_DEPTH, MAX_SIZE, Coded, Refused, array_header, pack, tagged
+from aiograph.errors import UnstorableValueError
+
+_PIECE_BYTES = 128
+_SHORT_LIST = 8
+_SHORT_DICT = 12
+_SHORT_STRING = 1536
+_NUMBERS = {int, float, bool, NoneType}
+_COLLECTIONS = {tuple: wire.TUPLE, set: wire.SET, frozenset: wire.FROZENSET}
+_MIXER = 0x9E3779B97F4A7C15
+_WINDOW = 1 << 16
+_TOO_BIG = f"is larger than the limit of {MAX_SIZE >> 20} MiB. Keep it in a file and store the file's name"
+_TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep. Flatten it"
+
+
+class Encoder:
+    """Not thread-safe. Without `pieces`, each code is whole in itself."""
+
+    __slots__ = ("_covered", "_shapes", "_shared", "memo", "pieces", "size")
+
+    def __init__(self, pieces: Pieces | None = None) -> None:
+        self.pieces = pieces
+        self.memo = Memo()
+        self.size = 0
+        """About how many bytes the last value would take with all its pieces."""
+        self._covered = 0
+        self._shapes: dict[objects.Shape, bytes] = {}
+        self._shared: dict[int, tuple[Any, bytes, int, int]] = {}
+
+    def encode(self, value: Any, where: str, key: Any = None) -> bytes:
+        """The code of `value`. An error calls it `where`, followed by `[key]` if there is one."""
+        self.size = 0
+        try:
+            return self._value(value, 0)
+        except Refused as refused:
+            path = where if key is None else f"{where}[{key!r}]"
+            raise UnstorableValueError(_explain(refused, path)) from refused.__cause__
+        except RecursionError:
+            raise UnstorableValueError(f"{where} {_TOO_DEEP}.") from None
+
+    def rest(self) -> None:
+        """Call this before the program runs again and may change what was encoded."""
+        self._shared.clear()
+
+    def forget(self) -> None:
+        self.memo.forget()
+        self._shapes.clear()
+        self._shared.clear()
+
+    def _value(self, value: Any, depth: int) -> bytes:
+        kind = type(value)
+        if kind is str:
+            if len(value) < _PIECE_BYTES - 32 and value.isascii():
+                return pack(value)
+        elif kind in _NUMBERS:
+            try:
+                return pack(value)
+            except OverflowError:
+                value = value.to_bytes(value.bit_length() // 8 + 1, signed=True)
+                return tagged(wire.BIG_INT, self._value(value, depth))
+        elif isinstance(value, Coded):
+            return value.code
+        elif self._shared and (shared := self._shared.get(id(value))) and depth <= shared[3]:
+            self.size += shared[2]
+            return shared[1]
+        before = self.size
+        try:
+            if kind is str or kind is bytes:
+                code = self._string(value)
+            elif depth >= MAX_DEPTH:
+                raise Refused(_TOO_DEEP)
+            elif kind is dict:
+                code = self._dict(value, depth + 1)
+            elif kind is list:
+                code = self._list(value, depth + 1)
+            elif kind in _COLLECTIONS:
+                code = tagged(_COLLECTIONS[kind], self._list(value, depth + 1))
+            elif kind in standard.SPLIT:
+                tag, split = standard.SPLIT[kind]
+                code = tagged(tag, self._array(split(value), depth + 1))
+            else:
+                code = self._object(value, depth + 1)
+        except Refused as refused:
+            refused.trail.append(value)
+            raise
+        self.size += len(code)
+        if len(code) >= _PIECE_BYTES and self.pieces is not None:
+            code = wire.ref(self.pieces.add(code))
+        if self.size - before > 1024:
+            if self.size > MAX_SIZE:
+                raise Refused(_TOO_BIG)
+            self._shared[id(value)] = value, code, self.size - before, depth
+        return code
+
+    def _array(self, items: Sequence[Any], depth: int) -> bytes:
+        value = self._value
+        codes = [value(item, depth) for item in items]
+        return array_header(len(codes)) + b"".join(codes)
+
+    def _list(self, value: Any, depth: int) -> bytes:
+        if len(value) <= _SHORT_LIST or self.pieces is None:
+            return self._array(value, depth) if value else b"\x90"
+        items = list(value)
+        if type(items[0]) in _NUMBERS and set(map(type, items)) <= _NUMBERS:
+            try:
+                code = pack(items)
+            except OverflowError:
+                pass
+            else:
+                if len(code) < _PIECE_BYTES:
+                    return code
+                count, body = wire.split_array(code)
+                return tagged(wire.NUMBERS, b"\x92" + pack(count) + self._chunks(wire.BYTES, body, 256))
+        return tagged(wire.LIST, self._blocks(self.pieces, items, depth))
+
+    def _dict(self, value: dict[Any, Any], depth: int) -> bytes:
+        if len(value) <= _SHORT_DICT:
+            encode = self._value
+            codes = [encode(key, depth) + encode(item, depth) for key, item in list(value.items())]
+            return wire.small_map_header(len(codes)) + b"".join(codes)
+        items = list(chain.from_iterable(value.items()))
+        if self.pieces is None:
+            return tagged(wire.DICT, b"\x92" + tagged(wire.PIECES, b"\x90") + self._array(items, depth))
+        return tagged(wire.DICT, self._blocks(self.pieces, items, depth))
+
+    def _object(self, value: Any, depth: int) -> bytes:
+        shape, parts = objects.split(value)
+        code = self._shapes.get(shape)
+        if code is None:
+            cls, kind, names, given = shape
+            code = tagged(wire.CLASS, pack([kind, classes.spell(cls), names, sorted(given)]))
+            if self.pieces is not None:
+                code = wire.ref(self.pieces.add(code))
+            self._shapes[shape] = code
+        return tagged(wire.OBJECT, self._array([*parts, Coded(code)], depth))
+
+    def _blocks(self, pieces: Pieces, items: list[Any], depth: int) -> bytes:
+        """A long collection as blocks and a tail. Only items outside the unchanged spans are encoded."""
+        spans = self.memo.spans
+        blocks: list[int] = []
+        at, end = 0, len(items)
+        while at < end:
+            key = span_key(items, at)
+            span = spans.get(key)
+            if span is not None and depth + span.watch.depth < MAX_DEPTH and span.is_at(items, at):
+                at += len(span.items)
+                self.size += span.size
+            else:
+                span = Span()
+            if at < end and not span.closed:
+                spans.pop(key, None)  # An item that holds the same neighbours must not find it half-grown.
+                start, size, covered = at, self.size, self._covered
+                at = self._grow(pieces, span, items, at, depth)
+                if self._covered - covered <= NESTED_ITEMS:
+                    self.memo.extend(key, span, items[start:at], self.size - size)
+            blocks += span.blocks
+        self._covered += end
+        return b"\x92" + _index(pieces, blocks) + array_header(span.count) + span.tail
+
+    def _grow(self, pieces: Pieces, span: Span, items: list[Any], at: int, depth: int) -> int:
+        full = at + SPAN_ITEMS - len(span.items)
+        while at < len(items) and not span.closed:
+            code = self._value(items[at], depth)
+            at += 1
+            span.tail += code
+            span.count += 1
+            size = len(span.tail)
+            if size >= 512 or (size >= 96 and crc32(code) & 127 < len(code)):
+                span.blocks.append(pieces.add(array_header(span.count) + span.tail))
+                span.tail, span.count = b"", 0
+                span.closed = at >= full or span_key(items, at) in self.memo.spans
+                self.size += size
+        return at
+
+    def _string(self, value: str | bytes) -> bytes:
+        if len(value) > MAX_SIZE:
+            raise Refused(_TOO_BIG)
+        if len(value) <= _SHORT_STRING or self.pieces is None:
+            try:
+                return pack(value)
+            except UnicodeEncodeError:  # A lone surrogate.
+                pass
+        if known := self.memo.strings.get(id(value)):
+            self.size += len(value)
+            return known[1]
+        if isinstance(value, str):
+            code = self._chunks(wire.TEXT, value.encode("utf-8", "surrogatepass"), 256)
+        else:
+            code = self._chunks(wire.BYTES, value, 2048)
+        self.memo.strings[id(value)] = value, code
+        return code
+
+    def _chunks(self, tag: int, data: bytes, least: int) -> bytes:
+        pieces = self.pieces
+        if pieces is None:
+            return tagged(tag, b"\x92" + tagged(wire.PIECES, b"\x90") + pack(data))
+        self.size += len(data)
+        if self.size > MAX_SIZE:
+            raise Refused(_TOO_BIG)
+        known, chunks = self.memo.beginnings.get(data[:64], (b"", []))
+        at, chunks = (len(known), chunks[:]) if data.startswith(known) else (0, [])
+        hashes, base = b"", at
+        while len(data) - at > least:
+            if at + 4 * least > base + len(hashes) < len(data):
+                # Each byte of this product mixes the eight before it: a rolling hash at C speed.
+                window, base = data[at : at + _WINDOW], at
+                hashes = (int.from_bytes(window, "little") * _MIXER).to_bytes(len(window) + 8, "little")[:-8]
+            cut = hashes.find(b"\x5a", at - base + least, at - base + 4 * least)
+            cut = at + 4 * least if cut < 0 else base + cut + 1
+            if cut > len(data):
+                break
+            chunks.append(pieces.add(pack(data[at:cut])))
+            at = cut
+        self.memo.beginnings[data[:64]] = data[:at], chunks
+        self.memo.size += 2 * len(data)
+        return tagged(tag, b"\x92" + _index(pieces, chunks) + pack(data[at:]))
+
+
+def _index(pieces: Pieces, numbers: list[int]) -> bytes:
+    """A list of pieces as a shallow tree of them. A negative number is a piece that holds such a list."""
+    rest: list[int] = []
+    while len(numbers) > 8:
+        groups: list[int] = []
+        start = 0
+        for end, number in enumerate(numbers, 1):
+            if end - start >= 4 and (number * 40503 & 0xFFFF < 0x2000 or end - start >= 32):
+                groups.append(-pieces.add(tagged(wire.PIECES, pack(numbers[start:end]))))
+                start = end
+        numbers, rest = groups, numbers[start:] + rest
+    return tagged(wire.PIECES, pack(numbers + rest))
+
+
+def _explain(refused: Refused, path: str) -> str:
+    trail = refused.trail[::-1]
+    seen: set[int] = set()
+    for depth, value in enumerate(trail):
+        if depth and depth <= 12:
+            path += _step(trail[depth - 1], value)
+        elif depth == 13:
+            path += "..."
+        if id(value) in seen:
+            return f"{path} is a {type(value).__name__} that contains itself. Break the cycle."
+        seen.add(id(value))
+    return f"{path} {refused.reason}."
+
+
+def _step(parent: Any, child: Any) -> str:
+    if isinstance(parent, Mapping):
+        return next((f"[{key!r}]" for key, item in parent.items() if item is child), "")
+    if isinstance(parent, Sequence):
+        return next((f"[{index}]" for index, item in enumerate(parent) if item is child), "")
+    names = [*getattr(parent, "__dict__", ()), *getattr(parent, "__slots__", ())]
+    return next((f".{name}" for name in names if getattr(parent, name, None) is child), "")
+
+
+def dumps(value: Any, where: str = "The value") -> bytes:
+    """The code of `value`, whole in itself. Raises `UnstorableValueError`."""
+    return Encoder().encode(value, where)

@@ -1,0 +1,137 @@
+"""What is in memory of one thread's pieces, and what a run remembers of the live values behind them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from operator import is_
+from typing import Any
+
+import msgspec
+
+from aiograph.checkpoint._codec import wire
+from aiograph.checkpoint._codec.watch import Watch
+
+_ENTRY_BYTES = 200
+SPAN_ITEMS = 64
+NESTED_ITEMS = 256
+"""A span is not kept over more items than this in spans below it, which would be watched twice."""
+
+
+class MissingPiece(Exception):
+    """Code refers to a piece that is not in memory."""
+
+
+class Pieces:
+    """Pieces by number and by content. Forgetting one costs a read or a second copy, never correctness."""
+
+    __slots__ = ("codes", "fresh", "last", "numbers", "size", "strings")
+
+    def __init__(self, last: int = 0) -> None:
+        self.last = last
+        self.codes: dict[int, bytes] = {}
+        self.numbers: dict[bytes, int] = {}
+        self.strings: dict[int | bytes, Any] = {}
+        """Decoded strings, which all loads can share."""
+        self.fresh: list[tuple[int, bytes]] = []
+        """Those that have yet to be stored."""
+        self.size = 0
+
+    def add(self, code: bytes) -> int:
+        number = self.numbers.get(code)
+        if number is None:
+            self.last = number = self.numbers[code] = self.last + 1
+            self.codes[number] = code
+            self.fresh.append((number, code))
+            self.size += len(code) + _ENTRY_BYTES
+        return number
+
+    def learn(self, codes: Mapping[int, bytes]) -> None:
+        for number, code in codes.items():
+            if number not in self.codes:
+                self.codes[number] = code
+                self.numbers[code] = number
+                self.size += len(code) + _ENTRY_BYTES
+
+    def drop_fresh(self) -> None:
+        for number, code in self.fresh:
+            del self.codes[number], self.numbers[code]
+            self.size -= len(code) + _ENTRY_BYTES
+        self.fresh = []
+
+    def forget(self) -> None:
+        self.codes, self.numbers, self.strings, self.size = {}, {}, {}, 0
+
+
+class Span:
+    """Neighbours in a long collection, and their code: whole blocks, then the start of one."""
+
+    __slots__ = ("blocks", "closed", "count", "items", "size", "tail", "watch")
+
+    def __init__(self) -> None:
+        self.items: list[Any] = []
+        self.watch = Watch()
+        self.blocks: list[int] = []
+        self.tail = b""
+        self.count = 0
+        """The number of items in `tail`."""
+        self.size = 0
+        self.closed = False
+
+    def is_at(self, items: list[Any], start: int) -> bool:
+        end = start + len(self.items)
+        return end <= len(items) and all(map(is_, items[start:end], self.items)) and self.watch.is_quiet()
+
+
+def span_key(items: list[Any], start: int) -> tuple[int, ...]:
+    return tuple(map(id, items[start : start + 2]))
+
+
+class Memo:
+    """Code by the identity of live values. An entry keeps its values alive, so their ids stay theirs."""
+
+    __slots__ = ("beginnings", "size", "spans", "strings")
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self.spans: dict[tuple[int, ...], Span] = {}
+        self.strings: dict[int, tuple[str | bytes, bytes]] = {}
+        self.beginnings: dict[bytes, tuple[bytes, list[int]]] = {}
+        """By its first bytes: a long string up to its last cut, and the pieces of that."""
+        self.size = 0
+
+    def extend(self, key: tuple[int, ...], span: Span, items: list[Any], size: int) -> None:
+        if span.watch.add(items):
+            span.items += items
+            span.size += size
+            self.spans[key] = span
+            self.size += size + _ENTRY_BYTES * len(items)
+
+
+def reachable(roots: Iterable[bytes], fetch: Callable[[set[int]], Mapping[int, bytes]]) -> dict[int, bytes]:
+    """Every piece that the codes `roots` need, with one `fetch` for each level."""
+    found: dict[int, bytes] = {}
+    wanted: set[int] = set()
+
+    def note(tag: int, payload: memoryview) -> None:
+        if tag == wire.REF:
+            wanted.add(int.from_bytes(payload))
+        elif tag == wire.PIECES:
+            wanted.update(map(abs, wire.unpack(payload)))
+        else:
+            scan(payload)
+
+    scan = msgspec.msgpack.Decoder(ext_hook=note).decode
+    while True:
+        for code in roots:
+            scan(code)
+        missing = {number for number in wanted if number not in found}
+        if not missing:
+            return found
+        wanted.clear()
+        level = fetch(missing)
+        if len(level) < len(missing):
+            raise MissingPiece(f"piece {min(missing - level.keys())} is missing")
+        found.update(level)
+        roots = level.values()

@@ -1,0 +1,182 @@
+"""One graph run's checkpoints and tasks, turned into rows at the moment that they are put."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Mapping, Sequence, Sized
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Raw
+
+from aiograph.checkpoint._bodies import VIEW, CheckpointBody, TaskBody, dump_metadata
+from aiograph.checkpoint._codec.encode import Encoder
+from aiograph.checkpoint._codec.watch import ATOMS, Watch
+from aiograph.checkpoint._codec.wire import NIL, Coded, array_header, pack
+from aiograph.checkpoint._records import Checkpoint, TaskRecord
+from aiograph.errors import UnstorableValueError
+from aiograph.types import Send
+
+if TYPE_CHECKING:
+    from aiograph.checkpoint._session import Session
+
+CHECKED_BYTES = 64 * 1024
+"""An unwritten key above this size is taken as unchanged between pauses, unless its length changed."""
+_NIL = Raw(NIL)
+_EMPTY = Raw(b"\x90")
+
+
+class _Key(Coded):
+    """A key of the state as it was last stored."""
+
+    __slots__ = ("length", "size", "value", "watch")
+
+    def __init__(self, value: Any, code: bytes, size: int) -> None:
+        self.code = code
+        self.value = value
+        self.size = size
+        self.length = len(value) if size > CHECKED_BYTES and isinstance(value, Sized) else None
+        self.watch: Watch | None = None
+
+    def is_current(self, quick: bool) -> bool:
+        if quick and self.size > CHECKED_BYTES:
+            return self.length is None or self.length == len(self.value)
+        return self.watch is not None and self.watch.is_quiet()
+
+
+class Journal:
+    """Each call encodes at once and never blocks. One that raises has stored nothing."""
+
+    __slots__ = ("_codes", "_last", "_merged", "_ns", "_session", "_state")
+
+    def __init__(self, session: Session, ns: str, metadata: Mapping[str, Any] | None) -> None:
+        self._session = session
+        self._ns = ns
+        self._codes = dump_metadata(metadata)
+        self._merged = {**session.metadata, **metadata} if metadata else session.metadata
+        self._state: dict[str, _Key] = {}
+        self._last: tuple[str, bytes] | None = None
+
+    def put(
+        self,
+        checkpoint: Checkpoint,
+        written: Collection[str] | None,
+        results: Sequence[TaskRecord] = (),
+        *,
+        created_at: float | None = None,
+    ) -> None:
+        """Store a checkpoint, and the `results` of its parent's tasks. `written=None` checks every key."""
+        session, parent = self._session, checkpoint.parent_id
+        with session as encoder:
+            tasks = [(parent, record.key, _task(encoder, record)) for record in results] if parent else []
+            try:
+                state, values, size = self._values(encoder, checkpoint.values, written)
+                sends = Raw(_targets(encoder, checkpoint.sends)) if checkpoint.sends else _EMPTY
+            except UnstorableValueError as error:
+                raise _blame(error, checkpoint.nodes) from error.__cause__
+            checkpoint.created_at = created_at or time.time()
+            checkpoint.run_id = session.run_id
+            checkpoint.metadata = self._merged
+            body = CheckpointBody(
+                parent,
+                checkpoint.step,
+                checkpoint.source,
+                checkpoint.due,
+                checkpoint.joins,
+                checkpoint.deferred,
+                checkpoint.nodes,
+                checkpoint.routed,
+                checkpoint.origin,
+                checkpoint.created_at,
+                self._codes,
+                Raw(values),
+                sends,
+            )
+            session.add(self._ns, (checkpoint.id, pack(body)), tasks, size)
+            self._state, self._last = state, (checkpoint.id, values)
+
+    def put_task(self, checkpoint_id: str, record: TaskRecord) -> None:
+        """Store how far a task got. It replaces an earlier record with its key."""
+        with self._session as encoder:
+            self._session.add(
+                self._ns, None, [(checkpoint_id, record.key, _task(encoder, record))], encoder.size
+            )
+
+    def put_view(self, checkpoint_id: str, values: dict[str, Any] | None) -> None:
+        """Store the state that a pause or a failure shows, or with `None` go back to the checkpoint's own."""
+        session = self._session
+        with session as encoder:
+            code, size = NIL, 0
+            if values is not None:
+                try:
+                    _, code, size = self._values(encoder, values, None)
+                except UnstorableValueError as error:
+                    raise _blame(error, ()) from error.__cause__
+                if (checkpoint_id, code) in (self._last, session.loaded.get(self._ns)):
+                    code = NIL
+            if code != NIL or checkpoint_id in session.viewed:
+                session.add(self._ns, None, [(checkpoint_id, VIEW, code)], size)
+                session.viewed.add(checkpoint_id)
+
+    def _values(
+        self, encoder: Encoder, values: dict[str, Any], written: Collection[str] | None
+    ) -> tuple[dict[str, _Key], bytes, int]:
+        state: dict[str, _Key] = {}
+        size = 0
+        for name, value in values.items():
+            key = self._state.get(name)
+            quick = written is not None and name not in written
+            if key is None or key.value is not value:
+                key = _Key(value, encoder.encode(value, "state", name), encoder.size)
+            elif type(value) not in ATOMS and not key.is_current(quick):
+                key = _Key(value, encoder.encode(value, "state", name), encoder.size)
+                # A key that is written now will be again, so only one at rest repays a watch.
+                if quick and key.size <= CHECKED_BYTES and (watch := Watch()).add([value]):
+                    key.watch = watch
+            state[name] = key
+            size += key.size
+        return state, encoder.encode(state, "state"), size
+
+
+def _targets(encoder: Encoder, targets: Sequence[str | Send]) -> bytes:
+    """Each is a value of its own, so that the limit on size is not on the sum of many views of one state."""
+    codes = []
+    for target in targets:
+        try:
+            codes.append(Coded(encoder.encode(target, "Send")))
+        except UnstorableValueError as error:
+            node = getattr(target, "node", target)
+            where = "input" if node == "__start__" else f"Send({node!r}, ...).arg"
+            raise UnstorableValueError(str(error).replace("Send.arg", where, 1)) from error.__cause__
+    return encoder.encode(codes, "Send")
+
+
+def _task(encoder: Encoder, record: TaskRecord) -> bytes:
+    writes = rest = _NIL
+    try:
+        if record.writes is not None:
+            codes = [pack(key) + encoder.encode(value, "update", key) for key, value in record.writes]
+            writes = Raw(array_header(2 * len(codes)) + b"".join(codes))
+        unusual = record.interrupts or record.errors or record.result is not None
+        if unusual or record.answers is not None or record.asked_at is not None:
+            codes = [
+                _targets(encoder, record.goto),
+                encoder.encode(record.result, "result"),
+                encoder.encode(list(record.interrupts), "interrupts"),
+                encoder.encode(None if record.answers is None else dict(record.answers), "answers"),
+                encoder.encode(None if record.asked_at is None else dict(record.asked_at), "asked_at"),
+                encoder.encode(list(record.errors), "errors"),
+            ]
+            rest = Raw(b"\x96" + b"".join(codes))
+        elif record.goto:
+            rest = Raw(b"\x96" + _targets(encoder, record.goto) + b"\xc0\x90\xc0\xc0\x90")
+    except UnstorableValueError as error:
+        raise _blame(error, [record.key]) from error.__cause__
+    return pack(TaskBody(record.status, record.started_at, record.finished_at, writes, rest))
+
+
+def _blame(error: UnstorableValueError, nodes: Sequence[str]) -> UnstorableValueError:
+    names = ", ".join(map(repr, list(dict.fromkeys(nodes))[:5]))
+    after = f" after node {names}" if names else ""
+    return UnstorableValueError(
+        f"Cannot save the thread{after}: " + str(error).replace("['__root__']", "", 1)
+    )

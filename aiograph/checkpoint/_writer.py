@@ -1,0 +1,136 @@
+"""Group commit. One daemon thread commits whatever has come in since its last commit, so a lone run waits
+for no timer and many runs share one sync to disk. It also renews this process's claims.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from aiograph.checkpoint import _owners
+from aiograph.checkpoint._commit import Work, commit
+from aiograph.checkpoint._signal import Signal
+from aiograph.checkpoint.backend import Backend, UnavailableError
+
+if TYPE_CHECKING:
+    from aiograph.checkpoint._session import Session
+
+MAX_BACKLOG = 32 * 2**20
+_IDLE_SECONDS = 2.0
+
+
+class Writer:
+    def __init__(self, backend: Backend, lease: float) -> None:
+        self.owner = _owners.new_owner()
+        self.lock = threading.Lock()
+        """Guards the queue, and all that a session shares with this thread. Never held over I/O."""
+        self.backlog = 0
+        """Bytes that wait for the disk."""
+        self.holders: set[Session] = set()
+        self._backend = backend
+        self._lease = 1e9 if backend.in_memory else lease
+        self._queue: dict[Session, None] = {}
+        self._round = Signal()
+        self._committing = threading.Lock()
+        self._bell = threading.Lock()
+        self._bell.acquire()
+        self._asleep = False
+        self._started = False
+
+    def enqueue(self, session: Session) -> Signal:
+        """With `lock` held. Returns the signal of the commit that will take the session. Then call `kick`."""
+        self._queue[session] = None
+        return self._round
+
+    def kick(self) -> None:
+        if self._backend.in_memory:
+            self.drain()
+        elif self._asleep or not self._started:
+            with self.lock:
+                if self._asleep:
+                    self._asleep = False
+                    self._bell.release()
+                elif not self._started:
+                    try:
+                        threading.Thread(target=self._run, name="aiograph-writer", daemon=True).start()
+                        self._started = True
+                    except RuntimeError:  # The interpreter is exiting, or the system has no more threads.
+                        pass
+            if not self._started:
+                self.drain()
+
+    def drain(self) -> None:
+        """Commit all that is queued, on the calling thread."""
+        with self._committing:
+            with self.lock:
+                if not self._queue:
+                    return
+                sessions, self._queue = self._queue, {}
+                signal, self._round = self._round, Signal()
+                works = [work for session in sessions if (work := session.take(signal)) is not None]
+            try:
+                self._save(works)
+                # A run whose rows were refused still gives its thread back, if that much can be written.
+                self._save(
+                    [Work(work.session, release=True) for work in works if work.error and work.release]
+                )
+            finally:
+                for work in works:
+                    if work.release:
+                        work.session.leave()
+                signal.set()
+
+    def _save(self, works: Sequence[Work]) -> None:
+        for work in works:
+            try:
+                work.session.describe(work)
+            except Exception as error:  # The program's cipher may raise.
+                work.error = error
+        self._commit([work for work in works if work.error is None and (work.claim or work.session.row)])
+        for work in works:
+            work.session.settle(work)
+
+    def _commit(self, works: Sequence[Work]) -> None:
+        if not works:
+            return
+        try:
+            commit(self._backend, works, self.owner, self._lease)
+        except Exception as error:
+            if len(works) == 1 or isinstance(error, UnavailableError):
+                for work in works:
+                    work.error = error
+            else:  # Only the runs that cannot be stored shall fail.
+                self._commit(works[: len(works) // 2])
+                self._commit(works[len(works) // 2 :])
+
+    def _renew(self) -> None:
+        with self._committing:
+            works = [Work(session) for session in list(self.holders)]
+            self._commit(works)
+            for work in works:
+                if work.error is None:  # A renewal that fails costs nothing until the claim is taken.
+                    work.session.settle(work)
+
+    def _run(self) -> None:
+        period = self._lease / 3
+        renew_at = time.monotonic() + period
+        while True:
+            self.drain()
+            if time.monotonic() >= renew_at:
+                self._renew()
+                renew_at = time.monotonic() + period
+            with self.lock:
+                if self._queue:
+                    continue
+                self._asleep = True
+            if self._bell.acquire(timeout=max(0.0, min(_IDLE_SECONDS, renew_at - time.monotonic()))):
+                continue
+            with self.lock:
+                if not self._asleep:
+                    self._bell.acquire()  # It was rung just as the wait ended.
+                self._asleep = False
+                if not (self._queue or self.holders):
+                    self._started = False
+                    return

@@ -1,0 +1,185 @@
+"""The interface of a database. A back end only moves rows; `BaseCheckpointSaver(backend)` does the rest.
+
+Every method blocks, and is called off the event loop. Every `body` is opaque and comes back as `bytes`.
+`aiograph.checkpoint.conformance` tests a back end.
+"""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from aiograph.errors import StorageError
+
+__all__ = [
+    "Backend",
+    "Batch",
+    "CheckpointRow",
+    "PieceRow",
+    "Rows",
+    "RunRow",
+    "TaskRow",
+    "ThreadRow",
+    "UnavailableError",
+]
+
+
+class UnavailableError(StorageError):
+    """The database as a whole cannot be reached, so the parts of a failed batch are not tried one by one."""
+
+
+class ThreadRow(NamedTuple):
+    """Unique by `thread`, the number that the back end gave it, and by `thread_id`."""
+
+    thread: int
+    thread_id: str
+    status: str | None = None
+    graph: str | None = None
+    created_at: float = 0.0
+    updated_at: float = 0.0
+    last_seq: int = 0
+    last_piece: int = 0
+    last_run: int = 0
+    epoch: int = 0
+    claim: str | None = None
+    expires_at: float = 0.0
+    body: bytes | None = None
+
+
+class RunRow(NamedTuple):
+    """Unique by `(thread, run)`."""
+
+    thread: int
+    run: int
+    request_key: str | None
+    body: bytes
+
+
+class CheckpointRow(NamedTuple):
+    """Unique by `(thread, seq)` and by `(thread, ns, id)`. A thread's `seq` only grows."""
+
+    thread: int
+    ns: str
+    seq: int
+    id: str
+    run: int
+    body: bytes
+
+
+class TaskRow(NamedTuple):
+    """Unique by `(thread, checkpoint_id, key, run)`."""
+
+    thread: int
+    checkpoint_id: str
+    key: str
+    run: int
+    body: bytes
+
+
+class PieceRow(NamedTuple):
+    """Unique by `(thread, number)`. A number is below 2**32."""
+
+    thread: int
+    number: int
+    body: bytes
+
+
+@dataclass(slots=True)
+class Batch:
+    """Rows of any number of threads."""
+
+    threads: list[ThreadRow] = field(default_factory=list)
+    runs: list[RunRow] = field(default_factory=list)
+    checkpoints: list[CheckpointRow] = field(default_factory=list)
+    tasks: list[TaskRow] = field(default_factory=list)
+    pieces: list[PieceRow] = field(default_factory=list)
+
+    def extend(self, other: Batch) -> None:
+        self.threads += other.threads
+        self.runs += other.runs
+        self.checkpoints += other.checkpoints
+        self.tasks += other.tasks
+        self.pieces += other.pieces
+
+
+class Rows(ABC):
+    """One transaction. Results are in no particular order unless one is stated."""
+
+    @abstractmethod
+    def threads(self, thread_ids: Collection[str]) -> list[ThreadRow]:
+        """Those that exist. In a write transaction, no other can change them until this one ends."""
+
+    @abstractmethod
+    def all_threads(self, graph: str | None) -> Iterable[ThreadRow]:
+        """Every thread, or those of one graph, with the greatest `(updated_at, thread)` first."""
+
+    @abstractmethod
+    def runs(self, thread: int, numbers: Collection[int] | None) -> list[RunRow]:
+        """These runs, or all."""
+
+    @abstractmethod
+    def keyed_run(self, thread: int, request_key: str) -> RunRow | None:
+        """The last run with this key."""
+
+    @abstractmethod
+    def checkpoint(self, thread: int, ns: str, id: str) -> CheckpointRow | None:
+        """The checkpoint with this id."""
+
+    @abstractmethod
+    def checkpoints(
+        self, thread: int, ns: str, above: int, below: int, limit: int, oldest_first: bool
+    ) -> list[CheckpointRow]:
+        """The first `limit` with `above < seq < below`, in the order of `seq` or the reverse."""
+
+    @abstractmethod
+    def namespaces(self, thread: int, prefix: str) -> list[str]:
+        """Each namespace that has a checkpoint and starts with `prefix`, once."""
+
+    @abstractmethod
+    def tasks(self, thread: int, checkpoint_ids: Collection[str] | None) -> list[TaskRow]:
+        """The tasks of these checkpoints, or of all."""
+
+    @abstractmethod
+    def pieces(self, thread: int, numbers: Collection[int] | None) -> list[PieceRow]:
+        """Those of these pieces that exist, or all."""
+
+    @abstractmethod
+    def add_threads(self, thread_ids: Collection[str]) -> None:
+        """Give each that does not exist a row with a number that no thread has, and the defaults."""
+
+    @abstractmethod
+    def save(self, batch: Batch) -> None:
+        """Insert the rows. Each replaces any with the same unique key, also one earlier in the batch."""
+
+    @abstractmethod
+    def remove(self, batch: Batch) -> None:
+        """Delete the rows with these unique keys. With a thread go all its other rows."""
+
+
+class Backend(ABC):
+    """A database. It raises `StorageError`s that name it. One thread at a time writes; several may read."""
+
+    name: str
+    """How errors refer to it."""
+    in_memory: bool = False
+    """True if it does no I/O and ends with the process. It is then called on the caller's own thread."""
+
+    @abstractmethod
+    def read(self) -> AbstractContextManager[Rows]:
+        """A transaction that sees one state of the database. The first one of either kind sets it up."""
+
+    @abstractmethod
+    def write(self, durable: bool) -> AbstractContextManager[Rows]:
+        """A transaction that applies whole or not at all. Unless `durable`, a power cut may undo it."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Let go of connections."""
+
+    def backup(self, path: str | os.PathLike[str]) -> bool:
+        """Copy the database to a new SQLite file, if there is a quicker way than row by row."""
+        return False

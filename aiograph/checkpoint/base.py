@@ -1,0 +1,230 @@
+"""What every saver can do. Each async method has a sync twin without the `a`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
+from datetime import timedelta
+from functools import wraps
+from typing import Any, Concatenate, Literal, ParamSpec, Self, TypedDict, TypeVar
+
+from aiograph._bridge import run_sync
+from aiograph._threads import in_thread
+from aiograph.checkpoint import _tuples, _upkeep
+from aiograph.checkpoint._records import RunRecord, ThreadInfo, ThreadStatus
+from aiograph.checkpoint._seal import Seal
+from aiograph.checkpoint._store import Store
+from aiograph.checkpoint._tuples import CheckpointTuple
+from aiograph.checkpoint.backend import Backend
+from aiograph.checkpoint.codec import Cipher
+from aiograph.types import RunnableConfig
+
+__all__ = ["BaseCheckpointSaver", "CheckpointTuple", "RunRecord", "SaverOptions", "ThreadInfo"]
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+_List = list  # `list` is a method below.
+
+
+class SaverOptions(TypedDict, total=False):
+    """The keyword arguments of `BaseCheckpointSaver`, which every saver takes."""
+
+    cipher: Cipher | None
+    listed_keys: Sequence[str]
+    busy_timeout: float
+    lease: float
+    read_only: bool
+
+
+def _blocking(
+    method: Callable[Concatenate[Any, _P], Coroutine[Any, Any, _T]],
+) -> Callable[Concatenate[Any, _P], _T]:
+    @wraps(method)
+    def twin(self: Any, /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
+        return run_sync(method(self, *args, **kwargs))
+
+    twin.__name__ = method.__name__[1:]
+    twin.__qualname__ = f"BaseCheckpointSaver.{twin.__name__}"
+    return twin
+
+
+class BaseCheckpointSaver:
+    """Keeps threads in a `Backend`. One saver serves any number of graphs, threads and event loops.
+
+    `cipher` encrypts all that is stored except ids, names, statuses and a thread's times. `listed_keys`
+    are the keys of `configurable` to store as metadata. A call waits `busy_timeout` seconds for a thread
+    that another run holds. A process that stalls for `lease` seconds can lose its threads to another.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        *,
+        cipher: Cipher | None = None,
+        listed_keys: Sequence[str] = (),
+        busy_timeout: float = 300.0,
+        lease: float = 30.0,
+        read_only: bool = False,
+        **unknown: object,
+    ) -> None:
+        if "serde" in unknown:
+            raise TypeError(
+                "A saver takes no `serde`: there is one codec. For encryption pass cipher=AESCipher(key), and "
+                "for a type of your own call register_type; both are in aiograph.checkpoint.codec."
+            )
+        if unknown:
+            known = ", ".join(SaverOptions.__annotations__)
+            raise TypeError(f"A saver takes no `{next(iter(unknown))}`. Its options are {known}.")
+        if not isinstance(backend, Backend):
+            raise TypeError(f"A saver needs an aiograph.checkpoint.backend.Backend, not {backend!r}.")
+        if isinstance(listed_keys, str):
+            raise TypeError(f"listed_keys takes a list of keys, such as [{listed_keys!r}].")
+        if not (busy_timeout >= 0 and lease > 0):
+            raise ValueError("busy_timeout must be 0 or more seconds, and lease more than 0.")
+        self._store = Store(backend, Seal(cipher), tuple(listed_keys), busy_timeout, lease, read_only)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} on {self._store.backend.name}>"
+
+    def __enter__(self) -> Self:
+        self._open()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        await self.asetup()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def asetup(self) -> None:
+        """Open the database and create the tables now. Otherwise the first use does."""
+        await self._store.read(lambda rows: None)
+
+    def close(self) -> None:
+        """Commit what is queued and close the saver's own connections. Exiting does the same."""
+        self._store.close()
+
+    async def aclose(self) -> None:
+        """`close`, without blocking the loop."""
+        await in_thread(self.close)
+
+    async def alist_threads(
+        self,
+        *,
+        status: ThreadStatus | Sequence[ThreadStatus] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        graph: str | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> _List[ThreadInfo]:
+        """The threads that match all that is given, the most recently updated first."""
+        return await _upkeep.list_threads(self._store, status, metadata, graph, limit, offset)
+
+    async def aget_thread(self, thread_id: object) -> ThreadInfo | None:
+        """Where a thread stands, or `None` if there is no such thread."""
+        return await _upkeep.get_thread(self._store, str(thread_id))
+
+    async def alist_runs(self, thread_id: object) -> _List[RunRecord]:
+        """A thread's runs, newest first."""
+        return await _upkeep.list_runs(self._store, str(thread_id))
+
+    async def adelete_thread(self, thread_id: object) -> None:
+        """Remove a thread, if it exists. Like every change, this waits for a run that holds it."""
+        await _upkeep.delete_thread(self._store, str(thread_id))
+
+    async def acopy_thread(
+        self, source_thread_id: object, target_thread_id: object, *, to: BaseCheckpointSaver | None = None
+    ) -> None:
+        """Copy a thread with its history to a new id, in this saver or in the saver `to`."""
+        target = (to or self)._store
+        await _upkeep.copy_thread(self._store, str(source_thread_id), target, str(target_thread_id))
+
+    async def aprune(
+        self,
+        thread_ids: Sequence[object] | None = None,
+        *,
+        keep_last: int | None = None,
+        older_than: float | timedelta | None = None,
+        strategy: Literal["keep_latest", "delete"] | None = None,
+    ) -> int:
+        """Remove old checkpoints of these threads, or of all, and return how many.
+
+        A checkpoint stays if it is one of the `keep_last` newest or is not `older_than` this many seconds.
+        The newest always stays. `strategy="keep_latest"` is `keep_last=1`; `"delete"` removes the threads.
+        """
+        return await _upkeep.prune(self._store, thread_ids, keep_last, older_than, strategy)
+
+    async def arollback_run(self, thread_id: object, run_id: object) -> None:
+        """Remove all that a run stored, as if it had not happened. The thread's usage still counts it."""
+        await _upkeep.rollback_run(self._store, str(thread_id), str(run_id))
+
+    async def abackup(self, path: str | os.PathLike[str]) -> None:
+        """Write a consistent copy to a new SQLite file, while runs go on."""
+        from aiograph.checkpoint._backup import backup
+
+        await self._store.call(lambda: backup(self._store.backend, path))
+
+    async def aimport_langgraph(
+        self, path: str | os.PathLike[str], *, thread_ids: Sequence[object] | None = None
+    ) -> _List[str]:
+        """Copy threads from a LangGraph SQLite file, which is not changed, and return their ids.
+
+        Threads that this saver has already are skipped. It needs `langgraph-checkpoint-sqlite`.
+        """
+        from aiograph.checkpoint._langgraph import import_file
+
+        return await import_file(self._store, path, thread_ids)
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        """The checkpoint that `config` names, or its thread's newest. Unknown classes are `Placeholder`s."""
+        return await _tuples.get(self._store, config)
+
+    async def aget(self, config: RunnableConfig) -> dict[str, Any] | None:
+        """The `checkpoint` of `aget_tuple`."""
+        found = await self.aget_tuple(config)
+        return found and found.checkpoint
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: Mapping[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        """The checkpoints of a thread, or of all, newest first within each namespace."""
+        listing = _tuples.Listing(self._store, config, filter, before, limit)
+        while page := await listing.next_page():
+            for found in page:
+                yield found
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: Mapping[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        """The sync twin of `alist`."""
+        listing = _tuples.Listing(self._store, config, filter, before, limit)
+        while page := run_sync(listing.next_page()):
+            yield from page
+
+    _open = _blocking(asetup)
+    setup = _open
+    list_threads = _blocking(alist_threads)
+    get_thread = _blocking(aget_thread)
+    list_runs = _blocking(alist_runs)
+    delete_thread = _blocking(adelete_thread)
+    copy_thread = _blocking(acopy_thread)
+    prune = _blocking(aprune)
+    rollback_run = _blocking(arollback_run)
+    backup = _blocking(abackup)
+    import_langgraph = _blocking(aimport_langgraph)
+    get_tuple = _blocking(aget_tuple)
+    get = _blocking(aget)

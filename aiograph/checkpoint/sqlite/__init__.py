@@ -1,0 +1,56 @@
+"""A saver on one SQLite file, which any number of processes on one machine can share."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+from typing import TYPE_CHECKING, Literal, Self, TypeAlias, Unpack
+
+from aiograph.checkpoint.base import BaseCheckpointSaver, SaverOptions
+from aiograph.checkpoint.sqlite._backend import SqliteBackend
+
+if TYPE_CHECKING:
+    import aiosqlite
+
+__all__ = ["SqliteSaver"]
+
+_Synchronous: TypeAlias = Literal["FULL", "NORMAL", "OFF", "EXTRA"]
+
+
+class SqliteSaver(BaseCheckpointSaver):
+    """Serves the sync and the async calls alike. It takes the options of `BaseCheckpointSaver`.
+
+    `conn` is a path, `":memory:"` or a connection, which stays yours to close. With `synchronous="NORMAL"`
+    commits are quicker, and a power cut (but not a killed process) can undo the last ones.
+    """
+
+    def __init__(
+        self,
+        conn: str | os.PathLike[str] | sqlite3.Connection | aiosqlite.Connection,
+        *,
+        synchronous: _Synchronous = "FULL",
+        **options: Unpack[SaverOptions],
+    ) -> None:
+        super().__init__(SqliteBackend(conn, synchronous, options.get("read_only", False)), **options)
+        self._given = None if isinstance(conn, str | os.PathLike) else conn
+
+    @classmethod
+    def from_conn_string(
+        cls,
+        conn_string: str | os.PathLike[str],
+        *,
+        synchronous: _Synchronous = "FULL",
+        **options: Unpack[SaverOptions],
+    ) -> Self:
+        """A saver for `with` or `async with`. It works without either too."""
+        return cls(conn_string, synchronous=synchronous, **options)
+
+    @property
+    def conn(self) -> sqlite3.Connection | aiosqlite.Connection:
+        """The connection that the saver was made from."""
+        if self._given is None:
+            raise AttributeError(
+                "A saver opened from a path has no `conn`. Use list_threads(), delete_thread() and close(), "
+                "or open a connection of your own to the file."
+            )
+        return self._given

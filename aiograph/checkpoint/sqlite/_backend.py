@@ -1,0 +1,228 @@
+"""SQLite as a back end: one connection that writes and a few that read, all opened on first use."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from typing import Any
+from weakref import WeakSet
+
+from aiograph.checkpoint.backend import Backend, Rows
+from aiograph.checkpoint.sqlite import _schema
+from aiograph.checkpoint.sqlite._connect import connect, connect_read_only, explain, file_of, patiently
+from aiograph.checkpoint.sqlite._rows import SqliteRows
+from aiograph.errors import FormatVersionError
+
+_READERS = 4
+_LOG_BYTES = 4 * 2**20
+
+
+class SqliteBackend(Backend):
+    """Given a connection to a file, it opens that file itself, so no transaction of the caller's is touched."""
+
+    def __init__(self, source: Any, synchronous: str = "FULL", read_only: bool = False) -> None:
+        if synchronous not in ("FULL", "NORMAL", "OFF", "EXTRA"):
+            raise ValueError(f'synchronous is "FULL", "NORMAL", "OFF" or "EXTRA", not {synchronous!r}.')
+        if isinstance(source, str | os.PathLike):
+            path = os.fspath(source)
+        elif isinstance(source, sqlite3.Connection) or hasattr(source, "execute_fetchall"):
+            path = file_of(source)
+        else:
+            raise TypeError(
+                f"A SQLite saver takes a path, or a sqlite3 or aiosqlite connection, not {source!r}."
+            )
+        is_uri = path.startswith("file:")
+        self.in_memory = path in ("", ":memory:") or (
+            is_uri and (":memory:" in path or "mode=memory" in path)
+        )
+        self.name = (
+            (path or ":memory:") if self.in_memory or is_uri else os.path.abspath(os.path.expanduser(path))
+        )
+        self._given = source if self.in_memory and isinstance(source, sqlite3.Connection) else None
+        self._synchronous = synchronous
+        self._read_only = read_only
+        self._writer: sqlite3.Connection | None = None
+        self._level = ""
+        self._ready = False
+        self._idle: list[sqlite3.Connection] = []
+        self._new_locks()
+        _backends.add(self)
+
+    def _new_locks(self) -> None:
+        self._writing = threading.RLock()
+        self._reading = threading.Semaphore(_READERS)
+
+    def _open_writer(self) -> sqlite3.Connection:
+        if self._writer is None:
+            connection = self._given or connect(self.name)
+            try:
+                patiently(self._prepare, connection)
+            except BaseException:
+                if connection is not self._given:
+                    connection.close()
+                raise
+            self._writer, self._level, self._ready = connection, "", True
+        return self._writer
+
+    def _prepare(self, connection: sqlite3.Connection) -> None:
+        cursor = _cursor(connection)
+        version = _schema.version_of(
+            cursor, self.name
+        )  # First, so that a file that is refused is not changed.
+        if not self.in_memory:
+            cursor.execute("PRAGMA journal_mode = WAL").fetchall()
+            cursor.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES}").fetchall()
+        if version < len(_schema.MIGRATIONS):
+            with self._transaction(connection, "BEGIN IMMEDIATE"):
+                _schema.migrate(cursor, self.name)
+
+    def _open_reader(self) -> sqlite3.Connection:
+        with suppress(IndexError):
+            return self._idle.pop()
+        if not self._read_only:
+            return connect(self.name)
+        connection = connect_read_only(self.name)
+        try:
+            version = patiently(_schema.version_of, _cursor(connection), self.name)
+            if version < len(_schema.MIGRATIONS):
+                what = (
+                    "is in an older format. Open it once for writing"
+                    if version
+                    else "holds no aiograph threads"
+                )
+                raise FormatVersionError(f"{self.name} {what}.")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    @contextmanager
+    def _transaction(self, connection: sqlite3.Connection, *begin: str) -> Iterator[Rows]:
+        cursor = _cursor(connection)
+        nested = connection.in_transaction  # The caller's own, on a database in memory.
+        try:
+            for statement in ["SAVEPOINT aiograph"] if nested else begin:
+                patiently(cursor.execute, statement).fetchall()
+            yield SqliteRows(cursor)
+            patiently(cursor.execute, "RELEASE aiograph" if nested else "COMMIT")
+        except BaseException:
+            with suppress(sqlite3.Error):
+                cursor.execute("ROLLBACK TO aiograph" if nested else "ROLLBACK")
+            raise
+
+    @contextmanager
+    def write(self, durable: bool) -> Iterator[Rows]:
+        try:
+            with self._writing:
+                connection = self._open_writer()
+                # Under WAL, NORMAL skips the sync and still cannot corrupt. The next sync covers this commit too.
+                level = self._synchronous if durable or self._synchronous == "OFF" else "NORMAL"
+                if level != self._level and not self.in_memory:
+                    patiently(connection.execute, f"PRAGMA synchronous = {level}")
+                    self._level = level
+                with self._transaction(connection, "BEGIN IMMEDIATE") as rows:
+                    yield rows
+        except sqlite3.Error as error:
+            raise explain(error, self.name) from error
+
+    def read(self) -> AbstractContextManager[Rows]:
+        return self.write(False) if self.in_memory else self._read()
+
+    @contextmanager
+    def _read(self) -> Iterator[Rows]:
+        # The SELECT takes the snapshot: the one point at which a reader can find the file locked.
+        with self._reader() as connection, self._transaction(connection, "BEGIN", _SNAPSHOT) as rows:
+            yield rows
+
+    @contextmanager
+    def _reader(self) -> Iterator[sqlite3.Connection]:
+        try:
+            if not (self._ready or self._read_only):
+                with self._writing:
+                    self._open_writer()
+            with self._reading:
+                connection = self._open_reader()
+                try:
+                    yield connection
+                finally:
+                    self._idle.append(connection)
+        except sqlite3.Error as error:
+            raise explain(error, self.name) from error
+
+    def backup(self, path: str | os.PathLike[str]) -> bool:
+        if self.in_memory:
+            return False
+        with closing(sqlite3.connect(path)) as copy, self._reader() as connection:
+            connection.backup(copy)
+        return True
+
+    def _halt(self) -> None:
+        """Wait for every transaction to end, keep new ones out, and close the connections to the file."""
+        self._writing.acquire()
+        for _ in range(_READERS):
+            self._reading.acquire()
+        while self._idle:
+            self._idle.pop().close()
+        if self._writer is not None and not self.in_memory:
+            self._writer.close()
+            self._writer = None
+
+    def _resume(self) -> None:
+        self._reading.release(_READERS)
+        self._writing.release()
+
+    def close(self) -> None:
+        self._halt()
+        try:
+            if self._writer is not None and self._writer is not self._given:
+                self._writer.close()
+            self._writer = None
+        finally:
+            self._resume()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_reading"):
+            self.close()
+
+
+def _cursor(connection: sqlite3.Connection) -> sqlite3.Cursor:
+    cursor = connection.cursor()
+    cursor.row_factory = None
+    return cursor
+
+
+_SNAPSHOT = "SELECT version FROM aiograph_format"
+_backends: WeakSet[SqliteBackend] = WeakSet()
+_halted: list[SqliteBackend] = []
+_forking = threading.Lock()
+
+
+def _before_fork() -> None:
+    """A child that inherits an open connection believes that it holds the parent's file locks, and even its
+    new connections then go without. So none is open at a fork, and both sides open theirs again.
+    """
+    _forking.acquire()
+    for backend in list(_backends):
+        backend._halt()
+        _halted.append(backend)
+
+
+def _after_fork_in_parent() -> None:
+    while _halted:
+        _halted.pop()._resume()
+    _forking.release()
+
+
+def _after_fork_in_child() -> None:
+    while _halted:
+        _halted.pop()._new_locks()
+    _forking.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
+    )
