@@ -35,12 +35,20 @@ def outside_loop(fn: Callable[..., _T], *args: Any) -> _T:
             asyncio._enter_task(loop, task)
 
 
+class _PrivateLoop(asyncio.SelectorEventLoop):
+    """Not uvloop, which takes several times as long to start and stop: most of what this one does."""
+
+
+def in_sync_call() -> bool:
+    """Whether the running loop is a sync call's, and so not one that the program's async clients live on."""
+    return isinstance(asyncio._get_running_loop(), _PrivateLoop)
+
+
 class Bridge:
     """A private loop, lent to one sync call or one sync stream at a time."""
 
     def __init__(self) -> None:
-        # Not uvloop: it takes several times as long to start and stop, which is most of what this one does.
-        self.loop = asyncio.SelectorEventLoop()
+        self.loop = _PrivateLoop()
         self._pid = os.getpid()
 
     @staticmethod
@@ -103,6 +111,6 @@ def background_loop() -> asyncio.AbstractEventLoop:
     global _background
     with _background_lock:
         if _background is None or _background[0] != os.getpid():
-            _background = os.getpid(), asyncio.new_event_loop()
+            _background = os.getpid(), _PrivateLoop()
             threading.Thread(target=_background[1].run_forever, name="aiograph-loop", daemon=True).start()
         return _background[1]

@@ -146,6 +146,7 @@ def _may_recover(task: Task, error: Exception) -> bool:
 
 
 async def _forget_attempt(task: Task, error: Exception, *, again: bool = True) -> None:
+    task.pushed = ()
     if task.calls is not None:
         outcome, task.calls = await task.calls.wind_up(error), None
         if outcome is not error:

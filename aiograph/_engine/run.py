@@ -206,12 +206,17 @@ class Run:
 
     async def execute(self, input: Any) -> None:
         """Run to the end or to a pause. A subgraph pauses by raising `GraphInterrupt`."""
-        if "langchain_core.runnables.config" in sys.modules:
+        langchain = None
+        if "langchain_core.runnables.config" in sys.modules or (
+            self.stream is not None and "messages" in self.stream.modes and "langchain_core" in sys.modules
+        ):
             from aiograph import _langchain
 
-            _langchain.attach(self)
+            langchain = _langchain.attach(self)
         error = None
         try:
+            if langchain is not None and langchain.trace is not None:
+                await langchain.trace.start(input)
             for observer in self.observers:
                 observer.run_started(self, input)
             if self.session is None and (self.parent is not None or not self.plan.checkpointer):
@@ -270,6 +275,10 @@ class Run:
                 for observer in self.observers:
                     observer.run_finished(self, error)
                 self.tasks = []
+                if langchain is not None:
+                    langchain.detach()
+                    if langchain.trace is not None and not isinstance(error, GeneratorExit):
+                        await langchain.trace.finish(error)
 
     def _commits_input(self) -> bool:
         return self.parent is None and self.durability != "exit"

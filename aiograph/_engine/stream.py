@@ -61,6 +61,8 @@ class Stream(Observer):
         self._with_mode = not isinstance(stream_mode, str)
         self._held: list[Any] | None = None
         self._streamed: dict[Task, _Streamed] = {}
+        self.message_ids: set[Any] = set()
+        """The messages that it has carried, whole or as tokens, and those that nodes were given."""
         run.stream = self
         run.observers += (self,)
         run.protect = run.protect or not self.modes.isdisjoint(("values", "checkpoints", "debug", "tasks"))
@@ -136,8 +138,9 @@ class Stream(Observer):
         if not self.hears(mode, task.run):
             return waiting
         if mode == "messages":
+            id = data[0].get("id") if isinstance(data[0], dict) else getattr(data[0], "id", None)
+            self.message_ids.add(id)
             for attempt in self._attempts(task):
-                id = data[0].get("id") if isinstance(data[0], dict) else getattr(data[0], "id", None)
                 attempt.messages[id or ""] = None
         return self.channel.write(self._shape(task.run, mode, data))
 

@@ -13,7 +13,9 @@ from aiograph._engine.plan import Node
 from aiograph._engine.questions import ask
 from aiograph._engine.updates import Target, Write
 from aiograph._ids import task_id
+from aiograph._suggest import suggest
 from aiograph.checkpoint._records import TaskRecord, TaskStatus
+from aiograph.errors import InvalidUpdateError
 from aiograph.runtime import ExecutionInfo, Runtime
 from aiograph.types import Interrupt, RunnableConfig, Send
 
@@ -41,6 +43,8 @@ class Task:
 
     status: TaskStatus = "pending"
     writes: Sequence[Write] | None = None
+    pushed: Sequence[Write] = ()
+    """Writes that its code made before returning, with `push_message`."""
     goto: Sequence[Target] = ()
     routes: Sequence[Target] = ()
     reduced: tuple[Values, Values] | None = None
@@ -206,6 +210,14 @@ class Task:
             self.on_progress()
         stream = self.run.stream
         return READY if stream is None else stream.message(self, message, metadata)
+
+    def push(self, key: str, value: Any) -> None:
+        if self.owner is not None:
+            self.owner.push(key, value)
+        elif key not in (keys := self.run.plan.schema.writable):
+            raise InvalidUpdateError(f"The state has no key {key!r} to push to. {suggest(key, keys)}")
+        else:
+            self.pushed = [*self.pushed, (key, value)]
 
     def heartbeat(self) -> None:
         if self.on_heartbeat is not None:

@@ -26,13 +26,13 @@ def accept(task: Task, result: Any) -> None:
     """Take what a node returned as its task's writes and targets."""
     plan = task.run.plan
     if type(result) is dict and result.keys() <= plan.schema.writable and not plan.schema.is_root:
-        task.writes = [*result.items()]
+        task.writes = [*task.pushed, *result.items()]
         return
     items = [*map(adopt, result)] if type(result) in (list, tuple) else [adopt(result)]
     if not any(isinstance(item, Command) for item in items):
         items = [result]
     name = task.node.name
-    writes: list[Write] = []
+    writes: list[Write] = [*task.pushed]
     goto: list[Target] = []
     upward: list[Command[Any]] = []
     for item in items:

@@ -135,7 +135,7 @@ def push_message(message: Messages, *, state_key: str | None = "messages") -> An
     message = _convert(_dialect(), message)
     scope.emit_message(message)
     if state_key is not None:
-        scope.write(state_key, message)
+        scope.push(state_key, [message])
     return message
 
 

@@ -1,0 +1,98 @@
+"""Hearing the chat models that nodes call: their usage always, and their tokens when a stream wants them.
+
+One context variable, which LangChain reads each time that it sets up callbacks, adds the listener. So it is
+there even when a node gives its model callbacks of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import Any, TypeVar
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+
+from aiograph._context import current
+from aiograph.constants import TAG_NOSTREAM
+
+_T = TypeVar("_T")
+_COUNTED = ("input_tokens", "output_tokens", "total_tokens")
+
+
+class UsageListener(BaseCallbackHandler):
+    """Runs in the context of the model's caller, where the current task is the one to charge."""
+
+    run_inline = True
+    ignore_chain = ignore_agent = ignore_retriever = ignore_retry = ignore_custom_event = True
+
+    def on_chat_model_start(self, serialized: Any, messages: Any, **kwargs: Any) -> None:
+        """Without this, LangChain would render the whole conversation as text for `on_llm_start`."""
+
+    def on_llm_new_token(self, token: Any, **kwargs: Any) -> None:
+        task: Any = current.get()
+        if task is not None and task.on_progress is not None:
+            task.on_progress()
+
+    def on_llm_end(self, response: Any, **kwargs: Any) -> None:
+        if (task := current.get()) is None:
+            return
+        for candidates in response.generations:
+            # The candidates of one request each carry the usage of the whole request.
+            message = getattr(candidates[0], "message", None) if candidates else None
+            if usage := getattr(message, "usage_metadata", None):
+                task.add_usage({key: usage[key] for key in _COUNTED if key in usage})
+
+    def on_llm_error(self, error: BaseException, *, response: Any = None, **kwargs: Any) -> None:
+        if response is not None:  # What a broken stream had produced was paid for.
+            UsageListener.on_llm_end(self, response)
+
+
+class TokenListener(UsageListener):
+    """Sends tokens to the `messages` stream, or the whole message of a model that does not stream."""
+
+    def __init__(self) -> None:
+        self._calls: dict[UUID, tuple[Any, Mapping[str, Any]]] = {}
+        self._streamed: set[UUID] = set()
+
+    # These two tell LangChain to use a model's streaming API, even under `invoke`.
+
+    def tap_output_aiter(self, run_id: UUID, output: _T) -> _T:
+        return output
+
+    def tap_output_iter(self, run_id: UUID, output: _T) -> _T:
+        return output
+
+    def on_chat_model_start(self, serialized: Any, messages: Any, **kwargs: Any) -> None:
+        task = current.get()
+        tags = [tag for tag in kwargs.get("tags") or () if not tag.startswith("seq:step:")]
+        if task is not None and TAG_NOSTREAM not in tags:
+            metadata = kwargs.get("metadata") or {}
+            self._calls[kwargs["run_id"]] = task, {**metadata, "tags": tags} if tags else metadata
+
+    def on_llm_new_token(self, token: Any, **kwargs: Any) -> None:
+        run_id, message = kwargs["run_id"], getattr(kwargs.get("chunk"), "message", None)
+        if message is None or run_id not in self._calls:
+            super().on_llm_new_token(token)
+            return
+        task, metadata = self._calls[run_id]
+        self._streamed.add(run_id)
+        task.emit_message(message, metadata)
+
+    def on_llm_end(self, response: Any, **kwargs: Any) -> None:
+        super().on_llm_end(response)
+        run_id = kwargs["run_id"]
+        call = self._calls.pop(run_id, None)
+        if run_id in self._streamed:
+            self._streamed.remove(run_id)
+        elif call is not None and response.generations and response.generations[0]:
+            call[0].emit_message(response.generations[0][0].message, call[1])
+
+    def on_llm_error(self, error: BaseException, *, response: Any = None, **kwargs: Any) -> None:
+        super().on_llm_error(error, response=response)
+        self._calls.pop(kwargs["run_id"], None)
+        self._streamed.discard(kwargs["run_id"])
+
+
+USAGE = UsageListener()
+listener: ContextVar[BaseCallbackHandler | None] = ContextVar("aiograph_model_listener", default=None)

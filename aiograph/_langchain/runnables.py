@@ -1,0 +1,55 @@
+"""A graph as one of LangChain's runnables, and LangChain's runnables inside a graph."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import aclosing
+from typing import Any
+
+from langchain_core.runnables import Runnable, RunnableConfig
+
+from aiograph._bridge import in_sync_call
+from aiograph._engine.options import RECURSION_LIMIT, merge_configs
+from aiograph._threads import in_thread
+
+
+async def call_runnable(runnable: Any, input: Any) -> Any:
+    """Under a sync call, use the sync API: an async client must not move between private loops."""
+    return await (in_thread(runnable.invoke, input) if in_sync_call() else runnable.ainvoke(input))
+
+
+class GraphRunnable(Runnable[Any, Any]):
+    """Lends a graph the methods that LangChain builds on `invoke` and `stream`."""
+
+    def __init__(self, graph: Any) -> None:
+        self.graph = graph
+        self.name = graph.name
+
+    @property
+    def InputType(self) -> Any:
+        return self.graph._plan.input_schema or Any
+
+    @property
+    def OutputType(self) -> Any:
+        return self.graph._plan.output_schema or Any
+
+    def keep_limit(self, config: Mapping[str, Any] | None) -> dict[str, Any]:
+        """`config` with the graph's recursion limit spelled out, before LangChain fills in its own 25."""
+        limit = merge_configs(self.graph.config, config).get("recursion_limit", RECURSION_LIMIT)
+        return {**(config or {}), "recursion_limit": limit}
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        return self.graph.invoke(input, config, **options)
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        return await self.graph.ainvoke(input, config, **options)
+
+    def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
+        yield from self.graph.stream(input, config, **options)
+
+    async def astream(
+        self, input: Any, config: RunnableConfig | None = None, **options: Any
+    ) -> AsyncIterator[Any]:
+        async with aclosing(self.graph.astream(input, config, **options)) as chunks:
+            async for chunk in chunks:
+                yield chunk
