@@ -3,7 +3,9 @@ import threading
 
 import pytest
 
+from aiograph.graph import START, MessagesState, StateGraph
 from aiograph.limits import Limit
+from tests.llm_server import Model
 
 
 class Clock:
@@ -140,3 +142,12 @@ async def test_a_weight_that_can_never_fit():
 def test_bad_options(options):
     with pytest.raises(ValueError, match=r"concurrency|rate|per"):
         Limit(**options)
+
+
+async def test_a_models_usage_corrects_its_nodes_estimate():
+    limit, _ = clocked(rate=100, weight=80, usage="total_tokens")
+    chat = Model("a", "b", "c").chat()
+    builder = StateGraph(MessagesState).add_edge(START, "ask")
+    graph = builder.add_node("ask", lambda state: {"messages": chat.invoke("x")}, limit=limit).compile()
+    await graph.abatch([{"messages": []}] * 3)  # The clock stands still: only refunds make room.
+    assert limit._window._spent == 30

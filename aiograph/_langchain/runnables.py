@@ -7,6 +7,8 @@ from contextlib import aclosing
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
+from pydantic import create_model
+from typing_extensions import get_type_hints, is_typeddict
 
 from aiograph._bridge import in_sync_call
 from aiograph._engine.options import RECURSION_LIMIT, merge_configs
@@ -16,6 +18,17 @@ from aiograph._threads import in_thread
 async def call_runnable(runnable: Any, input: Any) -> Any:
     """Under a sync call, use the sync API: an async client must not move between private loops."""
     return await (in_thread(runnable.invoke, input) if in_sync_call() else runnable.ainvoke(input))
+
+
+def _as_model(schema: Any) -> Any:
+    """A `TypedDict` as a Pydantic model: before Python 3.12, Pydantic refuses the one from `typing`."""
+    if not is_typeddict(schema):
+        return None
+    fields: dict[str, Any] = {
+        name: (hint, ... if name in schema.__required_keys__ else None)
+        for name, hint in get_type_hints(schema).items()
+    }
+    return create_model(schema.__name__, __config__={"arbitrary_types_allowed": True}, **fields)
 
 
 class GraphRunnable(Runnable[Any, Any]):
@@ -32,6 +45,12 @@ class GraphRunnable(Runnable[Any, Any]):
     @property
     def OutputType(self) -> Any:
         return self.graph._plan.output_schema or Any
+
+    def get_input_schema(self, config: RunnableConfig | None = None) -> Any:
+        return _as_model(self.InputType) or super().get_input_schema(config)
+
+    def get_output_schema(self, config: RunnableConfig | None = None) -> Any:
+        return _as_model(self.OutputType) or super().get_output_schema(config)
 
     def keep_limit(self, config: Mapping[str, Any] | None) -> dict[str, Any]:
         """`config` with the graph's recursion limit spelled out, before LangChain fills in its own 25."""

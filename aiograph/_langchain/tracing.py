@@ -17,6 +17,7 @@ from aiograph._engine.run import Run
 from aiograph._engine.task import Task
 from aiograph.constants import START
 from aiograph.errors import ParentCommand
+from aiograph.types import TracePolicy
 
 _log = logging.getLogger("aiograph")
 
@@ -84,22 +85,20 @@ class Trace(Observer):
             config["callbacks"] = task.owner.config["callbacks"]
         manager = get_async_callback_manager_for_config(config)
         manager.add_tags([f"graph:step:{task.run.step}"], inherit=False)
-        policy = node.trace_policy
-        span = await manager.on_chain_start(
-            None, _shown(policy and policy.process_inputs, input), name=node.name
-        )
+        policy = node.trace_policy or TracePolicy()
+        span: Any = await manager.on_chain_start(None, _shown(policy.process_inputs, input), name=node.name)
         config["callbacks"] = span.get_child()
         try:
             result = await node.call(input, task)
         except ParentCommand as raised:
-            await span.on_chain_end(_shown(policy and policy.process_outputs, raised.args[0]))
+            await span.on_chain_end(_shown(policy.process_outputs, raised.args[0]))
             raise
         except BaseException as error:
             await span.on_chain_error(error)
             raise
         finally:
             config["callbacks"] = outer  # For its routers.
-        shown = _shown(policy and policy.process_outputs, result)
+        shown = _shown(policy.process_outputs, result)
         for handler in filter(_taps, span.handlers):
             async for _ in handler.tap_output_aiter(span.run_id, _once(shown)):
                 pass

@@ -11,6 +11,11 @@ from aiograph.graph._compiler import fixed_edges, possible_edges
 from aiograph.graph._drawing import Edge, Outline
 
 
+def _pauses(plan: Any, name: str) -> dict[str, str]:
+    sides = [side for side in ("before", "after") if name in getattr(plan, f"pause_{side}")]
+    return {"__interrupt": ",".join(sides)} if sides else {}
+
+
 def outline(graph: Any, above: tuple[Any, ...] = ()) -> Outline:
     nodes, builder = graph._plan.nodes, graph.builder
     fixed = [(START, name) for name in nodes] if builder is None else fixed_edges(builder)
@@ -27,7 +32,7 @@ def outline(graph: Any, above: tuple[Any, ...] = ()) -> Outline:
     above = (*above, graph)
     inner = {name: next(graphs_in(node.source), None) for name, node in nodes.items()}
     return Outline(
-        {name: node.metadata for name, node in nodes.items()},
+        {name: {**(node.metadata or {}), **_pauses(graph._plan, name)} for name, node in nodes.items()},
         [edges[pair] for pair in sorted(edges)],
         {name: partial(outline, g, above) for name, g in inner.items() if g is not None and g not in above},
     )

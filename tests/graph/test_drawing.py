@@ -2,8 +2,10 @@ import itertools
 import sys
 from xml.etree import ElementTree
 
+import langgraph.graph
 import pytest
 
+import aiograph.graph
 from aiograph.constants import END, START
 from aiograph.graph._drawing import Edge, Outline, build
 
@@ -89,3 +91,21 @@ def test_without_the_extra(monkeypatch):
     assert "a --> __end__" in drawing._repr_mimebundle_()["text/markdown"]
     with pytest.raises(ModuleNotFoundError, match="'draw' extra"):
         drawing.draw_ascii()
+
+
+@pytest.mark.parametrize("xray", [False, True])
+def test_a_compiled_graph_as_in_langgraph(xray):
+    def draw(engine):
+        def builder(*names):
+            graph = engine.StateGraph(engine.MessagesState)
+            for name in names:
+                graph.add_node(name, lambda state: None)
+            return graph.add_edge(START, names[0])
+
+        graph = builder("a").add_node("line", builder("p", "q").add_edge("p", "q").compile())
+        graph.add_node("fork", builder("p", "q").add_edge(START, "q").compile()).add_edge("line", "a")
+        graph.add_conditional_edges("a", lambda state: "no", {"yes": "line", "no": END, "fork": "fork"})
+        drawing = graph.compile(interrupt_before=["a"]).get_graph(xray=xray)
+        return {id: (node.name, node.metadata) for id, node in drawing.nodes.items()}, set(drawing.edges)
+
+    assert draw(aiograph.graph) == draw(langgraph.graph)

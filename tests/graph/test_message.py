@@ -10,7 +10,13 @@ from openai.types.chat import ChatCompletionMessage
 
 from aiograph._langchain import messages as langchain_dialect
 from aiograph.graph import _plain_messages, message
-from aiograph.graph.message import REMOVE_ALL_MESSAGES, RemoveMessage, add_messages, close_tool_calls
+from aiograph.graph.message import (
+    REMOVE_ALL_MESSAGES,
+    MessageGraph,
+    RemoveMessage,
+    add_messages,
+    close_tool_calls,
+)
 
 
 @pytest.fixture
@@ -114,3 +120,8 @@ def test_close_tool_calls_in_dicts_that_reuse_an_id():
         asker,
         answer,
     ]
+
+
+def test_message_graph():
+    graph = MessageGraph().add_node("n", lambda messages: [("ai", "yo")]).set_entry_point("n").compile()
+    assert [message.content for message in graph.invoke("hi")] == ["hi", "yo"]

@@ -11,10 +11,14 @@ from langchain_core.embeddings import Embeddings
 from langgraph.store import base as their_base
 from langgraph.store.memory import InMemoryStore as TheirStore
 
+from aiograph.cache.sqlite import SqliteCache
+from aiograph.checkpoint.sqlite import SqliteSaver
 from aiograph.errors import FormatVersionError, StorageError
+from aiograph.graph import START, StateGraph
 from aiograph.store.base import BaseStore, GetOp, InvalidNamespaceError, PutOp, get_text_at_path
 from aiograph.store.memory import InMemoryStore
 from aiograph.store.sqlite import AsyncSqliteStore, SqliteStore
+from aiograph.types import CachePolicy
 
 ITEMS = {
     (("u", "ann"), "1"): {"text": "aab", "n": 1, "tags": ["x"], "who": {"age": 3, "cat": True}},
@@ -186,3 +190,17 @@ asyncio.run(store.aput(("a",), "k", {{"n": 1}}))
 def test_a_missing_folder_is_named(tmp_path):
     with pytest.raises(StorageError, match="nowhere"):
         SqliteStore(tmp_path / "nowhere" / "db").setup()
+
+
+def test_a_saver_a_store_and_a_cache_share_a_file(tmp_path):
+    def count(state, store):
+        store.put(("runs",), len(store.search(("runs",))), {})
+        return {"done": True}
+
+    path = tmp_path / "db"
+    builder = StateGraph(dict).add_node(count, cache_policy=CachePolicy()).add_edge(START, "count")
+    with SqliteSaver(path) as saver, SqliteStore(path) as store:
+        graph = builder.compile(checkpointer=saver, store=store, cache=SqliteCache(path=path))
+        for thread in "ab":
+            assert graph.invoke({}, {"configurable": {"thread_id": thread}}) == {"done": True}
+        assert len(store.search(("runs",))) == 1

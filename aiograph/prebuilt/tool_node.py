@@ -1,0 +1,264 @@
+"""The node that runs a model's tool calls."""
+
+# ruff: noqa: E402
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self, TypeAlias
+
+from typing_extensions import TypedDict
+
+from aiograph._lazy import import_extra
+
+import_extra("langchain_core", "langchain")
+
+from langchain_core.messages import AIMessage, ToolCall, ToolMessage, convert_to_messages
+from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
+from langchain_core.tools import BaseTool, StructuredTool, Tool
+from langchain_core.tools import tool as make_tool
+from langchain_core.tools.base import get_all_basemodel_annotations
+from pydantic import ValidationError
+
+from aiograph import _context, _foreign
+from aiograph._bridge import in_sync_call, run_sync
+from aiograph._engine.calls import Call, gather_calls
+from aiograph._marks import finishes_on_cancel
+from aiograph._threads import in_thread
+from aiograph.errors import GraphBubbleUp, is_invalid_resume
+from aiograph.prebuilt._injection import InjectedState, InjectedStore, Injections, ToolRuntime, announce
+from aiograph.prebuilt._routing import field_of, messages_of, tools_condition
+from aiograph.prebuilt._tool_errors import ToolInvocationError, bad_arguments_only, error_policy
+from aiograph.prebuilt._tool_results import check_answered, combine, normalise
+from aiograph.runtime import Runtime
+
+__all__ = [
+    "AsyncToolCallWrapper",
+    "InjectedState",
+    "InjectedStore",
+    "ToolCallRequest",
+    "ToolCallWithContext",
+    "ToolCallWrapper",
+    "ToolInvocationError",
+    "ToolNode",
+    "ToolRuntime",
+    "tools_condition",
+]
+
+
+@dataclass
+class ToolCallRequest:
+    """One call, as a `wrap_tool_call` function sees it. `tool` is None if the node has none of that name."""
+
+    tool_call: ToolCall
+    tool: BaseTool | None
+    state: Any
+    runtime: ToolRuntime
+
+    def override(self, **overrides: Any) -> Self:
+        """A copy with some fields changed."""
+        return replace(self, **overrides)
+
+
+ToolCallWithContext = TypedDict("ToolCallWithContext", {"tool_call": ToolCall, "__type": str, "state": Any})
+"""The argument of a `Send` for one call with a state of its own. `__type` is "tool_call_with_context"."""
+
+ToolCallWrapper: TypeAlias = Callable[[ToolCallRequest, Callable[[ToolCallRequest], Any]], Any]
+AsyncToolCallWrapper: TypeAlias = Callable[
+    [ToolCallRequest, Callable[[ToolCallRequest], Awaitable[Any]]], Awaitable[Any]
+]
+
+
+class ToolNode(Runnable[Any, Any]):
+    """Runs the tool calls of the last AI message concurrently, and writes their results in order.
+
+    Each call is a task of its own: it has its own questions and idempotency key, and once it has finished
+    it does not run again when another call pauses or fails.
+
+    Args:
+        tools: LangChain tools, or functions with a docstring and type hints.
+        name: The node's name, where `add_node` is not given one.
+        tags: Tags for the tools' callbacks.
+        handle_tool_errors: Which errors go back to the model instead of failing the run: True for all, False
+            for none, exception classes, a message for all, or a function that words the errors that its
+            first parameter is annotated with. By default, only arguments that do not fit the tool.
+        messages_key: The state's key for the conversation.
+        wrap_tool_call: Called as `wrap(request, execute)` in place of each call.
+        awrap_tool_call: Its async twin. Given both, the sync calls use the first and the async calls this.
+    """
+
+    name: str
+
+    def __init__(
+        self,
+        tools: Sequence[BaseTool | Callable[..., Any]],
+        *,
+        name: str = "tools",
+        tags: list[str] | None = None,
+        handle_tool_errors: Any = bad_arguments_only,
+        messages_key: str = "messages",
+        wrap_tool_call: ToolCallWrapper | None = None,
+        awrap_tool_call: AsyncToolCallWrapper | None = None,
+    ) -> None:
+        self.name = name
+        self.tags = tags
+        converted = [each if isinstance(each, BaseTool) else make_tool(each) for each in tools]
+        self.tools_by_name: dict[str, BaseTool] = {tool.name: tool for tool in converted}
+        self._injections = {id(tool): (tool, Injections(tool)) for tool in converted}
+        self._caught, self._word = error_policy(handle_tool_errors)
+        self._key = messages_key
+        self._wrap = wrap_tool_call
+        self._awrap = awrap_tool_call
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        """Run the calls in a state, in a list of messages or in a list of tool calls."""
+        return run_sync(self._run(input, config, True, **kwargs))
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        """The async twin of `invoke`."""
+        return await self._run(input, config, in_sync_call(), **kwargs)
+
+    async def _run(
+        self, input: Any, config: RunnableConfig | None, sync: bool, *, runtime: Runtime[Any] | None = None
+    ) -> Any:
+        calls, state, key = self._parse(input)
+        results = await gather_calls(
+            [
+                Call(
+                    key=call["id"] or "",
+                    name=call["name"],
+                    fn=partial(self._answer, call, state, config, runtime, sync),
+                    finish_on_cancel=_must_finish(self.tools_by_name.get(call["name"])),
+                )
+                for call in calls
+            ]
+        )
+        return combine([part for parts in results for part in parts], key)
+
+    def _parse(self, input: Any) -> tuple[list[Any], Any, str | None]:
+        """The calls, the state that they see, and the key of the update."""
+        if isinstance(input, Mapping) and input.get("__type") == "tool_call_with_context":
+            return [input["tool_call"]], input["state"], self._key
+        listed = [input] if isinstance(input, Mapping) and "args" in input else input
+        if isinstance(listed, list) and listed and field_of(listed[-1], "type") == "tool_call":
+            scope = _context.current.get()
+            return listed, {} if scope is None else scope.read_state(), self._key
+        for message in reversed(messages_of(input, self._key)):
+            if isinstance(message, Mapping):
+                [message] = convert_to_messages([dict(message)])
+            if isinstance(message, AIMessage):
+                return message.tool_calls, input, None if isinstance(input, list) else self._key
+        raise ValueError("No AIMessage found in input. Route to a ToolNode after a model has called tools.")
+
+    async def _answer(self, call: ToolCall, state: Any, given: Any, runtime: Any, sync: bool) -> list[Any]:
+        config: Any = ensure_config(given)
+        config["tags"] += self.tags or ()
+        if (
+            scope := _context.current.get()
+        ) is not None:  # A graph that the tool invokes belongs to this call.
+            own = scope.config["configurable"]
+            config["configurable"].update((k, v) for k, v in own.items() if k.startswith("__aiograph"))
+        runtime = runtime or (Runtime() if scope is None else scope.runtime)
+        tool_runtime = ToolRuntime(
+            state,
+            runtime.context,
+            config,
+            runtime.stream_writer,
+            call["id"],
+            runtime.store,
+            list(self.tools_by_name.values()),
+            runtime.execution_info,
+            runtime.server_info,
+        )
+        request = ToolCallRequest(call, self.tools_by_name.get(call["name"]), state, tool_runtime)
+        execute = partial(self._execute, sync=sync)
+        if self._wrap is None and self._awrap is None:
+            return normalise(await execute(request))
+        try:
+            if self._awrap is not None and not (sync and self._wrap):
+                result = await self._awrap(request, execute)
+            else:
+                result = await self._wrapped_in_thread(request, sync)
+        except self._caught as error:
+            result = self._report(call, error)
+        return normalise(result)
+
+    async def _wrapped_in_thread(self, request: ToolCallRequest, sync: bool) -> Any:
+        loop = asyncio.get_running_loop()
+        running: list[Any] = []
+
+        def execute(request: ToolCallRequest) -> Any:
+            # On the run's loop, to which an async tool's clients may belong.
+            running.append(future := asyncio.run_coroutine_threadsafe(self._execute(request, sync), loop))
+            return future.result()
+
+        assert self._wrap is not None
+        try:
+            return await in_thread(self._wrap, request, execute)
+        finally:
+            for future in running:
+                future.cancel()
+
+    async def _execute(self, request: ToolCallRequest, sync: bool) -> Any:
+        call, tool = request.tool_call, request.tool
+        if tool is None:
+            known = ", ".join(self.tools_by_name)
+            return _failure(call, f"Error: {call['name']} is not a valid tool, try one of [{known}].")
+        injections = self._injections[id(tool)][1] if id(tool) in self._injections else Injections(tool)
+        runtime = request.runtime
+        if request.state is not runtime.state:
+            runtime = replace(runtime, state=request.state)
+        complete = {**call, "args": injections.apply(call["args"], runtime), "type": "tool_call"}
+        asked = {name: value for name, value in call["args"].items() if name not in injections.names}
+        announce("tool-started", call["id"], tool_name=tool.name, input=asked)
+        try:
+            try:
+                if _runs_in_thread(tool, sync):
+                    result = await in_thread(tool.invoke, complete, runtime.config)
+                else:
+                    result = await tool.ainvoke(complete, runtime.config)
+            except ValidationError as error:
+                problems = [p for p in error.errors() if not (p["loc"] and p["loc"][0] in injections.names)]
+                if problems and not is_invalid_resume(error):
+                    raise ToolInvocationError(tool.name, error, asked, problems) from error
+                error.add_note(f"The model did not supply this value to the tool {tool.name!r}.")
+                if "langgraph." in repr(get_all_basemodel_annotations(tool.get_input_schema())):
+                    error.add_note(f"The tool is annotated with a class of LangGraph's. {_foreign.FIX}")
+                raise
+            parts = check_answered(normalise(result), call, self._key)
+        except GraphBubbleUp:
+            raise
+        except Exception as error:
+            announce("tool-error", call["id"], message=str(error))
+            if not isinstance(error, self._caught):
+                raise
+            return self._report(call, error)
+        result = parts if isinstance(result, list) else parts[0]
+        announce("tool-finished", call["id"], output=result)
+        return result
+
+    def _report(self, call: ToolCall, error: Exception) -> ToolMessage:
+        """Word a caught error for the model. Control flow and a wrong import are not for it to correct."""
+        _foreign.explain(error)
+        wrong_import = any(_foreign.FIX in note for note in getattr(error, "__notes__", ()))
+        if isinstance(error, GraphBubbleUp) or is_invalid_resume(error) or wrong_import:
+            raise error
+        return _failure(call, self._word(error))
+
+
+def _failure(call: ToolCall, content: Any) -> ToolMessage:
+    return ToolMessage(content, name=call["name"], tool_call_id=call["id"], status="error")
+
+
+def _must_finish(tool: BaseTool | None) -> bool:
+    return any(map(finishes_on_cancel, (tool, getattr(tool, "func", None), getattr(tool, "coroutine", None))))
+
+
+def _runs_in_thread(tool: BaseTool, sync: bool) -> bool:
+    """Left to itself, LangChain would run a sync tool in the loop's small default pool."""
+    if isinstance(tool, StructuredTool | Tool):
+        return tool.func is not None and (sync or tool.coroutine is None)
+    return type(tool)._arun is BaseTool._arun and type(tool).ainvoke is BaseTool.ainvoke

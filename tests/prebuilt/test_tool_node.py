@@ -1,0 +1,244 @@
+import asyncio
+import threading
+from typing import Annotated, Any
+
+import langgraph.graph
+import langgraph.prebuilt
+import langgraph.types
+import pytest
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.tools import InjectedToolArg, tool
+
+import aiograph.graph
+import aiograph.prebuilt
+import aiograph.types
+from aiograph._marks import finish_on_cancel
+from aiograph.checkpoint.memory import InMemorySaver
+from aiograph.config import get_idempotency_key
+from aiograph.graph import START, MessagesState, StateGraph
+from aiograph.prebuilt import InjectedStore, ToolNode, ToolRuntime, tools_condition
+from aiograph.store.memory import InMemoryStore
+from aiograph.types import Command, interrupt
+
+THREAD = {"configurable": {"thread_id": "1"}}
+
+
+def asking(*calls):
+    made = [{"name": name, "args": args, "id": str(n)} for n, (name, args) in enumerate(calls)]
+    return {"messages": [AIMessage("", tool_calls=made)]}
+
+
+def around(node, **options):
+    return StateGraph(MessagesState).add_node(node).add_edge(START, "tools").compile(**options)
+
+
+def answers(state):
+    return [message.content for message in state["messages"][1:]]
+
+
+def program(engine, markers, **options):
+    """A graph on `engine`, whose tools are written with the classes of `markers`."""
+
+    class State(engine.graph.MessagesState):
+        user: str
+
+    def add(a: int, b: int):
+        """Add."""
+        return {"sum": a + b}
+
+    def fail():
+        """Fail."""
+        raise ValueError("broken")
+
+    def who(
+        user: Annotated[str, markers.prebuilt.InjectedState("user")], x: Annotated[int, InjectedToolArg] = 0
+    ):
+        """Read the state."""
+        return [user, x]
+
+    def rename(to: str, runtime: markers.prebuilt.ToolRuntime):
+        """Write the state."""
+        runtime.emit_output_delta("half")
+        said = ToolMessage(f"was {runtime.state['user']}", tool_call_id=runtime.tool_call_id)
+        return markers.types.Command(update={"user": to, "messages": [said]})
+
+    node = engine.prebuilt.ToolNode([add, fail, who, rename], **options)
+    return engine.graph.StateGraph(State).add_node(node).add_edge(START, "tools").compile()
+
+
+def outcome(graph, calls):
+    try:
+        state = graph.invoke({**asking(*calls), "user": "ann"})
+    except Exception as error:
+        return type(error).__name__, str(error)
+    return state["user"], [(m.name, m.tool_call_id, m.status, m.content) for m in state["messages"][1:]]
+
+
+def only_key_errors(error: KeyError):
+    return "missing"
+
+
+@pytest.mark.parametrize("markers", [aiograph, langgraph])
+def test_calls_as_in_langgraph(markers):
+    calls = [("add", {"a": 1, "b": 2}), ("add", {"a": "x"}), ("nope", {}), ("rename", {"to": "bo"})]
+    calls.append(("who", {"user": "forged", "x": 5}))
+    assert outcome(program(aiograph, markers), calls) == outcome(program(langgraph, langgraph), calls)
+
+
+@pytest.mark.parametrize("handle", [..., True, False, "no", ValueError, (KeyError,), repr, only_key_errors])
+@pytest.mark.parametrize("call", [("fail", {}), ("add", {})])
+def test_errors_as_in_langgraph(handle, call):
+    options = (
+        {} if handle is ... else {"handle_tool_errors": (lambda e: repr(e)) if handle is repr else handle}
+    )
+    ours, theirs = (outcome(program(engine, engine, **options), [call]) for engine in (aiograph, langgraph))
+    assert ours == theirs
+
+
+def test_tools_stream_as_in_langgraph():
+    def events(engine, call):
+        graph = program(engine, engine, handle_tool_errors=True)
+        chunks = graph.stream({**asking(call), "user": "ann"}, stream_mode="tools")
+        return [{**chunk, "output": type(chunk.get("output")).__name__} for chunk in chunks]
+
+    for call in [("rename", {"to": "bo"}), ("fail", {})]:
+        assert events(aiograph, call) == events(langgraph, call)
+
+
+async def test_sync_calls_overlap_in_and_out_of_a_graph():
+    barrier = threading.Barrier(40, timeout=30)
+
+    def meet():
+        """Wait for the others."""
+        barrier.wait()
+        return "met"
+
+    node, state = ToolNode([meet]), asking(*[("meet", {})] * 40)
+    assert answers(around(node).invoke(state)) == answers(await around(node).ainvoke(state)) == ["met"] * 40
+    assert [message.content for message in node.invoke(state["messages"])] == ["met"] * 40
+
+
+@pytest.mark.parametrize("use_async", [False, True])
+async def test_each_call_has_its_own_question_and_runs_to_its_end_once(use_async):
+    keys, paid = [], []
+
+    def buy(item: str):
+        """Buy."""
+        keys.append((item, get_idempotency_key()))
+        return interrupt(item)
+
+    async def pay():
+        """Pay."""
+        paid.append(1)
+        return "paid"
+
+    graph = around(ToolNode([buy, pay], handle_tool_errors=True), checkpointer=InMemorySaver())
+
+    async def run(input):
+        return await graph.ainvoke(input, THREAD) if use_async else graph.invoke(input, THREAD)
+
+    state = await run(asking(("buy", {"item": "tea"}), ("pay", {}), ("buy", {"item": "car"})))
+    for question in reversed(state["__interrupt__"]):
+        state = await run(Command(resume={question.id: f"ok {question.value}"}))
+    assert answers(state) == ["ok tea", "paid", "ok car"]
+    assert paid == [1]
+    assert len(set(keys)) == len({key for _, key in keys}) == 2
+
+
+async def test_a_marked_tool_finishes_and_is_kept_when_its_run_is_cancelled():
+    started, proceed, paid = asyncio.Event(), asyncio.Event(), []
+
+    @tool
+    @finish_on_cancel
+    async def pay():
+        """Pay."""
+        started.set()
+        await proceed.wait()
+        paid.append(1)
+        return "paid"
+
+    graph = around(ToolNode([pay]), checkpointer=InMemorySaver())
+    run = asyncio.create_task(graph.ainvoke(asking(("pay", {})), THREAD))
+    await started.wait()
+    run.cancel()
+    for _ in range(20):
+        await asyncio.sleep(0)
+    proceed.set()
+    with pytest.raises(asyncio.CancelledError):
+        await run
+    assert paid == [1]
+    assert answers(await graph.ainvoke(None, THREAD)) == ["paid"]
+    assert paid == [1]
+
+
+def test_store_and_context_are_injected():
+    def recall(store: Annotated[Any, InjectedStore], runtime: ToolRuntime):
+        """Recall."""
+        return store.get(("a",), runtime.context["key"]).value
+
+    store = InMemoryStore()
+    store.put(("a",), "k", {"n": 1})
+    state = around(ToolNode([recall]), store=store).invoke(asking(("recall", {})), context={"key": "k"})
+    assert answers(state) == ['{"n": 1}']
+    with pytest.raises(ValueError, match=r"compile\(store="):
+        around(ToolNode([recall])).invoke(asking(("recall", {})))
+
+
+async def test_wrappers():
+    async def echo(text: str):
+        """Echo."""
+        return text
+
+    def saying(request, text):
+        return request.override(tool_call={**request.tool_call, "args": {"text": text}})
+
+    def wrap(request, execute):
+        return execute(saying(request, "sync"))
+
+    async def awrap(request, execute):
+        return await execute(saying(request, "async"))
+
+    for options, expected in [
+        ({"wrap_tool_call": wrap}, ["sync", "sync"]),
+        ({"awrap_tool_call": awrap}, ["async", "async"]),
+        ({"wrap_tool_call": wrap, "awrap_tool_call": awrap}, ["sync", "async"]),
+    ]:
+        graph, state = around(ToolNode([echo], **options)), asking(("echo", {}))
+        assert answers(graph.invoke(state)) + answers(await graph.ainvoke(state)) == expected
+
+
+def test_parallel_commands_all_reach_the_parent():
+    def hand_off(to: str):
+        """Hand off."""
+        return Command(graph=Command.PARENT, goto=to, update={"messages": [("ai", f"to {to}")]})
+
+    graph = StateGraph(MessagesState).add_node("child", around(ToolNode([hand_off]))).add_edge(START, "child")
+    for name in "ab":
+        graph.add_node(name, lambda _, name=name: {"messages": [("ai", name)]})
+    state = graph.compile().invoke(asking(("hand_off", {"to": "a"}), ("hand_off", {"to": "b"})))
+    assert answers(state) == ["to a", "to b", "a", "b"]
+
+
+def test_a_command_must_answer_its_call():
+    def silent():
+        """Say nothing."""
+        return Command(update={"messages": []})
+
+    with pytest.raises(ValueError, match="without a ToolMessage"):
+        ToolNode([silent]).invoke(asking(("silent", {})))
+
+
+def test_langgraphs_interrupt_is_refused_even_when_errors_are_handled():
+    def ask():
+        """Ask."""
+        return langgraph.types.interrupt("sure?")
+
+    with pytest.raises(Exception, match="Import it from aiograph"):
+        around(ToolNode([ask], handle_tool_errors=True)).invoke(asking(("ask", {})))
+
+
+def test_tools_condition():
+    assert tools_condition(asking(("a", {}))) == "tools"
+    assert tools_condition([{"role": "assistant", "content": "hi"}]) == "__end__"
+    with pytest.raises(ValueError, match="messages_key"):
+        tools_condition({"chat": ["hi"]})
