@@ -69,13 +69,14 @@ class Bridge:
         """Run `coroutine` to its end. Ctrl-C cancels it, lets it clean up, and is then raised."""
         task = self.loop.create_task(coroutine, context=context)
         try:
-            return outside_loop(self.loop.run_until_complete, task)
+            outside_loop(self.loop.run_until_complete, task)
         except BaseException:
             if not task.done():
                 task.cancel()
                 with suppress(asyncio.CancelledError, Exception):
                     outside_loop(self.loop.run_until_complete, task)
             raise
+        return task.result()
 
     def __del__(self) -> None:
         # Closing in a forked child would unregister the parent's sockets from the poller that they share.

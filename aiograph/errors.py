@@ -72,7 +72,7 @@ class UnfinishedThreadError(Exception):
     """New input reached a paused or failed thread under `on_unfinished="reject"`."""
 
 
-class UnknownInterruptError(_KeepsFields):
+class UnknownInterruptError(_KeepsFields, RuntimeError):
     """An answer matches no pending question. The thread is unchanged."""
 
     def __init__(

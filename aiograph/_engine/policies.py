@@ -37,6 +37,7 @@ async def _timed(call: AsyncInvoke, policy: TimeoutPolicy, input: Any, task: Tas
     run_timeout: Any = policy.run_timeout
     idle_timeout: Any = policy.idle_timeout
     expired = None
+    timer: asyncio.Handle
 
     def progress() -> None:
         nonlocal progressed
@@ -57,7 +58,7 @@ async def _timed(call: AsyncInvoke, policy: TimeoutPolicy, input: Any, task: Tas
     if idle_timeout:
         task.on_heartbeat = progress
         task.on_progress = progress if policy.refresh_on == "auto" else None
-    timer: asyncio.Handle = loop.call_soon(check)
+    timer = loop.call_soon(check)
     try:
         async with asyncio.timeout(None) as scope:
             return await call(input, task)

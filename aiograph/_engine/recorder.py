@@ -41,7 +41,7 @@ class Recorder:
         if unset := [key for key in schema.defaults if key not in schema.reducers]:
             metadata[UNSET] = unset
         outer = None if run.parent is None else run.parent.run.recorder
-        self.journal = run.session.journal(run.ns, base, outer and outer.journal, metadata or None)
+        self.journal: Any = run.session.journal(run.ns, base, outer and outer.journal, metadata or None)
         self.run = run
         self.from_head = base is None or base.is_head
         self.checkpoint: Checkpoint | None = None if base is None else base.checkpoint
@@ -55,7 +55,7 @@ class Recorder:
     def describe(self, source: Source, step: int, values: Values, tasks: Sequence[Task]) -> Checkpoint:
         """The checkpoint that would follow the current one, with `tasks` due."""
         checkpoint = Checkpoint(
-            new_id(), self.checkpoint and self.checkpoint.id, step, source, self._stored(values)
+            new_id(), self.checkpoint.id if self.checkpoint else None, step, source, self._stored(values)
         )
         checkpoint.due = [task.label or task.node.name for task in tasks if task.send is None]
         if len(checkpoint.due) != len(tasks):

@@ -153,7 +153,7 @@ class Run:
     def config(self) -> RunnableConfig:
         """The config that its tasks inherit."""
         if self._config is None:
-            self._config = merge_configs(self.caller and self.caller.config, self.given)
+            self._config = merge_configs(self.caller.config if self.caller else None, self.given)
             self._config["recursion_limit"] = self.recursion_limit
             for key in POSITION_KEYS:
                 self._config["configurable"].pop(key, None)
@@ -174,7 +174,7 @@ class Run:
 
     @property
     def checkpoint_id(self) -> str:
-        checkpoint = self.recorder and self.recorder.checkpoint
+        checkpoint = self.recorder.checkpoint if self.recorder else None
         return self.origin if checkpoint is None else checkpoint.id
 
     @property

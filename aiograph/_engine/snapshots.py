@@ -45,7 +45,7 @@ class ThreadReader:
     """Reads one thread. Without a plan, it shows what is stored as it is."""
 
     def __init__(self, saver: Any, config: Any, plan: Plan | None = None, *, lenient: bool = False) -> None:
-        self.config = merge_configs(plan and plan.config, config)
+        self.config = merge_configs(plan.config if plan else None, config)
         self.thread_id = thread_of(self.config)
         where = self.config["configurable"]
         in_node = TASK_KEY in where  # A node's config names its task's namespace, which is not its graph's.

@@ -174,7 +174,7 @@ class Stream(Observer):
     def step_started(self, run: Run) -> None:
         if not run.fresh and self.hears("updates", run):
             for task in run.tasks:
-                if task.status == "interrupted" or (task.status == "done" and task.writes):
+                if task.status == "done" and task.writes:
                     self._update(task, cached=True)
 
     def task_started(self, task: Task) -> None:
@@ -224,9 +224,13 @@ class Stream(Observer):
 
     def paused(self, run: Run, interrupts: Sequence[Interrupt[Any]]) -> None:
         if interrupts:
+            if self.hears("updates", run):
+                for task in run.tasks:
+                    if task.status == "interrupted" and not task.ended:  # It got no answer, so did not run.
+                        self._update(task, cached=True)
+                if not run.tasks:  # The stored result of a repeated request.
+                    self._put(run, "updates", {INTERRUPT: tuple(interrupts)})
             self._values(run, interrupts)
-            if not run.tasks and self.hears("updates", run):  # The stored result of a repeated request.
-                self._put(run, "updates", {INTERRUPT: tuple(interrupts)})
         elif run is self.run and "updates" in self.modes:
             self._put(run, "updates", {INTERRUPT: ()})
 

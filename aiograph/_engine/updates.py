@@ -95,7 +95,7 @@ def pairs_of(update: Any) -> Iterable[Write] | None:
             if (value := getattr(update, name, None)) is not None or name in given or info.default is not None
         ]
     fields = None if isinstance(update, Send | Command) else fields_of(cls)
-    return fields and [(name, getattr(update, name)) for name in fields if hasattr(update, name)]
+    return [(name, getattr(update, name)) for name in fields if hasattr(update, name)] if fields else None
 
 
 def _known(plan: Plan, pairs: Iterable[Write], writer: str, allowed: Collection[str]) -> list[Write]:
@@ -130,7 +130,7 @@ def route(plan: Plan, router: Router, source: str, answer: Any) -> list[Target]:
     ends = router.ends
     if type(answer) is str:
         name = answer if ends is None else ends.get(answer)
-        if name in plan.nodes:
+        if name is not None and name in plan.nodes:
             return [name]
     who = f"The router {router.name!r} of {source!r}"
     answers = answer if isinstance(answer, list | tuple) else [answer]

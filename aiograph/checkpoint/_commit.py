@@ -5,7 +5,6 @@ Nothing here changes a session, so a failed transaction can be tried again in pa
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from aiograph.checkpoint import _owners, _reads
 from aiograph.checkpoint._bodies import RunBody
+from aiograph.checkpoint._records import new_id
 from aiograph.checkpoint.backend import Backend, Batch, Rows, RunRow, ThreadRow
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Work:
 
 def new_epoch() -> int:
     """A thread gets a new epoch whenever pieces are removed, which voids what any process has cached."""
-    return int.from_bytes(os.urandom(6)) + 1
+    return int(new_id()[-12:], 16) + 1
 
 
 def commit(backend: Backend, works: Sequence[Work], owner: str, lease: float) -> None:

@@ -11,7 +11,7 @@ from msgspec import Raw
 from aiograph.checkpoint._bodies import VIEW, CheckpointBody, TaskBody, dump_metadata
 from aiograph.checkpoint._codec.encode import Encoder
 from aiograph.checkpoint._codec.watch import ATOMS, Watch
-from aiograph.checkpoint._codec.wire import NIL, Coded, array_header, pack
+from aiograph.checkpoint._codec.wire import NIL, Coded, array_header, pack, small_map_header
 from aiograph.checkpoint._records import Checkpoint, TaskRecord
 from aiograph.errors import UnstorableValueError
 from aiograph.types import Send
@@ -93,6 +93,7 @@ class Journal:
             )
             session.add(self._ns, (checkpoint.id, pack(body)), tasks, size)
             self._state, self._last = state, (checkpoint.id, values)
+            session.input_is_last = checkpoint.source == "input"
 
     def put_task(self, checkpoint_id: str, record: TaskRecord) -> None:
         """Store how far a task got. It replaces an earlier record with its key."""
@@ -134,11 +135,19 @@ class Journal:
                     key.watch = watch
             state[name] = key
             size += key.size
+        if len(state) <= 4:
+            code = small_map_header(len(state))
+            for name, key in state.items():
+                code += encoder.encode(name, "state") + key.code
+            if len(code) < 128:
+                return state, code, size
         return state, encoder.encode(state, "state"), size
 
 
 def _targets(encoder: Encoder, targets: Sequence[str | Send]) -> bytes:
     """Each is a value of its own, so that the limit on size is not on the sum of many views of one state."""
+    if len(targets) <= 8 and all(type(target) is str for target in targets):
+        return encoder.encode(list(targets), "goto")
     codes = []
     for target in targets:
         try:

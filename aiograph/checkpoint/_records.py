@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, Literal
 
 from aiograph.types import Interrupt, Send
@@ -19,12 +20,22 @@ JoinState = tuple[str, Sequence[str], Sequence[str]]
 """A half-done join: its target, its sources, and the sources that have run."""
 
 
+def _reseed() -> None:
+    global _noise
+    # Not os.urandom for each id: it gives up the GIL, and the writer thread would then commit row by row.
+    _noise = count(int.from_bytes(os.urandom(8)) | 1 << 64, int.from_bytes(os.urandom(7)) | 1)
+
+
+_noise: Iterator[int]
+_reseed()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reseed)
+
+
 def new_id() -> str:
     """A version 7 UUID with a sub-millisecond fraction, so that later ids sort later."""
-    ms, rest = divmod(time.time_ns(), 1_000_000)
-    when, noise = f"{ms:012x}", os.urandom(8).hex()
-    fraction = f"{(rest << 20) // 1_000_000:05x}"
-    return f"{when[:8]}-{when[8:]}-7{fraction[:3]}-8{fraction[3:]}{noise[0]}-{noise[1:13]}"
+    when, noise = f"{(time.time_ns() << 20) // 1_000_000:017x}", hex(next(_noise))
+    return f"{when[:8]}-{when[8:12]}-7{when[12:15]}-8{when[15:]}{noise[-13]}-{noise[-12:]}"
 
 
 @dataclass(slots=True)

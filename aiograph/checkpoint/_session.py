@@ -26,7 +26,7 @@ from aiograph.checkpoint._bodies import (
 )
 from aiograph.checkpoint._codec.decode import Decoder
 from aiograph.checkpoint._codec.encode import Encoder, dumps
-from aiograph.checkpoint._codec.pieces import MissingPiece, Pieces
+from aiograph.checkpoint._codec.pieces import MissingPiece
 from aiograph.checkpoint._codec.wire import pack
 from aiograph.checkpoint._commit import Work
 from aiograph.checkpoint._journal import Journal
@@ -44,6 +44,7 @@ MAX_AHEAD = 32
 _MEMORY = 16 * 2**20
 """What a run may remember for sharing, beyond a few times its largest state."""
 _ROW_BYTES = 200
+_row = tuple.__new__  # A named tuple's own constructor takes three times as long.
 _NO_THREAD = ThreadBody()
 
 
@@ -77,7 +78,7 @@ class Session:
         self.token = store.new_token()
         self.row: ThreadRow | None = None
         """The thread as of this session's last commit, once it has the claim."""
-        self.closed = False
+        self.closed = self.input_is_last = False
         self.loaded: dict[str, tuple[str, bytes]] = {}
         self.viewed: set[str] = set()
         self._store = store
@@ -205,12 +206,15 @@ class Session:
             raise ClaimLostError(
                 f"The run no longer holds thread {self.thread_id!r}, so it cannot write to it."
             )
+        # A corked input and the checkpoint after it come back to back, so what held for one holds for both.
+        if not (self.input_is_last and self._corked):
+            self._encoder.rest()
+        self.input_is_last = False
         return self._encoder
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         pieces, encoder = self._pieces, self._encoder
         try:
-            encoder.rest()
             limit = _MEMORY + 8 * self._largest
             if pieces.fresh:  # The call stored nothing, so nothing may refer to its pieces.
                 pieces.drop_fresh()
@@ -232,16 +236,18 @@ class Session:
     ) -> None:
         """Queue a journal's rows with the pieces that encoding them made."""
         seal, thread, run, writer = self._store.seal.close, self._thread, self._number, self._writer
-        task_rows = [TaskRow(thread, id, key, run, seal(body, run)) for id, key, body in tasks]
-        piece_rows = [PieceRow(thread, number, seal(code, number)) for number, code in self._pieces.fresh]
-        row, size = None, 0
+        size = 0
+        task_rows, piece_rows, row = [], [], None
+        for id, key, body in tasks:
+            task_rows.append(_row(TaskRow, (thread, id, key, run, seal(body, run))))
+            size += len(body) + _ROW_BYTES
+        for number, code in self._pieces.fresh:
+            piece_rows.append(_row(PieceRow, (thread, number, seal(code, number))))
+            size += len(code) + _ROW_BYTES
         if checkpoint is not None:
-            row = CheckpointRow(
-                thread, ns, self._seq + 1, checkpoint[0], run, seal(checkpoint[1], self._seq + 1)
-            )
-            size = len(row.body)
-        for each in (*task_rows, *piece_rows):
-            size += len(each.body) + _ROW_BYTES
+            (id, body), seq = checkpoint, self._seq + 1
+            row = _row(CheckpointRow, (thread, ns, seq, id, run, seal(body, seq)))
+            size += len(body) + _ROW_BYTES
         self._written.add(ns)
         if state_size > self._largest:
             self._largest = state_size
@@ -276,7 +282,7 @@ class Session:
 
     def cork(self) -> None:
         """Keep what is put from the writer until the `flush` or `close` that follows at once."""
-        self._corked = True
+        self._corked, self.input_is_last = True, False
 
     @property
     def behind(self) -> bool:
@@ -314,6 +320,13 @@ class Session:
                 self._signal = self._writer.enqueue(self)
         self._writer.kick()
         return self
+
+    def discard(self) -> None:
+        """Forget what `hold` has kept back, unless it is on its way already."""
+        with self._encoding, self._writer.lock:
+            if not self.closed:
+                self._pending = None
+                self._pieces.forget()
 
     def rewrite(self, row: ThreadRow | None, save: Batch | None, remove: Batch | None) -> Awaitable[None]:
         """Close an upkeep session with these changes."""
@@ -373,7 +386,7 @@ class Session:
             error = before.error
             row = row._replace(status=self._grant.status)
         usage, body = self._usage, row.body
-        moved = work.head_id != old.checkpoint_id and not self._store.backend.in_memory
+        moved = work.head_id != old.checkpoint_id and self.request_key is not None
         if work.release or moved or usage is not old.usage or not self._recorded:
             work.run = RunBody(
                 old.run_id,

@@ -68,7 +68,7 @@ def _tuple(thread_id: str, ns: str, saved: Saved) -> CheckpointTuple:
 async def get(store: Store, config: RunnableConfig) -> CheckpointTuple | None:
     thread_id, ns, checkpoint_id = _address(config)
     saved = await store.load(thread_id, ns or "", checkpoint_id, lenient=True)
-    return saved and _tuple(thread_id, ns or "", saved)
+    return None if saved is None else _tuple(thread_id, ns or "", saved)
 
 
 class Listing:
@@ -86,8 +86,11 @@ class Listing:
         self._wanted = wanted
         self._left = 2**62 if limit is None else limit
         self._before = self._cursor = _checkpoint_id(before)
-        self._thread_id, self._ns, self._only = _address(config) if config else (None, None, None)
-        self._threads: deque[str] | None = None if self._thread_id is None else deque([self._thread_id])
+        self._threads: deque[str] | None = None
+        self._ns = self._only = None
+        if config:
+            thread_id, self._ns, self._only = _address(config)
+            self._threads = deque([thread_id])
         self._places: deque[tuple[str, str]] = deque()
 
     async def next_page(self) -> list[CheckpointTuple]:

@@ -73,10 +73,14 @@ async def list_threads(
 async def list_runs(store: Store, thread_id: str) -> list[RunRecord]:
     def job(rows: Rows, row: ThreadRow) -> list[RunRecord]:
         alive = row.last_run if store.is_held(row) else None
-        return [
+        runs = [
             run_record(thread_id, run.request_key, _reads.open_run(store.seal, run), run.run == alive, ())
             for run in sorted(rows.runs(row.thread, None), key=lambda run: -run.run)
         ]
+        head = _reads.head(rows, row.thread, "")
+        if runs and runs[0].finished_at is None and head is not None and head.run == row.last_run:
+            runs[0].checkpoint_id = head.id  # A run's row is not written again at every step.
+        return runs
 
     return await store.read_thread(thread_id, job, [])
 

@@ -173,7 +173,7 @@ class BaseCheckpointSaver:
     ) -> _List[str]:
         """Copy threads from a LangGraph SQLite file, which is not changed, and return their ids.
 
-        Threads that this saver has already are skipped. It needs `langgraph-checkpoint-sqlite`.
+        Threads that this saver has already are skipped. It needs LangGraph, and a file that you trust.
         """
         from aiograph.checkpoint._langgraph import import_file
 

@@ -171,7 +171,7 @@ class CompiledStateGraph(
 
     def get_context_jsonschema(self) -> dict[str, Any] | None:
         """The JSON Schema of its context, if it has a `context_schema`."""
-        return self._plan.context_schema and _json_schema(self._plan.context_schema)  # type: ignore[no-any-return]
+        return self._plan.context_schema and _json_schema(self._plan.context_schema)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r} with {len(self._plan.nodes)} nodes>"

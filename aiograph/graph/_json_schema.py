@@ -19,7 +19,8 @@ def json_schema(schema: Any) -> dict[str, Any]:
             for name, hint in (fields_of(schema) or {}).items()
             for bare in [unwrap(hint)[0] if _describe(unwrap(hint)[0]) is not None else Any]
         }
-        schema = typing_extensions.TypedDict(schema.__name__, keys)  # type: ignore[operator]
+        define: Any = typing_extensions.TypedDict
+        schema = define(schema.__name__, keys)
     return _describe(schema) or {"title": getattr(schema, "__name__", "State")}
 
 

@@ -39,7 +39,8 @@ async def named_batch(
             error.add_note(f"In item {index} of the batch {name!r}")
             raise
 
-    first, failed, count = None, [], 0
+    failed: list[int] = []
+    first, count = None, 0
     async with aclosing(batching.as_completed(inputs, start, limit, True)) as completed:
         async for index, result in completed:
             if return_exceptions or not isinstance(result, Exception):

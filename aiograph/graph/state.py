@@ -315,7 +315,7 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
 
     def _schema(self) -> Schema:
         routers = (spec for specs in self.branches.values() for spec in specs.values())
-        own = (spec.input_schema for spec in (*self.nodes.values(), *routers))
+        own = [spec.input_schema for spec in self.nodes.values()] + [spec.input_schema for spec in routers]
         classes = (self.state_schema, self.input_schema, self.output_schema, *own)
         return Schema({id(cls): cls for cls in classes if cls is not None}.values())
 

@@ -110,7 +110,8 @@ def _all_classes() -> Iterator[type]:
     todo: list[type] = [object]
     seen: set[int] = set()
     for base in todo:
-        for cls in type.__subclasses__(base):
+        subclasses: list[type] = type.__subclasses__(base)
+        for cls in subclasses:
             if id(cls) not in seen:
                 seen.add(id(cls))
                 todo.append(cls)

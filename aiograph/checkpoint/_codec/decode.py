@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from operator import call
 from typing import Any
 
 import msgspec
 from msgspec.msgpack import Ext
 
 from aiograph.checkpoint._codec import objects, standard, wire
+from aiograph.checkpoint._codec.copies import copiers
 from aiograph.checkpoint._codec.pieces import (
     NESTED_ITEMS,
     SPAN_ITEMS,
@@ -21,6 +23,7 @@ from aiograph.checkpoint._codec.pieces import (
 from aiograph.errors import DamagedDataError, StorageError, UnknownClassError
 
 _COLLECTIONS = {wire.TUPLE: tuple, wire.SET: set, wire.FROZENSET: frozenset}
+_COPY_BYTES = 800
 _long = msgspec.msgpack.Decoder(tuple[Ext, msgspec.Raw]).decode
 
 
@@ -41,6 +44,8 @@ class Decoder:
         self._pieces = pieces
         self._strings = pieces.strings
         self._hints = hints
+        if pieces.hints is not hints:
+            pieces.hints, pieces.copies = hints, {}
         self._lenient = lenient
         self._memo = memo
         self._shapes: dict[int | bytes, _Shape] = {}
@@ -149,13 +154,30 @@ class Decoder:
             self._memo.strings[id(value)] = value, code
         return value
 
+    def _block(self, number: int) -> Iterable[Any]:
+        known = self._pieces.copies
+        entry = known.get(number)
+        if entry is not None and entry[0] is not None:
+            self.size += entry[1]
+            return map(call, entry[0])
+        size, covered = self.size, self._covered
+        items: list[Any] = self._decode(self._piece(number))
+        if entry is not None or number not in known:
+            known.setdefault(number)
+            return items
+        # A long collection inside an item needs spans of its own, which only decoding makes.
+        copies = copiers(items) if covered == self._covered else None
+        known[number] = copies, self.size - size
+        self._pieces.size += _COPY_BYTES * len(copies or ())
+        return items if copies is None else map(call, copies)
+
     def _blocks(self, payload: memoryview) -> list[Any]:
         index, tail = _long(payload)
         items: list[Any] = []
         blocks: list[int] = []
         start, size, covered = 0, self.size, self._covered
         for number in self._leaves(index):
-            items += self._decode(self._piece(number))
+            items += self._block(number)
             blocks.append(number)
             if len(items) - start >= SPAN_ITEMS:
                 self._note(items, start, blocks, None, size, covered)

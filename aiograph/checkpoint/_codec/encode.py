@@ -8,6 +8,8 @@ from types import NoneType
 from typing import Any
 from zlib import crc32
 
+import msgspec
+
 from aiograph.checkpoint._codec import classes, objects, standard, wire
 from aiograph.checkpoint._codec.pieces import NESTED_ITEMS, SPAN_ITEMS, Memo, Pieces, Span, span_key
 from aiograph.checkpoint._codec.wire import MAX_DEPTH, MAX_SIZE, Coded, Refused, array_header, pack, tagged
@@ -18,7 +20,9 @@ _SHORT_LIST = 8
 _SHORT_DICT = 12
 _SHORT_STRING = 1536
 _NUMBERS = {int, float, bool, NoneType}
-_COLLECTIONS = {tuple: wire.TUPLE, set: wire.SET, frozenset: wire.FROZENSET}
+_SCALARS = {str, *_NUMBERS}
+_COLLECTIONS: dict[type, int] = {tuple: wire.TUPLE, set: wire.SET, frozenset: wire.FROZENSET}
+_are_scalars = _SCALARS.issuperset
 _MIXER = 0x9E3779B97F4A7C15
 _WINDOW = 1 << 16
 _TOO_BIG = f"is larger than the limit of {MAX_SIZE >> 20} MiB. Keep it in a file and store the file's name"
@@ -28,20 +32,29 @@ _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep. Flatten it"
 class Encoder:
     """Not thread-safe. Without `pieces`, each code is whole in itself."""
 
-    __slots__ = ("_covered", "_shapes", "_shared", "memo", "pieces", "size")
+    __slots__ = ("_covered", "_moment", "_shapes", "_shared", "memo", "pieces", "size")
 
     def __init__(self, pieces: Pieces | None = None) -> None:
         self.pieces = pieces
         self.memo = Memo()
         self.size = 0
         """About how many bytes the last value would take with all its pieces."""
-        self._covered = 0
+        self._covered = self._moment = 0
         self._shapes: dict[objects.Shape, bytes] = {}
         self._shared: dict[int, tuple[Any, bytes, int, int]] = {}
 
     def encode(self, value: Any, where: str, key: Any = None) -> bytes:
         """The code of `value`. An error calls it `where`, followed by `[key]` if there is one."""
         self.size = 0
+        kind = type(value)
+        if kind in _SCALARS or (
+            kind is list and len(value) <= _SHORT_LIST and _are_scalars(map(type, value))
+        ):
+            try:  # Most values are this small, and then MessagePack's own code is ours.
+                if (kind is not str or len(value) < _PIECE_BYTES) and len(code := pack(value)) < _PIECE_BYTES:
+                    return code
+            except (OverflowError, UnicodeEncodeError, msgspec.EncodeError):
+                pass
         try:
             return self._value(value, 0)
         except Refused as refused:
@@ -51,7 +64,8 @@ class Encoder:
             raise UnstorableValueError(f"{where} {_TOO_DEEP}.") from None
 
     def rest(self) -> None:
-        """Call this before the program runs again and may change what was encoded."""
+        """Call this once the program has run again, and may have changed what was encoded."""
+        self._moment += 1
         self._shared.clear()
 
     def forget(self) -> None:
@@ -153,12 +167,11 @@ class Encoder:
         at, end = 0, len(items)
         while at < end:
             key = span_key(items, at)
-            span = spans.get(key)
-            if span is not None and depth + span.watch.depth < MAX_DEPTH and span.is_at(items, at):
-                at += len(span.items)
-                self.size += span.size
-            else:
-                span = Span()
+            old = spans.get(key)
+            fits = old is not None and depth + old.watch.depth < MAX_DEPTH
+            span = old if old and fits and old.is_at(items, at, self._moment) else Span()
+            at += len(span.items)
+            self.size += span.size
             if at < end and not span.closed:
                 spans.pop(key, None)  # An item that holds the same neighbours must not find it half-grown.
                 start, size, covered = at, self.size, self._covered

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import is_
 from typing import Any
 
 import msgspec
 
 from aiograph.checkpoint._codec import wire
+from aiograph.checkpoint._codec.copies import Copy
 from aiograph.checkpoint._codec.watch import Watch
 
 _ENTRY_BYTES = 200
@@ -24,7 +25,7 @@ class MissingPiece(Exception):
 class Pieces:
     """Pieces by number and by content. Forgetting one costs a read or a second copy, never correctness."""
 
-    __slots__ = ("codes", "fresh", "last", "numbers", "size", "strings")
+    __slots__ = ("codes", "copies", "fresh", "hints", "last", "numbers", "size", "strings")
 
     def __init__(self, last: int = 0) -> None:
         self.last = last
@@ -32,6 +33,10 @@ class Pieces:
         self.numbers: dict[bytes, int] = {}
         self.strings: dict[int | bytes, Any] = {}
         """Decoded strings, which all loads can share."""
+        self.copies: dict[int, tuple[list[Copy] | None, int] | None] = {}
+        """For a block that was decoded more than once: how to copy its items, and its size."""
+        self.hints: Sequence[Any] = ()
+        """Those under which the classes in `copies` were found."""
         self.fresh: list[tuple[int, bytes]] = []
         """Those that have yet to be stored."""
         self.size = 0
@@ -59,13 +64,13 @@ class Pieces:
         self.fresh = []
 
     def forget(self) -> None:
-        self.codes, self.numbers, self.strings, self.size = {}, {}, {}, 0
+        self.codes, self.numbers, self.strings, self.copies, self.size = {}, {}, {}, {}, 0
 
 
 class Span:
     """Neighbours in a long collection, and their code: whole blocks, then the start of one."""
 
-    __slots__ = ("blocks", "closed", "count", "items", "size", "tail", "watch")
+    __slots__ = ("blocks", "checked", "closed", "count", "items", "size", "tail", "watch")
 
     def __init__(self) -> None:
         self.items: list[Any] = []
@@ -76,10 +81,16 @@ class Span:
         """The number of items in `tail`."""
         self.size = 0
         self.closed = False
+        self.checked = -1
+        """The encoder's moment at which the watch was last found quiet."""
 
-    def is_at(self, items: list[Any], start: int) -> bool:
+    def is_at(self, items: list[Any], start: int, moment: int) -> bool:
         end = start + len(self.items)
-        return end <= len(items) and all(map(is_, items[start:end], self.items)) and self.watch.is_quiet()
+        if end > len(items) or not all(map(is_, items[start:end], self.items)):
+            return False
+        if self.checked != moment and self.watch.is_quiet():
+            self.checked = moment
+        return self.checked == moment
 
 
 def span_key(items: list[Any], start: int) -> tuple[int, ...]:

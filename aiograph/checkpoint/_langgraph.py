@@ -1,0 +1,229 @@
+"""Moving in: the threads of a LangGraph SQLite file, as this engine would have stored them.
+
+LangGraph keeps what is due in channels of the state (`branch:to:node`, `join:a+b:c`, `__pregel_tasks`).
+Here they become a checkpoint's own fields. Task ids differ, so subgraph namespaces and question ids, which
+derive from them, are given anew.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from aiograph._bridge import run_sync
+from aiograph._ids import question_id, task_id
+from aiograph._threads import in_thread
+from aiograph.checkpoint._journal import Journal
+from aiograph.checkpoint._langgraph_file import LangGraphFile, Point
+from aiograph.checkpoint._records import Checkpoint, RunStatus, TaskRecord, new_id
+from aiograph.checkpoint._session import Session
+from aiograph.checkpoint._store import Store
+from aiograph.constants import INTERRUPT, START
+from aiograph.types import Interrupt, Send
+
+_BRANCH = "branch:to:"
+_SENDS = "__pregel_tasks"
+_OWN_METADATA = (
+    "source",
+    "step",
+    "parents",
+    "writes",
+    "run_id",
+    "thread_id",
+    "checkpoint_id",
+    "checkpoint_ns",
+)
+
+
+async def import_file(
+    store: Store, path: str | os.PathLike[str], thread_ids: Sequence[object] | None
+) -> list[str]:
+    if isinstance(thread_ids, str):
+        raise TypeError(f"thread_ids takes a list, such as [{thread_ids!r}].")
+
+    async def import_all() -> list[str]:
+        with closing(LangGraphFile(path)) as file:
+            present = file.thread_ids()
+            wanted = present if thread_ids is None else [str(id) for id in thread_ids]
+            if missing := set(wanted) - set(present):
+                raise ValueError(f"{file.name} has no thread {min(missing)!r}.")
+            return [id for id in wanted if await _import_thread(store, file, id)]
+
+    return await in_thread(lambda: run_sync(import_all()))
+
+
+async def _import_thread(store: Store, file: LangGraphFile, thread_id: str) -> bool:
+    metadata = {k: v for k, v in file.last_metadata(thread_id).items() if k not in _OWN_METADATA}
+    session = await store.claim(thread_id, run_id=new_id(), metadata=metadata, hold=True)
+    try:
+        if session.row is not None and session.row.status is not None:
+            return False
+        thread = _Thread(session)
+        for point in file.points(thread_id):
+            thread.add(point)
+        status, error, questions = thread.finish()
+        await session.close(status, error=error, interrupts=questions)
+        return True
+    except Exception as failure:
+        failure.add_note(f"While importing thread {thread_id!r} from {file.name}. Nothing of it was stored.")
+        raise
+    finally:
+        session.discard()
+        await session.close(None)
+
+
+@dataclass
+class _Task:
+    ns: str
+    checkpoint_id: str
+    id: str
+    record: TaskRecord
+    caller: _Task | None
+    asked: list[Interrupt[Any]]
+    """With LangGraph's ids."""
+    answered: int
+    inner: list[_Task] = field(default_factory=list)
+
+
+class _Thread:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._tasks: dict[str, _Task] = {}
+        """By LangGraph's id."""
+        self._heads: dict[str, Checkpoint] = {}
+        self._keys: dict[str, list[str]] = {}
+        self._new_ids: dict[str, str] = {}
+
+    def add(self, point: Point) -> None:
+        ns, caller = self._place(point)
+        checkpoint = self._checkpoint(point)
+        metadata = {key: value for key, value in point.metadata.items() if key not in _OWN_METADATA}
+        if ns:
+            metadata["parents"] = {
+                self._rename(at): id for at, id in point.metadata.get("parents", {}).items()
+            }
+            if caller is not None and ":" not in ns:
+                metadata["caller"] = f"{caller.id}.0"
+        journal = self._session.journal(ns, None, None, metadata)
+        journal.put(checkpoint, None, created_at=datetime.fromisoformat(point.checkpoint["ts"]).timestamp())
+        self._heads[ns] = checkpoint
+        keys = [*checkpoint.due, *(f"{send.node}:{index}" for index, send in enumerate(checkpoint.sends))]
+        self._keys[point.id] = keys
+        for key, theirs in point.task_ids(checkpoint.due, checkpoint.sends).items():
+            self._add_task(journal, ns, point, key, theirs, caller)
+
+    def _checkpoint(self, point: Point) -> Checkpoint:
+        source = point.metadata.get("source", "loop")
+        checkpoint = Checkpoint(point.id, point.parent_id, point.metadata.get("step", 0), source, {})
+        due, deferred, joins, sends = [], [], [], list(point.checkpoint.get("pending_sends") or ())
+        for name, value in point.checkpoint["channel_values"].items():
+            if name == START:
+                sends.insert(0, Send(START, value))
+            elif name == _SENDS:
+                sends += value
+            elif name.startswith(_BRANCH):  # A deferred node's holds whether it is released yet.
+                waits = isinstance(value, list | tuple) and not value[-1]
+                (deferred if waits else due).append(name.removeprefix(_BRANCH))
+            elif name.startswith("join:"):
+                sources, _, target = name.removeprefix("join:").rpartition(":")
+                arrived, released = value if isinstance(value, list | tuple) else (value, True)
+                if set(arrived) == set(sources.split("+")):
+                    (due if released else deferred).append(target)
+                elif arrived:
+                    joins.append((target, sorted(sources.split("+")), sorted(arrived)))
+            else:
+                checkpoint.values[name] = value
+        checkpoint.due, checkpoint.deferred = sorted(set(due)), sorted(set(deferred))
+        checkpoint.joins, checkpoint.sends = joins, sends
+        if source == "loop":
+            ran = self._keys.get(point.parent_id or "", ())
+            checkpoint.nodes = [*dict.fromkeys(key.partition(":")[0] for key in ran)]
+        return checkpoint
+
+    def _add_task(
+        self, journal: Journal, ns: str, point: Point, key: str, theirs: str, caller: _Task | None
+    ) -> None:
+        record = TaskRecord(key, "pending")
+        task = self._tasks[theirs] = _Task(ns, point.id, task_id(point.id, key), record, caller, [], 0)
+        if caller is not None:
+            caller.inner.append(task)
+        writes: list[tuple[str, Any]] = []
+        goto: list[str | Send] = []
+        for name, value in point.writes.get(theirs, ()):
+            if name == INTERRUPT:
+                task.asked = list(value) if isinstance(value, list | tuple) else [value]
+            elif name == "__error__":
+                record.errors = [value if isinstance(value, str) else repr(value)]
+            elif name == "__resume__":
+                task.answered = len(value)
+                answers = {question_id(task.id, index): answer for index, answer in enumerate(value)}
+                self._keep_answers(task, answers)
+            elif name != "__error_source_node__":
+                record.status = "done"
+                if name == _SENDS or name.startswith(_BRANCH):
+                    goto.append(value if name == _SENDS else name.removeprefix(_BRANCH))
+                elif not name.startswith("join:") and name != "__no_writes__":
+                    writes.append((name, value))
+        if record.status == "done":  # Stored now, so that a long thread's writes are not all kept in memory.
+            journal.put_task(point.id, TaskRecord(key, "done", writes, goto))
+        elif task.asked or record.errors:
+            record.status = "failed" if record.errors else "interrupted"
+
+    def _keep_answers(self, task: _Task, answers: dict[str, Any]) -> None:
+        top = task
+        while top.caller is not None:
+            top = top.caller
+        top.record.answers = {**(top.record.answers or {}), **answers}
+
+    def _place(self, point: Point) -> tuple[str, _Task | None]:
+        """The namespace here, and the task that called the graph."""
+        if not point.ns:
+            return "", None
+        parts = point.ns.split("|")
+        ids = [part.partition(":")[2] for part in parts if ":" in part]
+        caller = self._tasks.get(ids[-1]) if ids else None
+        if not ids:  # A subgraph with a memory of its own: its caller is the task of its name at its parent.
+            parents = point.metadata.get("parents", {})
+            at = parents[max(parents, key=len)] if parents else None
+            node = next(part for part in reversed(parts) if not part.isdigit())
+            tasks = reversed(self._tasks.values())
+            caller = next(
+                (t for t in tasks if t.checkpoint_id == at and t.record.key.split(":")[0] == node), None
+            )
+        ns = self._rename(point.ns)
+        if caller is not None and caller.record.result is None:
+            caller.record.result = {"subgraph": ns}
+        return ns, caller
+
+    def _rename(self, ns: str) -> str:
+        parts = [part.partition(":") for part in ns.split("|")]
+        return "|".join(
+            f"{name}:{self._tasks[id].id}" if id in self._tasks else name + colon + id
+            for name, colon, id in parts
+        )
+
+    def finish(self) -> tuple[RunStatus, str | None, list[Interrupt[Any]]]:
+        """Store the tasks that had not finished, the innermost first, since that is where a question is asked."""
+        for task in reversed(self._tasks.values()):
+            if task.record.status == "done":
+                continue
+            for index, question in enumerate(task.asked):
+                if not any(question.id == q.id for inner in task.inner for q in inner.asked):
+                    self._new_ids[question.id] = question_id(task.id, task.answered + index)
+            task.record.interrupts = [
+                Interrupt(q.value, self._new_ids.get(q.id, q.id), response_schema=q.response_schema)
+                for q in task.asked
+            ]
+            if task.record.status == "pending" and task.inner:  # It stands at a breakpoint inside.
+                task.record.status = "interrupted"
+            if task.record.status != "pending" or task.record.answers:
+                self._session.journal(task.ns, None, None, None).put_task(task.checkpoint_id, task.record)
+        head = self._heads[""]
+        records = [task.record for task in self._tasks.values() if task.checkpoint_id == head.id]
+        if failed := [record for record in records if record.status == "failed"]:
+            return "failed", failed[0].errors[-1], []
+        return "paused" if records else "done", None, [q for record in records for q in record.interrupts]

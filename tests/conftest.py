@@ -1,0 +1,13 @@
+import pytest
+
+from aiograph.checkpoint.memory import InMemorySaver
+from aiograph.checkpoint.sqlite import SqliteSaver
+
+
+@pytest.fixture(params=["memory", "sqlite"])
+def saver(request, tmp_path):
+    if request.param == "memory":
+        yield InMemorySaver()
+    else:
+        with SqliteSaver.from_conn_string(str(tmp_path / "threads.db")) as opened:
+            yield opened
