@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
@@ -32,6 +32,17 @@ async def despite_cancel(wait: Callable[[], Awaitable[_T]]) -> _T:
                 cancelled.add_note(f"While cleaning up: {error!r}")
             break
     raise cancelled
+
+
+async def all_ended(handles: Collection[asyncio.Future[Any]]) -> None:
+    """Wait for `handles` despite any cancellation, which is raised afterwards."""
+
+    async def wait() -> None:
+        # asyncio.wait suspends even for tasks that are done, so a cancel in every turn would starve it.
+        if running := [handle for handle in handles if not handle.done()]:
+            await asyncio.wait(running)
+
+    await despite_cancel(wait)
 
 
 def _anyio_shield() -> AbstractContextManager[Any]:

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, 
 from typing import Any, TypeVar
 
 from aiograph._bridge import Bridge
-from aiograph._cleanup import despite_cancel
+from aiograph._cleanup import all_ended
 
 _T = TypeVar("_T")
 
@@ -73,7 +73,7 @@ async def as_completed(
         feeder.result()  # An error in reading the inputs comes after the results of those before it.
     finally:
         if handles := [handle for handle in (feeder, *live) if handle.cancel()]:
-            await despite_cancel(lambda: asyncio.wait(handles))
+            await all_ended(handles)
 
 
 def iterate(items: AsyncGenerator[_T, None]) -> Generator[_T, None, None]:

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from aiograph._bridge import background_loop
-from aiograph._cleanup import despite_cancel
+from aiograph._cleanup import all_ended, despite_cancel
 from aiograph._context import current
 from aiograph._engine.launcher import Launcher
 from aiograph._engine.perform import begin, end
@@ -243,4 +243,4 @@ async def _gather_outside(calls: Sequence[Call]) -> list[Any]:
             if not call.finish_on_cancel:
                 handle.cancel()
         if not all(handle.done() for handle in handles):
-            await despite_cancel(lambda: asyncio.wait(handles))
+            await all_ended(handles)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine
 from contextvars import Context, copy_context
 from typing import Any
 
-from aiograph._cleanup import despite_cancel
+from aiograph._cleanup import all_ended
 from aiograph._engine.plan import Node
 from aiograph._engine.task import Task
 
@@ -104,7 +104,7 @@ class Launcher:
                     task.handle.cancel()
                 task.stopping = True
         if handles:
-            await despite_cancel(lambda: asyncio.wait(handles))
+            await all_ended(handles)
 
 
 class _Line:

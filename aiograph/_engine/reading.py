@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
+import os
+import sys
 import threading
 from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
 from aiograph._bridge import Bridge
-from aiograph._cleanup import despite_cancel
+from aiograph._cleanup import all_ended
 from aiograph._engine import claims
 from aiograph._engine.stream import Stream
 from aiograph._threads import in_thread
@@ -63,7 +67,7 @@ class Reading:
         self._cancel()
         try:
             if not self.handle.done():
-                await despite_cancel(lambda: asyncio.wait([self.handle]))
+                await all_ended([self.handle])
         finally:
             self.stream.channel.finish()
 
@@ -139,6 +143,7 @@ def read_sync(open_stream: Callable[[], Stream], input: Any) -> Generator[Any, N
     reading = Reading(stream, bridge.loop, input, bridge)
     channel = stream.channel
     chunks = channel.chunks
+    _open_sync()[reading] = os.getpid()
     try:
         while not channel.finished or chunks:
             reading.os_thread = threading.get_ident()
@@ -147,8 +152,24 @@ def read_sync(open_stream: Callable[[], Stream], input: Any) -> Generator[Any, N
             while chunks:
                 yield chunks.popleft()
     finally:
-        with suppress(RuntimeError):  # The interpreter is shutting down.
-            reading.stop_sync()
-        bridge.give_back()
+        if not sys.is_finalizing() and _open_sync().pop(reading, None) == os.getpid():
+            with suppress(RuntimeError):  # No thread can start while the interpreter exits.
+                reading.stop_sync()
+            bridge.give_back()
     if reading.error is not None:
         raise reading.error
+
+
+@cache
+def _open_sync() -> dict[Reading, int]:
+    """Sync streams and their process ids. Those left open stop at exit, while savers still work."""
+    readings: dict[Reading, int] = {}
+
+    @atexit.register
+    def stop_all() -> None:
+        for reading, pid in [*readings.items()]:
+            if pid == os.getpid() and not reading.handle.get_loop().is_running():
+                with suppress(RuntimeError):
+                    reading.stop_sync()
+
+    return readings

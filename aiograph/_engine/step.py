@@ -136,6 +136,7 @@ def schedule(
     """What is due once `finished` have run, with the targets `also`. Updates `waiting`."""
     due: list[Node] = []
     sends: list[Send] = []
+    complete: list[Join] = []
     if also:
         _follow(plan, also, due, sends)
     for task in finished:
@@ -146,12 +147,14 @@ def schedule(
                 arrived = waiting.joins.setdefault(join, set())
                 arrived.add(node.name)
                 if len(arrived) == len(join.sources):
-                    del waiting.joins[join]
-                    due.append(join.target)
+                    complete.append(join)
         if task.goto:
             _follow(plan, task.goto, due, sends)
         if task.routes:
             _follow(plan, task.routes, due, sends)
+    for join in complete:  # Only now, so that a source which ran twice in this step does not re-arm it.
+        if waiting.joins.pop(join, None):
+            due.append(join.target)
     if waiting.joins:
         _fire_taken(plan, waiting, due, sends)
     for node in due:

@@ -182,7 +182,7 @@ def _check_part(argument: str, part: Any, attribute: str, example: str) -> None:
         return
     _foreign.refuse(part, f"The {argument}")
     if isinstance(part, type) or not hasattr(part, attribute):
-        opened = hasattr(part, "__enter__") or hasattr(part, "__aenter__")
+        opened = hasattr(type(part), "__enter__") or hasattr(type(part), "__aenter__")
         fix = (
             "Enter it with `with` or `async with` first" if opened else f"Pass an instance, such as {example}"
         )

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from aiograph import Limit
+from aiograph import Limit, inline
 from aiograph._engine.policies import retry_delay
 from aiograph.cache.memory import InMemoryCache
 from aiograph.config import record_usage
@@ -165,7 +165,8 @@ class Crowd:
 
 def fan_out(action, width, **options):
     builder = StateGraph(Log).add_node("work", action, **options)
-    return builder.add_conditional_edges(START, lambda _: [Send("work", n) for n in range(width)]).compile()
+    spread = inline(lambda _: [Send("work", n) for n in range(width)])
+    return builder.add_conditional_edges(START, spread).compile()
 
 
 @pytest.mark.parametrize("how", ["limit", "max_concurrency"])

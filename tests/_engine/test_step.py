@@ -102,9 +102,12 @@ async def test_sends_reduce_after_nodes_in_the_order_sent():
 def test_a_wide_fold_equals_reducing_one_by_one(empty):
     kind = type(empty)
     reducer = operator.or_ if kind in (dict, set) else operator.add
-    schema = TypedDict("State", {"items": Annotated[kind, reducer]})
+
+    class State(TypedDict):
+        items: Annotated[kind, reducer]
+
     parts = [{c: c} if kind is dict else kind(c) for c in "abc"]
-    builder = StateGraph(schema).add_node("w", lambda part: {"items": part})
+    builder = StateGraph(State).add_node("w", lambda part: {"items": part})
     graph = builder.add_conditional_edges(START, lambda _: [Send("w", part) for part in parts]).compile()
     assert graph.invoke({"items": empty})["items"] == reducer(reducer(parts[0], parts[1]), parts[2])
     assert not empty
@@ -171,3 +174,10 @@ def test_an_answer_outside_the_path_map_names_the_nearest():
     graph = line("n").add_conditional_edges("n", lambda _: "stpo", {"stop": END}).compile()
     with pytest.raises(KeyError, match=r"'stpo'.*path map.*Did you mean 'stop'"):
         graph.invoke({})
+
+
+def test_a_source_that_runs_twice_in_one_step_does_not_rearm_its_join():
+    builder = add(StateGraph(Log), ["b", "a", "c"]).add_edge(["a", "b"], "c")
+    builder.add_conditional_edges(START, lambda _: ["b", Send("a", {}), Send("a", {})])
+    builder.add_conditional_edges("c", lambda state: "b" if state["log"].count("c") == 1 else [])
+    assert builder.compile().invoke({})["log"] == ["b", "a", "a", "c", "b"]
