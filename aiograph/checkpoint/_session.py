@@ -113,6 +113,11 @@ class Session:
         self._raise_error()
         return self.row is not None
 
+    @property
+    def found_orphaned(self) -> bool:
+        """Whether the last run before this claim had never ended."""
+        return self._grant is not None and self._grant.status == "running"
+
     def begin(self) -> None:
         """Get ready for journals. Upkeep does without, so that it can remove what cannot be read."""
         row, grant, seal = self.row, self._grant, self._store.seal
