@@ -1,4 +1,4 @@
-"""Limits that every run in the process obeys together."""
+"""Limits that every run in the process, or in every process, obeys together."""
 
 from __future__ import annotations
 
@@ -8,9 +8,13 @@ import threading
 import time
 from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any
 
 from aiograph._threads import wake
+
+if TYPE_CHECKING:
+    from aiograph._shared_window import SharedWindow
 
 __all__ = ["Limit"]
 
@@ -30,9 +34,11 @@ class _Clock:
 
 
 class _Charge:
-    __slots__ = ("until", "weight")
+    __slots__ = ("entry", "until", "weight")
 
-    def __init__(self, until: float, weight: float) -> None:
+    def __init__(self, until: float, weight: float, entry: int = 0) -> None:
+        self.entry = entry
+        """Its row, where the window is in a database."""
         self.until = until
         self.weight = weight
 
@@ -41,8 +47,7 @@ class _Window:
     """The weight that was spent in the last `per` seconds.
 
     A sliding window, because a token bucket lets through up to twice the rate in its first period.
-    Its methods are called under the limit's lock and must not block. A window whose allowance is kept
-    elsewhere fetches it in the background, and calls `Limit._poll` when more has come.
+    Its methods are called under the limit's lock and must not block. `SharedWindow` has the same ones.
     """
 
     def __init__(self, rate: float, per: float) -> None:
@@ -82,12 +87,13 @@ class _Window:
 class _Grant:
     """One attempt's place: first in the queue, then among the running."""
 
-    __slots__ = ("charge", "future", "held", "limit", "weight")
+    __slots__ = ("charge", "error", "future", "held", "limit", "weight")
 
     def __init__(self, limit: Limit, weight: float) -> None:
         self.limit = limit
         self.weight = weight
         self.held = False
+        self.error: Exception | None = None
         self.charge: _Charge | None = None
         self.future: asyncio.Future[None] | None = None
 
@@ -101,7 +107,7 @@ class Limit:
     """A cap on concurrent calls, on a rate, or on both, shared by the nodes that name it.
 
     Name it with `add_node(..., limit=...)`. It holds across runs, graphs, threads and event loops, and runs
-    that wait take turns. Each process has its own.
+    that wait take turns. Each process has its own, unless it has a `database`.
 
     Args:
         concurrency: The most attempts that run at once.
@@ -111,6 +117,8 @@ class Limit:
         usage: The key of the attempt's reported usage, such as `"total_tokens"`, that replaces `weight`
             once the attempt has ended.
         name: What errors call this limit.
+        database: A `postgresql://` URL. All limits with this `name` there share one `rate`, in any process.
+            `concurrency` is still counted in each process.
     """
 
     def __init__(
@@ -121,6 +129,8 @@ class Limit:
         weight: float | Callable[[Any], float] = 1,
         usage: str | None = None,
         name: str | None = None,
+        *,
+        database: str | None = None,
     ) -> None:
         if concurrency is None and rate is None:
             raise ValueError("A Limit needs concurrency=, rate= or both.")
@@ -140,7 +150,15 @@ class Limit:
         if not callable(weight):
             self._check(weight)
         self._clock = _Clock()
-        self._window = None if rate is None else _Window(rate, per)
+        self._window: _Window | SharedWindow | None = None if rate is None else _Window(rate, per)
+        if database is not None:
+            if rate is None or not name:
+                raise ValueError(
+                    "A Limit with a database= shares a rate by its name. Give it rate= and name=."
+                )
+            from aiograph import _shared_window
+
+            self._window = _shared_window.SharedWindow(self, database, name, rate)
         self._lock = threading.Lock()
         self._running = 0
         # The first owner is next, and goes to the back once it is served.
@@ -186,6 +204,8 @@ class Limit:
                         del self._queues[owner]
             self._release(grant, 0.0)  # Its turn may have come just as it was cancelled.
             raise
+        if grant.error is not None:
+            raise grant.error
         return grant
 
     def _release(self, grant: _Grant, actual: float | None) -> None:
@@ -201,6 +221,20 @@ class Limit:
         with self._lock:
             self._silence()
             self._serve()
+
+    def _demand(self) -> float:
+        """With the lock held: the weight of the waiters that only the rate holds back."""
+        room = None if self.concurrency is None else self.concurrency - self._running
+        return sum(grant.weight for grant in islice(chain.from_iterable(self._queues.values()), room))
+
+    def _fail(self, error: Exception) -> None:
+        """The quota cannot be read, so no waiter may start."""
+        with self._lock:
+            for grant in chain.from_iterable(self._queues.values()):
+                assert grant.future is not None
+                grant.error = error
+                wake(grant.future)
+            self._queues.clear()
 
     def _serve(self) -> None:
         queues = self._queues
@@ -226,7 +260,7 @@ class Limit:
         if self._window is not None:
             now = self._clock.now()
             if (when := self._window.blocked_until(grant.weight, now)) is not None:
-                if self._alarm is None or when < self._alarm[0]:
+                if when < (math.inf if self._alarm is None else self._alarm[0]):
                     self._silence()
                     self._alarm = when, self._clock.call_at(when, self._poll)
                 return False

@@ -8,6 +8,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from typing import TYPE_CHECKING
 
 from aiograph.checkpoint import _owners, _reads
@@ -35,6 +36,9 @@ class Work:
     last_seq: int = 0
     run: RunBody | None = None
 
+    repeated: bool = False
+    """Whether an earlier attempt broke off, and so may have been committed."""
+
     # The outcome.
     held: ThreadRow | None = None
     """The thread, if the session had or got its claim."""
@@ -49,6 +53,11 @@ def new_epoch() -> int:
 
 
 def commit(backend: Backend, works: Sequence[Work], owner: str, lease: float) -> None:
+    attempts = count()
+    backend.attempt(lambda: _commit(backend, works, owner, lease, next(attempts) > 0))
+
+
+def _commit(backend: Backend, works: Sequence[Work], owner: str, lease: float, again: bool) -> None:
     with backend.write(any(work.row or work.remove for work in works)) as rows:
         threads = {row.thread_id: row for row in rows.threads([work.session.thread_id for work in works])}
         if new := [w.session.thread_id for w in works if w.claim and w.session.thread_id not in threads]:
@@ -59,9 +68,12 @@ def commit(backend: Backend, works: Sequence[Work], owner: str, lease: float) ->
         for work in works:
             row = threads.get(work.session.thread_id)
             work.held = None
-            if row is None:
+            work.repeated = work.repeated or again
+            if work.repeated and work.release and _was_applied(rows, work, row):
+                work.held = work.row or work.session.row
+            elif row is None:
                 continue
-            if work.claim:
+            elif work.claim:
                 # This saver lets one session at a thread at a time, so a claim of its own is a leftover.
                 if row.claim is None or row.claim.startswith(owner) or not _owners.is_held(row):
                     work.held = row = _take(rows, work, row, expires_at)
@@ -81,6 +93,25 @@ def commit(backend: Backend, works: Sequence[Work], owner: str, lease: float) ->
                 else:
                     save.threads.append(ThreadRow(*row[:10], None, 0.0, row.body))
         rows.save(save)
+
+
+def _was_applied(rows: Rows, work: Work, row: ThreadRow | None) -> bool:
+    """Whether a release that broke off was committed. Others may have written the thread since.
+
+    Only a release has to ask: under a claim that is still held, saving the same rows again changes nothing.
+    """
+    held = work.session.row
+    if row is not None and row.claim == work.session.token:
+        return False
+    if work.remove is not None and work.remove.threads:
+        return row is None or held is None or row.thread != held.thread
+    if work.row is None:
+        return True
+    if row is None:
+        return False
+    if work.run is None:  # Upkeep, which gives the thread a new epoch.
+        return row.epoch == work.row.epoch
+    return work.save is not None and rows.runs(row.thread, [work.row.last_run]) == work.save.runs[-1:]
 
 
 def _take(rows: Rows, work: Work, row: ThreadRow, expires_at: float) -> ThreadRow:

@@ -119,7 +119,9 @@ class _Thread:
     def _checkpoint(self, point: Point) -> Checkpoint:
         source = point.metadata.get("source", "loop")
         checkpoint = Checkpoint(point.id, point.parent_id, point.metadata.get("step", 0), source, {})
-        due, deferred, joins, sends = [], [], [], list(point.checkpoint.get("pending_sends") or ())
+        due: list[str] = []
+        deferred: list[str] = []
+        joins, sends = [], list(point.checkpoint.get("pending_sends") or ())
         for name, value in point.checkpoint["channel_values"].items():
             if name == START:
                 sends.insert(0, Send(START, value))
@@ -207,7 +209,7 @@ class _Thread:
         )
 
     def finish(self) -> tuple[RunStatus, str | None, list[Interrupt[Any]]]:
-        """Store the tasks that had not finished, the innermost first, since that is where a question is asked."""
+        """Store the tasks that had not finished, the innermost first: that is where a question is asked."""
         for task in reversed(self._tasks.values()):
             if task.record.status == "done":
                 continue

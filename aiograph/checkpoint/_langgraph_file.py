@@ -45,7 +45,7 @@ class Point:
                 ids[f"{START}:0" if rest == START else rest] = id
             elif kind == "__pregel_push" and number.isdigit() and int(number) < len(pushed):
                 ids[keys[len(due) + pushed[int(number)]]] = id
-        # Older versions note no path. A task that called a subgraph is known by that, and a lone one is plain.
+        # Older versions note no path. A subgraph's caller is known by that, and a lone one by being so.
         for node, _, id in (part.partition(":") for part in self.called):
             free = [key for key in keys if key.partition(":")[0] == node and key not in ids]
             if len(free) == 1 and id not in ids.values():
@@ -118,8 +118,8 @@ class LangGraphFile:
             )
             if not _FORMATS[0] <= checkpoint.get("v", 0) <= _FORMATS[1]:
                 raise FormatVersionError(
-                    f"{self.name} has a checkpoint in LangGraph's format {checkpoint.get('v')}, and only formats "
-                    f"{_FORMATS[0]} to {_FORMATS[1]} can be imported. Pass thread_ids= to leave this thread out."
+                    f"{self.name} has a checkpoint in LangGraph's format {checkpoint.get('v')}, and only "
+                    f"{_FORMATS[0]} to {_FORMATS[1]} can be imported. Leave this thread out with thread_ids=."
                 )
             point = Point(
                 ns, id, parent_id, checkpoint, json.loads(metadata or "{}"), {}, {}, [*called.get(id, ())]

@@ -10,11 +10,15 @@ from aiograph.checkpoint.sqlite import SqliteSaver
 
 
 def open_saver(where: str | os.PathLike[str], **options: Unpack[SaverOptions]) -> BaseCheckpointSaver:
-    """The saver for a file's path, `":memory:"`, `sqlite:///relative.db` or `sqlite:////absolute.db`."""
+    """The saver for a file's path, `":memory:"`, `sqlite:///relative.db` or a `postgresql://` URL."""
     text = os.fspath(where)
+    if text.startswith(("postgresql://", "postgres://")):
+        from aiograph.checkpoint.postgres import PostgresSaver
+
+        return PostgresSaver(text, **options)
     if text.startswith("sqlite:///"):
         return SqliteSaver(text.removeprefix("sqlite:///"), **options)
     if "://" in text and not text.startswith("file:"):
         scheme = text.partition("://")[0]  # The rest may hold a password.
-        raise ValueError(f"There is no saver for this {scheme}:// URL. Pass a path, or sqlite:///path.")
+        raise ValueError(f"There is no saver for this {scheme}:// URL. Pass a path or a postgresql:// URL.")
     return SqliteSaver(text, **options)

@@ -434,9 +434,10 @@ class Session:
         error = work.error
         if error is None and work.held is None and self.row is not None:
             error = ClaimLostError(
-                f"This run stalled until its claim on thread {self.thread_id!r} in {self._store.backend.name} "
-                "expired, and another run took the thread. Its later writes were refused. Read the thread's "
-                "state before running it again; if stalls this long are normal, raise the saver's `lease`."
+                f"This run stalled until its claim on thread {self.thread_id!r} in "
+                f"{self._store.backend.name} expired, and another run took the thread. Its later writes were "
+                "refused. Read the thread's state before running it again; if stalls this long are normal, "
+                "raise the saver's `lease`."
             )
         with self._writer.lock:
             done = work.size

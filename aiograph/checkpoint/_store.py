@@ -192,7 +192,7 @@ class Store:
             with self.backend.read() as rows:
                 return job(rows)
 
-        return await self.call(transact)
+        return await self.call(lambda: self.backend.attempt(transact))
 
     async def read_thread(self, thread_id: str, job: Callable[[Rows, ThreadRow], _T], absent: _T) -> _T:
         def find(rows: Rows) -> _T:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import timedelta
+from functools import partial
 from itertools import islice
-from typing import Any, cast, get_args
+from typing import Any, Literal, cast, get_args
 
 from aiograph.checkpoint import _reads, _sweep
 from aiograph.checkpoint._bodies import ABANDONED, ThreadBody, load_metadata, matches, parse, run_record
@@ -17,6 +19,8 @@ from aiograph.checkpoint._session import Session
 from aiograph.checkpoint._store import Store
 from aiograph.checkpoint.backend import Batch, Rows, ThreadRow
 from aiograph.errors import ThreadBusyError
+
+_COPIES = 8
 
 
 def _status(store: Store, row: ThreadRow) -> ThreadStatus | None:
@@ -113,13 +117,39 @@ def whole_thread(rows: Rows, row: ThreadRow) -> Batch:
 
 
 async def copy_thread(source: Store, source_id: str, target: Store, target_id: str) -> None:
+    outcome = await _copy(source, source_id, target, target_id)
+    if outcome == "exists":
+        raise ValueError(f"Thread {target_id!r} exists already. Delete it first, or copy to another id.")
+    if outcome == "missing":
+        raise ValueError(f"There is no thread {source_id!r} in {source.backend.name} to copy.")
+
+
+async def copy_threads(source: Store, target: Store) -> list[str]:
+    ids = await source.read(lambda rows: [row.thread_id for row in rows.all_threads(None)][::-1])
+    copied: list[str] = []
+    for at in range(0, len(ids), _COPIES):  # Several at once share their commits.
+        group = ids[at : at + _COPIES]
+        outcomes = await asyncio.gather(
+            *(_copy(source, id, target, id) for id in group), return_exceptions=True
+        )
+        for id, outcome in zip(group, outcomes, strict=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
+            if outcome == "copied":
+                copied.append(id)
+    return copied
+
+
+async def _copy(
+    source: Store, source_id: str, target: Store, target_id: str
+) -> Literal[copied, exists, missing]:
     def reseal(body: bytes, salt: int = 0) -> bytes:
         return target.seal.close(source.seal.open(body, salt), salt)
 
-    def read(rows: Rows, old: ThreadRow) -> tuple[ThreadRow, Batch] | None:
+    def read(thread: int, rows: Rows, old: ThreadRow) -> tuple[ThreadRow, Batch] | None:
         if old.body is None:
             return None
-        found, thread = whole_thread(rows, old), row.thread
+        found = whole_thread(rows, old)
         new = old._replace(thread=thread, thread_id=target_id, epoch=new_epoch(), body=reseal(old.body))
         return new, Batch(
             [],
@@ -131,11 +161,12 @@ async def copy_thread(source: Store, source_id: str, target: Store, target_id: s
 
     async with _holding(target, target_id) as (session, row):
         if row.status is not None:
-            raise ValueError(f"Thread {target_id!r} exists already. Delete it first, or copy to another id.")
-        copy = await source.read_thread(source_id, read, None)
+            return "exists"
+        copy = await source.read_thread(source_id, partial(read, row.thread), None)
         if copy is None:
-            raise ValueError(f"There is no thread {source_id!r} in {source.backend.name} to copy.")
+            return "missing"
         session.rewrite(*copy, None)
+    return "copied"
 
 
 async def rollback_run(store: Store, thread_id: str, run_id: str) -> None:

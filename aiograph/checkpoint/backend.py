@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from aiograph.errors import StorageError
 
@@ -26,6 +26,8 @@ __all__ = [
     "ThreadRow",
     "UnavailableError",
 ]
+
+_T = TypeVar("_T")
 
 
 class UnavailableError(StorageError):
@@ -179,6 +181,13 @@ class Backend(ABC):
     @abstractmethod
     def close(self) -> None:
         """Let go of connections."""
+
+    def attempt(self, job: Callable[[], _T]) -> _T:
+        """Call `job`, which is one transaction. Override this to call it again when a connection breaks.
+
+        That is safe even if the commit broke off and may have applied: a job finds out whether it did.
+        """
+        return job()
 
     def backup(self, path: str | os.PathLike[str]) -> bool:
         """Copy the database to a new SQLite file, if there is a quicker way than row by row."""

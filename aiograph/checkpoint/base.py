@@ -21,6 +21,7 @@ from aiograph.types import RunnableConfig
 
 __all__ = ["BaseCheckpointSaver", "CheckpointTuple", "RunRecord", "SaverOptions", "ThreadInfo"]
 
+LEASE = 30.0
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _List = list  # `list` is a method below.
@@ -63,14 +64,14 @@ class BaseCheckpointSaver:
         cipher: Cipher | None = None,
         listed_keys: Sequence[str] = (),
         busy_timeout: float = 300.0,
-        lease: float = 30.0,
+        lease: float = LEASE,
         read_only: bool = False,
         **unknown: object,
     ) -> None:
         if "serde" in unknown:
             raise TypeError(
-                "A saver takes no `serde`: there is one codec. For encryption pass cipher=AESCipher(key), and "
-                "for a type of your own call register_type; both are in aiograph.checkpoint.codec."
+                "A saver takes no `serde`: there is one codec. For encryption pass cipher=AESCipher(key), "
+                "and for a type of your own call register_type; both are in aiograph.checkpoint.codec."
             )
         if unknown:
             known = ", ".join(SaverOptions.__annotations__)
@@ -140,8 +141,12 @@ class BaseCheckpointSaver:
         self, source_thread_id: object, target_thread_id: object, *, to: BaseCheckpointSaver | None = None
     ) -> None:
         """Copy a thread with its history to a new id, in this saver or in the saver `to`."""
-        target = (to or self)._store
+        target = self._store if to is None else _store_of(to)
         await _upkeep.copy_thread(self._store, str(source_thread_id), target, str(target_thread_id))
+
+    async def acopy_threads(self, *, to: BaseCheckpointSaver) -> _List[str]:
+        """Copy every thread that the saver `to` lacks, and return their ids. It is safe to repeat."""
+        return await _upkeep.copy_threads(self._store, _store_of(to))
 
     async def aprune(
         self,
@@ -166,7 +171,8 @@ class BaseCheckpointSaver:
         """Write a consistent copy to a new SQLite file, while runs go on."""
         from aiograph.checkpoint._backup import backup
 
-        await self._store.call(lambda: backup(self._store.backend, path))
+        backend = self._store.backend
+        await self._store.call(lambda: backend.attempt(lambda: backup(backend, path)))
 
     async def aimport_langgraph(
         self, path: str | os.PathLike[str], *, thread_ids: Sequence[object] | None = None
@@ -222,9 +228,16 @@ class BaseCheckpointSaver:
     list_runs = _blocking(alist_runs)
     delete_thread = _blocking(adelete_thread)
     copy_thread = _blocking(acopy_thread)
+    copy_threads = _blocking(acopy_threads)
     prune = _blocking(aprune)
     rollback_run = _blocking(arollback_run)
     backup = _blocking(abackup)
     import_langgraph = _blocking(aimport_langgraph)
     get_tuple = _blocking(aget_tuple)
     get = _blocking(aget)
+
+
+def _store_of(saver: object) -> Store:
+    if not isinstance(saver, BaseCheckpointSaver):
+        raise TypeError(f"to= takes a saver, such as open_saver(path_or_url), not a {type(saver).__name__}.")
+    return saver._store

@@ -56,7 +56,7 @@ class Cipher(Protocol):
 
 
 class AESCipher:
-    """AES-GCM with a key of 16, 24 or 32 random bytes. `old_keys` only decrypt, so that keys can be rotated."""
+    """AES-GCM with a key of 16, 24 or 32 random bytes. `old_keys` only decrypt, for rotating keys."""
 
     def __init__(self, key: bytes, *old_keys: bytes) -> None:
         if not all(isinstance(each, bytes) and len(each) in (16, 24, 32) for each in (key, *old_keys)):

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from aiograph.checkpoint.sqlite._connect import LOCK_SECONDS, patiently
+from aiograph.checkpoint.sqlite._connect import LOCK_SECONDS, patiently, refuse_url
 from aiograph.errors import FormatVersionError, StorageError
 
 _inherited: list[sqlite3.Connection] = []
@@ -26,6 +26,7 @@ class Database:
         self, path: str | os.PathLike[str], tables: str, migrations: Sequence[Sequence[str]]
     ) -> None:
         text = os.fspath(path) or ":memory:"
+        refuse_url(text)
         self._path = text if text == ":memory:" or text.startswith("file:") else os.path.abspath(text)
         self._tables = tables
         self._migrations = migrations

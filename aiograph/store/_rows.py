@@ -5,12 +5,12 @@ from __future__ import annotations
 import heapq
 import time
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from aiograph._suggest import suggest
 from aiograph._threads import in_thread
@@ -29,6 +29,8 @@ from aiograph.store._ops import (
     validate_op_namespace,
 )
 from aiograph.store.base import BaseStore
+
+_T = TypeVar("_T")
 
 
 @dataclass(slots=True)
@@ -86,6 +88,11 @@ class RowStore(BaseStore):
     def _load(self, data: Any) -> Any:
         """A new copy of the value that `data` was made from."""
 
+    def _transact(self, write: bool, job: Callable[[Table], _T]) -> _T:
+        """A back end whose connections can break may call `job` again."""
+        with self._open(write) as table:
+            return job(table)
+
     def batch(self, ops: Iterable[Op]) -> list[Any]:
         checked = _checked(ops)
         return self._apply(checked, self._index.embed(checked) if self._index else None)
@@ -96,8 +103,7 @@ class RowStore(BaseStore):
 
     def sweep_ttl(self) -> int:
         """Delete the items that have expired, and return how many there were."""
-        with self._open(True) as table:
-            return table.sweep(self._now())
+        return self._transact(True, lambda table: table.sweep(self._now()))
 
     async def asweep_ttl(self) -> int:
         """The async twin of `sweep_ttl`."""
@@ -110,8 +116,9 @@ class RowStore(BaseStore):
         # Before the first write, so that a value that cannot be kept fails the whole batch.
         data = {at: self._dump(op.value) for at, op in enumerate(ops) if isinstance(op, PutOp)}
         config = self.ttl_config or {}
-        results: list[Any] = []
-        with self._open(bool(data)) as table:
+
+        def job(table: Table) -> list[Any]:
+            results: list[Any] = []
             now = self._now()
             if data and now - self._swept_at >= 60 * (config.get("sweep_interval_minutes") or 5):
                 self._swept_at = now
@@ -135,7 +142,9 @@ class RowStore(BaseStore):
                             for s, row in found
                         ]
                     )
-        return results
+            return results
+
+        return self._transact(bool(data), job)
 
     def _search(
         self, table: Table, op: SearchOp, query: list[Vector], cutoff: float

@@ -17,8 +17,10 @@ from aiograph.errors import FormatVersionError, StorageError
 from aiograph.graph import START, StateGraph
 from aiograph.store.base import BaseStore, GetOp, InvalidNamespaceError, PutOp, get_text_at_path
 from aiograph.store.memory import InMemoryStore
+from aiograph.store.postgres import PostgresStore
 from aiograph.store.sqlite import AsyncSqliteStore, SqliteStore
 from aiograph.types import CachePolicy
+from tests.postgres_server import shared_server
 
 ITEMS = {
     (("u", "ann"), "1"): {"text": "aab", "n": 1, "tags": ["x"], "who": {"age": 3, "cat": True}},
@@ -44,8 +46,11 @@ class Letters(Embeddings):
         return letters([text])[0]
 
 
-@pytest.fixture(params=["memory", "sqlite"])
+@pytest.fixture(params=["memory", "sqlite", "postgres"])
 def make(request, tmp_path):
+    if request.param == "postgres":
+        url = shared_server().new_database()
+        return lambda **kw: PostgresStore(url, **kw)
     return InMemoryStore if request.param == "memory" else lambda **kw: SqliteStore(tmp_path / "db", **kw)
 
 

@@ -1,4 +1,4 @@
-"""Finding a class by its stored name, among those that the program has defined. Nothing stored is imported."""
+"""Finding a class by its stored name, among those that the program defined. Nothing stored is imported."""
 
 from __future__ import annotations
 
@@ -155,6 +155,16 @@ def unspell(spelling: Any, hints: Sequence[Any]) -> Any:
         return ... if spelling == "..." else find(spelling, hints)
     name, *arguments = spelling
     origin: Any = getattr(typing, name) if name in ("Union", "Literal") else find(name, hints)
+    if name not in ("Union", "Literal") and not _is_plainly_generic(origin):
+        raise UnknownClassError(f"A stored type has arguments for {name}, which is not a generic class here.")
     if name != "Literal":
         arguments = [unspell(argument, hints) for argument in arguments]
     return origin[tuple(arguments)]
+
+
+def _is_plainly_generic(cls: type) -> bool:
+    """Whether `cls[...]` is Python's or Pydantic's own, and so not code that stored bytes could choose."""
+    owner = next((base for base in cls.__mro__ if "__class_getitem__" in vars(base)), None)
+    if owner is None or hasattr(type(cls), "__getitem__"):
+        return cls is type
+    return owner.__module__.partition(".")[0] in ("builtins", "collections", "pydantic", "re", "typing")

@@ -105,8 +105,9 @@ def split(value: Any) -> tuple[Shape, Sequence[Any]]:
         return shape, [*fields.values(), value.__pydantic_extra__, value.__pydantic_private__]
     if kind is None:
         raise Refused(
-            f"is of type {cls.__module__}.{cls.__qualname__}, which cannot be stored. Keep it out of the state "
-            "(pass it in `context`), make it a dataclass, or call aiograph.checkpoint.codec.register_type"
+            f"is of type {cls.__module__}.{cls.__qualname__}, which cannot be stored. Keep it out of the "
+            "state (pass it in `context`), make it a dataclass, or call "
+            "aiograph.checkpoint.codec.register_type"
         )
     fields = _fields(value, kind)
     return (cls, kind, tuple(fields), _NONE), list(fields.values())
@@ -199,7 +200,7 @@ def _default(field: Any, missing: Any) -> Any:
 
 
 def _fitter(cls: type, names: list[str], defaults: dict[str, Any]) -> Callable[[list[Any]], dict[str, Any]]:
-    """Fits stored fields to the class as it is today: new ones get their default, removed ones are dropped."""
+    """Fits stored fields to today's class: new ones get their default, removed ones are dropped."""
     if names == list(defaults):
         return lambda parts: dict(zip(names, parts))  # noqa: B905 (a keyword doubles its time)
 
@@ -275,8 +276,8 @@ def _model(cls: Any, names: list[str], given: list[str], was_model: bool) -> Bui
 def _member(cls: Any, name: str) -> Any:
     if name not in cls.__members__:
         raise UnknownClassError(
-            f"A stored value is {cls.__qualname__}.{name}, which the enum no longer has. Add it back, if only "
-            "as an alias of another member."
+            f"A stored value is {cls.__qualname__}.{name}, which the enum no longer has. Add it back, if "
+            "only as an alias of another member."
         )
     return cls.__members__[name]
 

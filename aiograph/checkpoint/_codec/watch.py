@@ -42,7 +42,7 @@ class Watch:
         self.depth = 0
 
     def add(self, level: list[Any]) -> bool:
-        """Watch these values too. False if one can change unseen, as an array can: the watch is then useless."""
+        """Watch these values too. False if one can change unseen, as an array can, which voids the watch."""
         for depth in range(2 * MAX_DEPTH):
             present = set(map(type, level))
             kinds = present - ATOMS

@@ -12,7 +12,14 @@ from weakref import WeakSet
 
 from aiograph.checkpoint.backend import Backend, Rows
 from aiograph.checkpoint.sqlite import _schema
-from aiograph.checkpoint.sqlite._connect import connect, connect_read_only, explain, file_of, patiently
+from aiograph.checkpoint.sqlite._connect import (
+    connect,
+    connect_read_only,
+    explain,
+    file_of,
+    patiently,
+    refuse_url,
+)
 from aiograph.checkpoint.sqlite._rows import SqliteRows
 from aiograph.errors import FormatVersionError
 
@@ -21,7 +28,7 @@ _LOG_BYTES = 4 * 2**20
 
 
 class SqliteBackend(Backend):
-    """Given a connection to a file, it opens that file itself, so no transaction of the caller's is touched."""
+    """Given a connection to a file, it opens that file itself, and leaves the caller's transactions alone."""
 
     def __init__(self, source: Any, synchronous: str = "FULL", read_only: bool = False) -> None:
         if synchronous not in ("FULL", "NORMAL", "OFF", "EXTRA"):
@@ -34,6 +41,7 @@ class SqliteBackend(Backend):
             raise TypeError(
                 f"A SQLite saver takes a path, or a sqlite3 or aiosqlite connection, not {source!r}."
             )
+        refuse_url(path)
         is_uri = path.startswith("file:")
         self.in_memory = path in ("", ":memory:") or (
             is_uri and (":memory:" in path or "mode=memory" in path)
@@ -118,7 +126,7 @@ class SqliteBackend(Backend):
         try:
             with self._writing:
                 connection = self._open_writer()
-                # Under WAL, NORMAL skips the sync and still cannot corrupt. The next sync covers this commit too.
+                # Under WAL, NORMAL skips the sync and still cannot corrupt. The next sync covers this too.
                 level = self._synchronous if durable or self._synchronous == "OFF" else "NORMAL"
                 if level != self._level and not self.in_memory:
                     patiently(connection.execute, f"PRAGMA synchronous = {level}")

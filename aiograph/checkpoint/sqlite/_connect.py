@@ -17,8 +17,17 @@ _T = TypeVar("_T")
 LOCK_SECONDS = 60.0
 
 
+def refuse_url(path: str) -> None:
+    scheme, found, _ = path.partition("://")  # The rest may hold a password.
+    if found and scheme != "file":
+        raise ValueError(
+            f"SQLite takes a file's path, not a {scheme}:// URL. aiograph.checkpoint.open_saver takes "
+            "either, and aiograph.store.postgres has a store."
+        )
+
+
 def connect(target: str) -> sqlite3.Connection:
-    # SQLite's own wait backs off to 100 ms, which starves a process among busy ones. `patiently` starts it over.
+    # SQLite's own wait backs off to 100 ms, which starves a process among busy ones. `patiently` resets it.
     return sqlite3.connect(
         target,
         timeout=0.01,
@@ -91,7 +100,7 @@ def explain(error: sqlite3.Error, name: str) -> StorageError:
     code = _code(error)
     if _is_locked(error):
         return UnavailableError(
-            f"Another connection has held the write lock of {name} for {LOCK_SECONDS:g} s. Commit or close it."
+            f"Another connection has held the write lock of {name} for {LOCK_SECONDS:g} s. Commit it."
         )
     if code == sqlite3.SQLITE_NOTADB:
         return FormatVersionError(f"{name} is not a SQLite database. Check the path, or restore a backup.")

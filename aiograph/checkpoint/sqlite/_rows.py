@@ -18,8 +18,8 @@ _CHECKPOINTS = f"SELECT {', '.join(CheckpointRow._fields)} FROM aiograph_checkpo
 _TASKS = f"SELECT {', '.join(TaskRow._fields)} FROM aiograph_tasks WHERE thread = ?"
 _PIECES = f"SELECT id >> 32, id & {_NUMBER}, body FROM aiograph_pieces"
 _SAVE_THREADS = (
-    f"INSERT INTO aiograph_threads ({', '.join(ThreadRow._fields)}) VALUES {{}} ON CONFLICT (thread) DO UPDATE "
-    f"SET {', '.join(f'{name} = excluded.{name}' for name in ThreadRow._fields[2:])}"
+    f"INSERT INTO aiograph_threads ({', '.join(ThreadRow._fields)}) VALUES {{}} ON CONFLICT (thread) "
+    f"DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in ThreadRow._fields[2:])}"
 )
 _SAVE_RUNS = f"REPLACE INTO aiograph_runs ({', '.join(RunRow._fields)}) VALUES {{}}"
 _SAVE_CHECKPOINTS = f"REPLACE INTO aiograph_checkpoints ({', '.join(CheckpointRow._fields)}) VALUES {{}}"

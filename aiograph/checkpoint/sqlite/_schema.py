@@ -43,7 +43,7 @@ def version_of(cursor: sqlite3.Cursor, name: str) -> int:
         columns = {row[1] for row in cursor.execute("PRAGMA table_info(checkpoints)")}
         if {"thread_id", "checkpoint"} <= columns:
             raise FormatVersionError(
-                f"{name} holds LangGraph's checkpoints, which are in another format. Copy them to a new file: "
+                f"{name} holds LangGraph's checkpoints, in another format. Copy them to a new file: "
                 f'SqliteSaver("new.db").import_langgraph({name!r})'
             )
         return 0
@@ -53,7 +53,7 @@ def version_of(cursor: sqlite3.Cursor, name: str) -> int:
     version: int = found[0][0]
     if version > len(MIGRATIONS):
         raise FormatVersionError(
-            f"{name} is in format {version}, and this aiograph reads up to {len(MIGRATIONS)}. Upgrade aiograph."
+            f"{name} is in format {version}; this aiograph reads up to {len(MIGRATIONS)}. Upgrade aiograph."
         )
     return version
 

@@ -7,13 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
-from aiograph._threads import in_thread
-from aiograph.checkpoint._codec.decode import loads
-from aiograph.checkpoint._codec.encode import dumps
 from aiograph.checkpoint.sqlite._connect import file_of
 from aiograph.store._database import Database
+from aiograph.store._durable import AsyncSetup, DurableStore, SyncSetup
 from aiograph.store._ops import IndexConfig, TTLConfig
-from aiograph.store._rows import RowStore
 from aiograph.store.sqlite._table import MIGRATIONS, Table
 
 
@@ -26,7 +23,7 @@ def _path_of(conn: Any) -> str | os.PathLike[str]:
     return file_of(conn)
 
 
-class _SqliteStore(RowStore):
+class _SqliteStore(DurableStore):
     def __init__(self, conn: Any, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None) -> None:
         super().__init__(index, ttl)
         self._database = Database(_path_of(conn), "aiograph_store", MIGRATIONS)
@@ -46,56 +43,18 @@ class _SqliteStore(RowStore):
         """Close the file. Every write was committed when its call returned."""
         self._database.close()
 
-    async def aclose(self) -> None:
-        """The async twin of `close`."""
-        await in_thread(self.close)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
-
-    def _prepare(self) -> None:
-        with self._database.transaction(False):
-            pass
-
     @contextmanager
     def _open(self, write: bool) -> Iterator[Table]:
         with self._database.transaction(write) as connection:
             yield Table(connection)
 
-    def _dump(self, value: Any) -> bytes:
-        return dumps(value, "value")
 
-    def _load(self, data: bytes) -> Any:
-        return loads(data)
-
-
-class SqliteStore(_SqliteStore):
+class SqliteStore(_SqliteStore, SyncSetup):
     """A store in a SQLite file, which a saver and other processes may use too.
 
     `conn` is a path, or a connection to the file. A search without a query gives the newest items first.
     """
 
-    def setup(self) -> None:
-        """Create the tables now, rather than on first use."""
-        self._prepare()
 
-
-class AsyncSqliteStore(_SqliteStore):
+class AsyncSqliteStore(_SqliteStore, AsyncSetup):
     """The same as `SqliteStore`, except that `setup` and `sweep_ttl` are awaited."""
-
-    async def setup(self) -> None:
-        """Create the tables now, rather than on first use."""
-        await in_thread(self._prepare)
-
-    async def sweep_ttl(self) -> int:  # type: ignore[override]
-        """Delete the items that have expired, and return how many there were."""
-        return await self.asweep_ttl()

@@ -1,0 +1,198 @@
+"""Checks of a back end alone: each sentence of `aiograph.checkpoint.backend`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+
+from aiograph._bridge import run_sync
+from aiograph._threads import in_thread
+from aiograph.checkpoint.backend import (
+    Backend,
+    Batch,
+    CheckpointRow,
+    PieceRow,
+    Rows,
+    RunRow,
+    TaskRow,
+    ThreadRow,
+)
+from aiograph.checkpoint.base import BaseCheckpointSaver
+from aiograph.checkpoint.conformance._expect import expect, expect_error
+
+CHECKS: list[Callable[[BaseCheckpointSaver], None]] = []
+_LAST = 2**62
+_BYTES = bytes(range(256))
+
+
+def _check(body: Callable[[Backend], None]) -> None:
+    CHECKS.append(wraps(body)(lambda saver: body(saver._store.backend)))
+
+
+def _threads(backend: Backend, *ids: str) -> list[ThreadRow]:
+    with backend.write(True) as rows:
+        rows.add_threads(ids)
+        found = {row.thread_id: row for row in rows.threads(ids)}
+    expect("the threads that were added", sorted(found), sorted(ids))
+    return [found[id] for id in ids]
+
+
+def _save(backend: Backend, batch: Batch) -> None:
+    with backend.write(True) as rows:
+        rows.save(batch)
+
+
+def _sample(thread: int, count: int = 3, body: bytes = _BYTES) -> Batch:
+    numbers = range(1, count + 1)
+    return Batch(
+        [],
+        [RunRow(thread, n, None, body) for n in numbers],
+        [CheckpointRow(thread, "", n, f"c{-n}", n, body) for n in numbers],
+        sorted(TaskRow(thread, f"c{-n}", "node", n, body) for n in numbers),
+        [PieceRow(thread, n, body) for n in numbers],
+    )
+
+
+def _stored(rows: Rows, thread: int) -> Batch:
+    return Batch(
+        [],
+        sorted(rows.runs(thread, None)),
+        rows.checkpoints(thread, "", 0, _LAST, _LAST, True),
+        sorted(rows.tasks(thread, None)),
+        sorted(rows.pieces(thread, None)),
+    )
+
+
+@_check
+def threads_are_added_once_under_any_id(backend: Backend) -> None:
+    ids = (
+        "a",
+        "A",
+        "a ",
+        "",
+        "1",
+        "01",
+        "é",
+        "e\u0301",
+        "🧵",
+        "'; --",
+        "%_\\",
+        '{"a",NULL}',
+        "NULL",
+        "x" * 1000,
+    )
+    added = _threads(backend, *ids)
+    expect("the number of distinct thread numbers", len({row.thread for row in added}), len(ids))
+    expect("new threads", added, [ThreadRow(row.thread, row.thread_id) for row in added])
+    full = ThreadRow(
+        added[0].thread, "a", "done", "g", 1e9 + 1e-6, 2e9 + 0.1, 2**40, 2**31, 7, 2**48, "c", 3.5, _BYTES
+    )
+    _save(backend, Batch(threads=[full]))
+    expect("a thread that was added again", _threads(backend, "a", "b")[0], full)
+    with backend.read() as rows:
+        expect("threads that do not exist", rows.threads(["c"]), [])
+
+
+@_check
+def threads_are_listed_newest_first(backend: Backend) -> None:
+    added = _threads(backend, *map(str, range(600)))
+    saved = [row._replace(updated_at=float(n % 7), graph="xy"[n % 2]) for n, row in enumerate(added)]
+    _save(backend, Batch(threads=saved))
+    saved.sort(key=lambda row: (row.updated_at, row.thread), reverse=True)
+    with backend.read() as rows:
+        expect("all threads", list(rows.all_threads(None)), saved)
+        expect("one graph's threads", list(rows.all_threads("y")), [row for row in saved if row.graph == "y"])
+
+
+@_check
+def rows_come_back_as_they_were_saved(backend: Backend) -> None:
+    one, other = (row.thread for row in _threads(backend, "one", "other"))
+    batch, large = _sample(one, 1500), _BYTES * 8192
+    batch.pieces.append(PieceRow(one, 2**32 - 1, large))
+    _save(backend, batch)
+    _save(backend, _sample(other, body=b"other"))
+    with backend.read() as rows:
+        expect("a thread's rows", _stored(rows, one), batch)
+        expect("the type of a body", type(rows.pieces(one, [1])[0].body), bytes)
+        expect("chosen runs", sorted(rows.runs(one, {2, 3, 9999})), batch.runs[1:3])
+        expect("chosen pieces", sorted(rows.pieces(one, set(range(2, 9999)))), batch.pieces[1:-1])
+        expect(
+            "chosen tasks", rows.tasks(other, ["c-2", "c-9"]), [TaskRow(other, "c-2", "node", 2, b"other")]
+        )
+        expect("an empty choice", [*rows.runs(one, ()), *rows.tasks(one, ()), *rows.pieces(one, ())], [])
+
+
+@_check
+def a_row_replaces_one_with_its_key(backend: Backend) -> None:
+    (row,) = _threads(backend, "t")
+    _save(backend, _sample(row.thread, body=b"first"))
+    batch = _sample(row.thread, body=b"second")
+    batch.extend(_sample(row.thread, body=b"third"))
+    _save(backend, batch)
+    with backend.read() as rows:
+        expect("the rows", _stored(rows, row.thread), _sample(row.thread, body=b"third"))
+
+
+@_check
+def checkpoints_are_found_by_id_range_and_namespace(backend: Backend) -> None:
+    thread = _threads(backend, "t")[0].thread
+    root = _sample(thread, 6).checkpoints
+    names = ["a", "a%", "a:1", "a:1|b:2", "a_", "ab", "aé", "B", "b"]
+    inner = [CheckpointRow(thread, ns, seq, "c-1", 1, b"x") for seq, ns in enumerate(names, 7)]
+    _save(backend, Batch(checkpoints=root + inner))
+    with backend.read() as rows:
+        expect("by id", rows.checkpoint(thread, "a:1", "c-1"), inner[2])
+        expect("an id of another namespace", rows.checkpoint(thread, "a", "c-2"), None)
+        expect("oldest first", rows.checkpoints(thread, "", 1, 6, 3, True), root[1:4])
+        expect("newest first", rows.checkpoints(thread, "", 1, 6, 3, False), root[2:5][::-1])
+        for prefix in ("", "a", "a%", "a_", "a:1|", "b", "c"):
+            wanted = sorted(ns for ns in ["", *names] if ns.startswith(prefix))
+            expect(f"the namespaces under {prefix!r}", sorted(rows.namespaces(thread, prefix)), wanted)
+
+
+@_check
+def the_last_run_with_a_request_key_is_found(backend: Backend) -> None:
+    one, other = (row.thread for row in _threads(backend, "one", "other"))
+    runs = [RunRow(one, run, key, b"x") for run, key in enumerate(["k", None, "k", "K"], 1)]
+    _save(backend, Batch(runs=runs))
+    with backend.read() as rows:
+        expect("the keyed run", rows.keyed_run(one, "k"), runs[2])
+        expect("another thread's key", rows.keyed_run(other, "k"), None)
+
+
+@_check
+def removing_takes_just_the_rows_named(backend: Backend) -> None:
+    one, other = _threads(backend, "one", "other")
+    _save(backend, _sample(one.thread))
+    _save(backend, _sample(other.thread))
+    whole = _sample(one.thread)
+    with backend.write(True) as rows:
+        rows.remove(Batch([], whole.runs[2:], whole.checkpoints[2:], whole.tasks[2:], whole.pieces[2:]))
+    with backend.write(True) as rows:
+        expect("what is left", _stored(rows, one.thread), _sample(one.thread, 2))
+        expect("another thread", _stored(rows, other.thread), _sample(other.thread))
+        rows.remove(Batch(threads=[other]))
+    with backend.read() as rows:
+        expect("the threads left", list(rows.all_threads(None)), [one])
+    (again,) = _threads(backend, "other")
+    with backend.read() as rows:
+        expect("a thread that was removed and added", _stored(rows, again.thread), Batch())
+
+
+@_check
+def transactions_are_whole_and_isolated(backend: Backend) -> None:
+    if backend.in_memory:
+        return
+    thread = _threads(backend, "t")[0].thread
+    with expect_error("an error in a transaction", ZeroDivisionError), backend.write(True) as rows:
+        rows.add_threads(["undone"])
+        rows.save(_sample(thread))
+        raise ZeroDivisionError
+
+    async def write_elsewhere() -> None:
+        await in_thread(_save, backend, _sample(thread))
+
+    with backend.read() as rows:
+        expect("after a failed transaction", (rows.threads(["undone"]), _stored(rows, thread)), ([], Batch()))
+        run_sync(write_elsewhere())
+        expect("a read that began before a write", _stored(rows, thread), Batch())
