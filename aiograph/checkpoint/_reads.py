@@ -9,7 +9,7 @@ import msgspec
 
 from aiograph.checkpoint._bodies import CheckpointBody, RunBody, Stored, load_metadata, matches, parse
 from aiograph.checkpoint._codec.pieces import MissingPiece, reachable
-from aiograph.checkpoint._seal import Seal
+from aiograph.checkpoint._seal import Seal, salt_of
 from aiograph.checkpoint.backend import CheckpointRow, Rows, RunRow, TaskRow
 from aiograph.errors import CheckpointNotFoundError, DamagedDataError
 
@@ -45,13 +45,13 @@ def open_run(seal: Seal, row: RunRow) -> RunBody:
 
 
 def open_checkpoint(seal: Seal, row: CheckpointRow) -> CheckpointBody:
-    return parse(seal.open(row.body, row.seq), CheckpointBody)
+    return parse(seal.open(row.body, salt_of(row.id, row.seq)), CheckpointBody)
 
 
 def open_tasks(seal: Seal, rows: Iterable[TaskRow]) -> dict[str, bytes]:
     """Each run keeps its own record of a task, so that rolling one back uncovers the one before."""
     latest = {row.key: row for row in sorted(rows, key=lambda row: row.run)}
-    return {key: seal.open(row.body, row.run) for key, row in latest.items()}
+    return {key: seal.open(row.body, salt_of(key, row.run)) for key, row in latest.items()}
 
 
 def unseal(seal: Seal, found: Found) -> Stored:

@@ -8,8 +8,13 @@ from aiograph.checkpoint.codec import Cipher
 from aiograph.errors import DamagedDataError, StorageError
 
 
+def salt_of(name: str, number: int) -> int:
+    """For a checkpoint's id and sequence number, or a task's key and run."""
+    return crc32(f"{name}{number}".encode())
+
+
 class Seal:
-    """`salt` is the row's number where it has one, so that one row cannot pass for another."""
+    """`salt` is the row's number, or `salt_of` its name and number, so that no row can pass for another."""
 
     __slots__ = ("_cipher",)
 

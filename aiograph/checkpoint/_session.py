@@ -31,6 +31,7 @@ from aiograph.checkpoint._codec.wire import pack
 from aiograph.checkpoint._commit import Work
 from aiograph.checkpoint._journal import Journal
 from aiograph.checkpoint._records import RunRecord, RunStatus, Saved
+from aiograph.checkpoint._seal import salt_of
 from aiograph.checkpoint._signal import DONE, Signal
 from aiograph.checkpoint._writer import MAX_BACKLOG
 from aiograph.checkpoint.backend import Batch, CheckpointRow, PieceRow, Rows, RunRow, TaskRow, ThreadRow
@@ -244,14 +245,14 @@ class Session:
         size = 0
         task_rows, piece_rows, row = [], [], None
         for id, key, body in tasks:
-            task_rows.append(_row(TaskRow, (thread, id, key, run, seal(body, run))))
+            task_rows.append(_row(TaskRow, (thread, id, key, run, seal(body, salt_of(key, run)))))
             size += len(body) + _ROW_BYTES
         for number, code in self._pieces.fresh:
             piece_rows.append(_row(PieceRow, (thread, number, seal(code, number))))
             size += len(code) + _ROW_BYTES
         if checkpoint is not None:
             (id, body), seq = checkpoint, self._seq + 1
-            row = _row(CheckpointRow, (thread, ns, seq, id, run, seal(body, seq)))
+            row = _row(CheckpointRow, (thread, ns, seq, id, run, seal(body, salt_of(id, seq))))
             size += len(body) + _ROW_BYTES
         self._written.add(ns)
         if state_size > self._largest:

@@ -10,6 +10,7 @@ from aiograph.checkpoint import _reads
 from aiograph.checkpoint._bodies import ThreadBody, parse
 from aiograph.checkpoint._codec.wire import pack
 from aiograph.checkpoint._commit import new_epoch
+from aiograph.checkpoint._seal import salt_of
 from aiograph.checkpoint._store import Store
 from aiograph.checkpoint.backend import Batch, CheckpointRow, Rows, TaskRow, ThreadRow
 
@@ -94,7 +95,7 @@ def _unused_pieces(
     store: Store, rows: Rows, row: ThreadRow, checkpoints: list[CheckpointRow], tasks: list[TaskRow]
 ) -> Batch:
     seal = store.seal
-    roots = [seal.open(each.body, each.seq) for each in checkpoints]
-    roots += (seal.open(task.body, task.run) for task in tasks)
+    roots = [seal.open(each.body, salt_of(each.id, each.seq)) for each in checkpoints]
+    roots += (seal.open(task.body, salt_of(task.key, task.run)) for task in tasks)
     used = set(_reads.pieces(rows, seal, row.thread, roots, {}))
     return Batch(pieces=[p._replace(body=b"") for p in rows.pieces(row.thread, None) if p.number not in used])

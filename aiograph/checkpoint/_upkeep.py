@@ -15,6 +15,7 @@ from aiograph.checkpoint import _reads, _sweep
 from aiograph.checkpoint._bodies import ABANDONED, ThreadBody, load_metadata, matches, parse, run_record
 from aiograph.checkpoint._commit import new_epoch
 from aiograph.checkpoint._records import RunRecord, ThreadInfo, ThreadStatus
+from aiograph.checkpoint._seal import salt_of
 from aiograph.checkpoint._session import Session
 from aiograph.checkpoint._store import Store
 from aiograph.checkpoint.backend import Batch, Rows, ThreadRow
@@ -142,7 +143,7 @@ async def copy_threads(source: Store, target: Store) -> list[str]:
 
 async def _copy(
     source: Store, source_id: str, target: Store, target_id: str
-) -> Literal[copied, exists, missing]:
+) -> Literal["copied", "exists", "missing"]:
     def reseal(body: bytes, salt: int = 0) -> bytes:
         return target.seal.close(source.seal.open(body, salt), salt)
 
@@ -154,8 +155,8 @@ async def _copy(
         return new, Batch(
             [],
             [r._replace(thread=thread, body=reseal(r.body, r.run)) for r in found.runs],
-            [r._replace(thread=thread, body=reseal(r.body, r.seq)) for r in found.checkpoints],
-            [r._replace(thread=thread, body=reseal(r.body, r.run)) for r in found.tasks],
+            [r._replace(thread=thread, body=reseal(r.body, salt_of(r.id, r.seq))) for r in found.checkpoints],
+            [r._replace(thread=thread, body=reseal(r.body, salt_of(r.key, r.run))) for r in found.tasks],
             [r._replace(thread=thread, body=reseal(r.body, r.number)) for r in found.pieces],
         )
 

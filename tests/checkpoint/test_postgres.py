@@ -62,7 +62,7 @@ def test_the_driver_is_imported_on_use(monkeypatch):
     program = "import sys, aiograph.checkpoint.postgres.aio, aiograph.store.postgres, aiograph.limits"
     assert run_python(f"{program}; print('psycopg' in sys.modules)") == "False\n"
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    with pytest.raises(ImportError, match=r"aiograph\[postgres\]"):
+    with pytest.raises(ImportError, match=r"pip install .*\[postgres\]"):
         open_saver("postgresql://127.0.0.1/app")
 
 

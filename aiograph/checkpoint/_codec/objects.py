@@ -153,7 +153,7 @@ def builder(kind: str, spelling: Any, names: list[str], given: list[str], hints:
     """The function that makes an instance from its parts. Raises `UnknownClassError`."""
     cls = classes.unspell(spelling, hints)
     now = kind_of(cls) if isinstance(cls, type) else None
-    if now != kind and not {now, kind} <= {"model", "dataclass", "struct", "namedtuple"}:
+    if now is None or (now != kind and not {now, kind} <= {"model", "dataclass", "struct", "namedtuple"}):
         raise UnknownClassError(
             f"The class {spelling} was stored as a {kind!r} and is not one in this program. Restore its "
             "definition, or its call of aiograph.checkpoint.codec.register_type."
@@ -181,7 +181,9 @@ def builder(kind: str, spelling: Any, names: list[str], given: list[str], hints:
             return lambda parts: classes.registered[cls].decode(parts[0])
         case "subclass":
             return lambda parts: _subclass(cls, parts[0])
-    return lambda parts: cls(parts[0])
+        case "flag" | "url" | "secret":
+            return lambda parts: cls(parts[0])
+    raise ValueError(f"unknown kind {kind!r}")
 
 
 def placeholder(spelling: Any, names: list[str]) -> Build:

@@ -22,6 +22,7 @@ SPLIT: dict[type, tuple[int, Callable[[Any], Sequence[Any]]]] = {}
 BUILD: dict[int, Callable[..., Any]] = {}
 IMMUTABLE: set[type] = set()
 
+_FLAGS = re.ASCII | re.IGNORECASE | re.LOCALE | re.MULTILINE | re.DOTALL | re.UNICODE | re.VERBOSE
 _FACTORIES: dict[str, Any] = {
     kind.__name__: kind for kind in (list, dict, set, int, float, str, bool, tuple, deque, Counter, Decimal)
 }
@@ -88,7 +89,7 @@ _add(28, PurePosixPath, _text)
 _add(29, PureWindowsPath, _text)
 _add(30, PosixPath, _text)
 _add(31, WindowsPath, _text)
-_add(32, re.Pattern, lambda v: [v.pattern, v.flags], lambda text, flags: re.compile(text, flags & ~re.DEBUG))
+_add(32, re.Pattern, lambda v: [v.pattern, v.flags], lambda text, flags: re.compile(text, flags & _FLAGS))
 _add(33, ipaddress.IPv4Address, _text)
 _add(34, ipaddress.IPv6Address, _text)
 _add(35, ipaddress.IPv4Network, _text)

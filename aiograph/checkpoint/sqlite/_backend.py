@@ -13,6 +13,7 @@ from weakref import WeakSet
 from aiograph.checkpoint.backend import Backend, Rows
 from aiograph.checkpoint.sqlite import _schema
 from aiograph.checkpoint.sqlite._connect import (
+    FAILURES,
     connect,
     connect_read_only,
     explain,
@@ -133,7 +134,7 @@ class SqliteBackend(Backend):
                     self._level = level
                 with self._transaction(connection, "BEGIN IMMEDIATE") as rows:
                     yield rows
-        except sqlite3.Error as error:
+        except FAILURES as error:
             raise explain(error, self.name) from error
 
     def read(self) -> AbstractContextManager[Rows]:
@@ -157,7 +158,7 @@ class SqliteBackend(Backend):
                     yield connection
                 finally:
                     self._idle.append(connection)
-        except sqlite3.Error as error:
+        except FAILURES as error:
             raise explain(error, self.name) from error
 
     def backup(self, path: str | os.PathLike[str]) -> bool:

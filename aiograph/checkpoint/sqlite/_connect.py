@@ -14,7 +14,10 @@ from aiograph.checkpoint.backend import UnavailableError
 from aiograph.errors import DamagedDataError, FormatVersionError, StorageError
 
 _T = TypeVar("_T")
+_EFFECTIVE = os.access in os.supports_effective_ids
 LOCK_SECONDS = 60.0
+FAILURES = sqlite3.Error, UnicodeDecodeError
+"""The second is raised when SQLite's message quotes a damaged table definition."""
 
 
 def refuse_url(path: str) -> None:
@@ -46,7 +49,7 @@ def connect_read_only(path: str) -> sqlite3.Connection:
         raise StorageError(f"There is no file {path} to read.")
     elif os.path.exists(path + "-wal"):  # A connection that can write would fold this log into the file.
         target = Path(path).as_uri() + "?mode=ro"
-    elif os.access(path, os.W_OK) and os.access(os.path.dirname(path), os.W_OK):
+    elif all(os.access(each, os.W_OK, effective_ids=_EFFECTIVE) for each in (path, os.path.dirname(path))):
         target = Path(path).as_uri() + "?mode=rw"  # Only such a connection removes the log that it creates.
     else:
         target = Path(path).as_uri() + "?immutable=1"
@@ -68,11 +71,11 @@ def patiently(action: Callable[..., _T], *args: Any) -> _T:
         time.sleep(0.001)
 
 
-def _code(error: sqlite3.Error) -> int:
+def _code(error: Exception) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
-def _is_locked(error: sqlite3.Error) -> bool:
+def _is_locked(error: Exception) -> bool:
     return _code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
 
 
@@ -96,7 +99,7 @@ def file_of(connection: Any) -> str:
     return run_sync(ask())
 
 
-def explain(error: sqlite3.Error, name: str) -> StorageError:
+def explain(error: Exception, name: str) -> StorageError:
     code = _code(error)
     if _is_locked(error):
         return UnavailableError(
@@ -104,7 +107,7 @@ def explain(error: sqlite3.Error, name: str) -> StorageError:
         )
     if code == sqlite3.SQLITE_NOTADB:
         return FormatVersionError(f"{name} is not a SQLite database. Check the path, or restore a backup.")
-    if code == sqlite3.SQLITE_CORRUPT or "decode to UTF-8" in str(error):
+    if code == sqlite3.SQLITE_CORRUPT or "decode" in str(error):
         return DamagedDataError(f"{name} is damaged ({error}). Restore a backup.")
     if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
         return StorageError(

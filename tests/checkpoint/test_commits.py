@@ -1,0 +1,121 @@
+"""Group commit, and how far a run may get ahead of the disk."""
+
+import asyncio
+import sqlite3
+import threading
+from contextlib import closing, contextmanager
+
+import pytest
+
+from aiograph.checkpoint import BaseCheckpointSaver, SqliteSaver, _session
+from aiograph.checkpoint.sqlite._backend import SqliteBackend
+from aiograph.errors import StorageError
+from aiograph.graph import END, START, StateGraph
+from tests.checkpoint.programs import echo, text
+from tests.support import Gate, Log, line, quiet, side_by_side, thread
+
+
+class Disk(SqliteBackend):
+    """Counts its commits, and holds them back while `open` is clear."""
+
+    def __init__(self, path):
+        super().__init__(path)
+        self.commits, self.open = 0, threading.Event()
+        self.open.set()
+
+    @contextmanager
+    def write(self, durable):
+        with super().write(durable) as rows:
+            yield rows
+            self.open.wait(20)
+            self.commits += 1
+
+
+@pytest.fixture
+def disk(path):
+    made = Disk(path)
+    yield made
+    made.open.set()
+
+
+def spinning(disk, steps, calls, size=0):
+    """A loop whose first step stalls the disk."""
+    started = asyncio.Event()
+
+    async def step(state):
+        if not calls:
+            disk.open.clear()
+            started.set()
+        calls.append(None)
+        return {"value": text(len(calls), size)}
+
+    builder = StateGraph(Log).add_node(step).add_edge(START, "step")
+    builder.add_conditional_edges("step", lambda state: END if len(calls) >= steps else "step")
+    return builder.compile(checkpointer=BaseCheckpointSaver(disk)), started
+
+
+async def test_concurrent_runs_share_commits(disk):
+    gate = Gate()
+    graph = line(("a", gate), ("b", gate)).compile(checkpointer=BaseCheckpointSaver(disk))
+    gate.open.set()
+    await asyncio.gather(*(graph.ainvoke({"log": []}, thread(n)) for n in range(300)))
+    assert disk.commits < 150
+
+
+@pytest.mark.parametrize(("durability", "ahead"), [("sync", 1), ("async", 32), ("exit", 100)])
+async def test_how_far_a_run_gets_ahead_of_the_disk(disk, durability, ahead):
+    calls = []
+    graph, started = spinning(disk, 100, calls)
+    run = asyncio.ensure_future(graph.ainvoke({"log": ["in"]}, thread(), durability=durability))
+    await started.wait()
+    while len(calls) < ahead:
+        await quiet(1)
+    await quiet(500)
+    assert len(calls) == ahead and not run.done()
+    # The writer is in the middle of a transaction, and a read does not wait for it.
+    assert (await graph.aget_state(thread())).values == ({} if durability == "exit" else {"log": ["in"]})
+    disk.open.set()
+    await run
+    assert len([*graph.get_state_history(thread())]) == (1 if durability == "exit" else 102)
+
+
+async def test_the_queue_is_bounded_in_bytes(disk, monkeypatch):
+    monkeypatch.setattr(_session, "MAX_BACKLOG", 50_000)
+    calls = []
+    graph, started = spinning(disk, 20, calls, size=20_000)
+    run = asyncio.ensure_future(graph.ainvoke({}, thread()))
+    await started.wait()
+    await quiet(500)
+    assert len(calls) <= 3
+    disk.open.set()
+    await run
+
+
+async def test_a_parallel_tasks_result_is_committed_while_its_sibling_runs(saver):
+    gate = Gate()
+    graph = side_by_side("quick", ("gate", gate)).compile(checkpointer=saver)
+    run = asyncio.ensure_future(graph.ainvoke({"log": []}, thread()))
+    await gate.reached.wait()
+    while not (await saver.aget_tuple(thread())).pending_writes:
+        await quiet(1)
+    assert (await saver.aget_tuple(thread())).pending_writes[0][1:] == ("log", ["quick"])
+    gate.open.set()
+    await run
+
+
+async def test_a_run_that_the_database_refuses_fails_alone(path):
+    async with SqliteSaver(path) as saver:
+        with closing(sqlite3.connect(path)) as connection:
+            connection.execute(
+                "CREATE TRIGGER refuse BEFORE INSERT ON aiograph_pieces BEGIN SELECT raise(ABORT, 'no'); END"
+            )
+        logs = [["x" * (999 if n == 7 else 1)] for n in range(20)]
+        runs = (echo(saver).ainvoke({"log": log}, thread(n)) for n, log in enumerate(logs))
+        results = await asyncio.gather(*runs, return_exceptions=True)
+        assert isinstance(results.pop(7), StorageError) and results == [{"log": ["x", "n"]}] * 19
+
+
+async def test_fifty_runs_on_one_thread_lose_nothing_and_keep_their_order(saver):
+    graph = echo(saver)
+    await asyncio.gather(*(graph.ainvoke({"log": [n]}, thread()) for n in range(50)))
+    assert (await graph.aget_state(thread())).values["log"][::2] == list(range(50))

@@ -1,0 +1,209 @@
+"""A step stores what changed, and whatever changed is stored."""
+
+import gc
+import os
+import random
+import tracemalloc
+from collections import deque
+from copy import deepcopy
+from typing import Annotated, TypedDict
+
+import numpy
+import pytest
+from langchain_core.messages import AIMessage
+
+from aiograph.checkpoint import InMemorySaver, SqliteSaver
+from aiograph.checkpoint.sqlite._rows import SqliteRows
+from aiograph.graph import END, START, MessagesState, StateGraph
+from aiograph.types import Command, interrupt
+from tests.checkpoint.programs import chat, history, text
+from tests.checkpoint.values import SCALARS, Box, Note, Point, Record, picture
+from tests.support import line, thread
+
+
+class Counting(TypedDict):
+    value: object
+    n: int
+
+
+def looping(change, every, saver):
+    """Applies `change(value, n)` at each step, and ends a run after `every` steps."""
+
+    async def step(state):
+        return {"value": change(state["value"], state["n"]), "n": state["n"] + 1}
+
+    builder = StateGraph(Counting).add_node(step).add_edge(START, "step")
+    builder.add_conditional_edges("step", lambda state: "step" if state["n"] % every else END)
+    return builder.compile(checkpointer=saver)
+
+
+def any_value(chance, depth=2):
+    if not depth or chance.random() < 0.3:
+        return chance.choice([chance.choice(SCALARS[:9]), chance.choice(SCALARS), text(chance.random(), 200)])
+    items = [any_value(chance, depth - 1) for _ in range(chance.choice([0, 1, 2, 3, 14]))]
+    return chance.choice(
+        [
+            *(list, list, tuple, deque, Note, Record),
+            lambda items: {f"k{n}": item for n, item in enumerate(items)},
+            lambda items: {f"k{n}": item for n, item in enumerate(items[:2])},
+            lambda items: Point(1, items),
+            lambda items: Box(userName=items),
+            lambda items: numpy.arange(len(items) + 1),
+            lambda items: set(range(len(items))),
+        ]
+    )(items)
+
+
+def disturb(value, chance):
+    """Change something somewhere inside `value`, in place. False if it cannot be changed."""
+    field = {Note: "body", Record: "some_field", Box: "user_name"}.get(type(value))
+    if field:
+        if chance.random() < 0.3 or not disturb(getattr(value, field), chance):
+            setattr(value, field, any_value(chance, 1))
+    elif isinstance(value, numpy.ndarray):
+        value[0] += 1
+    elif isinstance(value, set):
+        value ^= {chance.randrange(20)}
+    elif isinstance(value, list | dict | deque | tuple):
+        key = chance.choice([*value] if isinstance(value, dict) else range(len(value))) if value else None
+        if value and chance.random() < 0.7 and disturb(value[key], chance):
+            return True
+        if isinstance(value, tuple):
+            return False
+        move = chance.randrange(5) if value else 0
+        if move == 0 and isinstance(value, dict):
+            value[f"new{chance.random()}"] = any_value(chance, 1)
+        elif move == 0:
+            value.insert(chance.choice([key or 0, len(value)]), any_value(chance, 1))
+        elif move == 1:
+            del value[key]
+        elif move == 2 and isinstance(value, dict):
+            value[chance.choice([key, f"{key}!"])] = value.pop(key)
+        elif move == 2:
+            value.append(value[key])
+        else:  # Values that are equal, and not the same.
+            value[key] = chance.choice([1, True, 1.0])
+    else:
+        return False
+    return True
+
+
+@pytest.mark.parametrize("seed", range(12))
+async def test_random_changes_in_place_are_all_stored(seed):
+    chance, expected = random.Random(seed), {}
+    items = [any_value(chance, 1 + seed % 2) for _ in range(chance.choice([10, 70, 140]))]
+    if seed % 3 == 0:  # Plain data takes the quickest paths.
+        items = [{"role": 1, "text": text(n, 150), "parts": [n] * (seed % 2)} for n in range(140)]
+
+    def change(value, n):
+        for _ in range(chance.randrange(3)):
+            disturb(value, chance)
+        expected[n + 1] = picture(value)
+        return value.copy() if chance.random() < 0.5 else value
+
+    graph = looping(change, 4, InMemorySaver())
+    await graph.ainvoke({"value": dict(enumerate(items)) if seed % 4 == 1 else items, "n": 0}, thread())
+    for _ in range(7):
+        disturb((await graph.ainvoke({}, thread()))["value"], chance)  # What a call returns is the caller's.
+    snapshots = [values for values in history(graph) if values.get("n")]
+    assert len(snapshots) > 32
+    for values in snapshots:
+        assert picture(values["value"]) == expected[values["n"]]
+
+
+@pytest.mark.parametrize("seed", range(6))
+async def test_random_edits_of_long_text_bytes_and_numbers(seed):
+    chance = random.Random(seed)
+    kind = [lambda t: t.replace("a", "é"), str.encode, lambda t: list(t.encode())][seed % 3]
+    versions = [kind(text(seed, 20_000))]
+
+    def change(value, n):
+        at = chance.choice([0, len(value), chance.randrange(len(value) + 1)])
+        new = kind(chance.choice([text(n, chance.randrange(3000)), "0" * 3000]))
+        versions.append(value[:at] + new + value[at + chance.randrange(2000) :])
+        return deepcopy(versions[-1])
+
+    graph = looping(change, 10, InMemorySaver())
+    for input in ({"value": versions[0], "n": 0}, {}, {}):
+        await graph.ainvoke(input, thread())
+    assert {values["n"]: values["value"] for values in history(graph) if values} == dict(enumerate(versions))
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+def test_the_stored_state_is_what_the_call_returned(saver, durability):
+    def meddle(state):  # It writes no key.
+        state["value"]["items"][7]["n"] = True
+
+    def ask(state):
+        state["value"]["items"].append("asked")
+        interrupt("?")
+
+    graph = line(("meddle", meddle), ("ask", ask)).compile(checkpointer=saver)
+    items = [{"n": 1, "text": text(n)} for n in range(100)]
+    for input in ({"value": {"items": items}}, Command(resume=1)):
+        result = graph.invoke(input, thread(), durability=durability)
+        assert picture(graph.get_state(thread()).values["value"]) == picture(result["value"])
+    if durability != "exit":
+        assert history(graph)[-2]["value"]["items"][7]["n"] is not True
+
+
+GROWTH = {
+    "list": ([], lambda value, n: [*value, text(n)]),
+    "prepended": ([], lambda value, n: [text(n), *value]),
+    "window": ([], lambda value, n: [*value[-50:], text(n)]),
+    "dict": ({}, lambda value, n: {**value, n: text(n)}),
+    "string": ("", lambda value, n: value + text(n)),
+    "edited string": ("", lambda value, n: value[: len(value) // 2] + text(n) + value[len(value) // 2 :]),
+    "nested": (Note({"a": []}), lambda value, n: Note({"a": [*value.body["a"], text(n)]})),
+    "edited list": ([], lambda value, n: [*value[: n // 3], text(n), *value[n // 3 :]]),
+}
+
+
+@pytest.mark.parametrize("shape", GROWTH)
+async def test_the_file_grows_with_the_changes(shape, tmp_path):
+    start, change = GROWTH[shape]
+    sizes = []
+    for steps in (40, 400):
+        async with SqliteSaver(path := tmp_path / f"{steps}.db") as saver:
+            await looping(change, steps, saver).ainvoke({"value": start, "n": 0}, thread())
+        sizes.append(os.path.getsize(path))
+    assert sizes[1] < min(10 * sizes[0], 400 * 4000)
+
+
+def test_a_chat_takes_little_more_than_its_text_at_any_length(tmp_path):
+    for turns in (60, 600):
+        with SqliteSaver(path := tmp_path / f"{turns}.db", synchronous="OFF") as saver:
+            chat(saver, turns)
+        assert os.path.getsize(path) < 40_000 + turns * 2000 * 2.2
+
+
+def test_memory_grows_with_the_changes():
+    used = []
+    for turns in (15, 150):
+        graph = line(
+            ("reply", lambda s: {"messages": [AIMessage(text(len(s["messages"])))]}), schema=MessagesState
+        )
+        graph = graph.compile(checkpointer=InMemorySaver())
+        graph.invoke({"messages": ["warm"]}, thread("other"))
+        tracemalloc.start()
+        for n in range(turns):
+            graph.invoke({"messages": [text(-n)]}, thread())
+        gc.collect()
+        used.append(tracemalloc.get_traced_memory()[0])
+        tracemalloc.stop()
+    assert used[1] < 13 * used[0]
+
+
+async def test_loading_reads_the_state_and_not_the_history_and_calls_no_reducer(path, monkeypatch):
+    reduced, read = [], []
+
+    class State(TypedDict):
+        value: Annotated[object, lambda old, new: reduced.append(1) or new]
+
+    async with SqliteSaver(path) as saver:
+        await looping(GROWTH["window"][1], 1000, saver).ainvoke({"value": [], "n": 0}, thread())
+    real = SqliteRows.pieces
+    monkeypatch.setattr(SqliteRows, "pieces", lambda *args: read.extend(found := real(*args)) or found)
+    async with SqliteSaver(path) as saver:
+        state = await line("step", schema=State).compile(checkpointer=saver).aget_state(thread())
+    assert len(state.values["value"]) == 51 and 51 <= len(read) < 70 and not reduced

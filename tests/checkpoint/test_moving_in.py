@@ -1,0 +1,199 @@
+"""Threads that LangGraph wrote go on here as they would have there."""
+
+import sqlite3
+from contextlib import closing
+from importlib import import_module
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from langchain_core.messages import AIMessage
+from langgraph.checkpoint.sqlite import SqliteSaver as TheirSaver
+
+from aiograph.checkpoint import InMemorySaver, SqliteSaver
+from aiograph.errors import FormatVersionError
+from tests.support import Log, says, thread
+
+
+def library(name):
+    modules = [import_module(f"{name}.{module}") for module in ("graph", "types", "func")]
+    return SimpleNamespace(**{key: value for module in modules for key, value in vars(module).items()} | {
+        "StateGraph": modules[0].StateGraph, "MessagesState": modules[0].MessagesState
+    })  # fmt: skip
+
+
+class Kit:
+    """Builds graphs with either library, and notes which nodes ran."""
+
+    def __init__(self, name, broken=False):
+        self.lib, self.calls, self.broken = library(name), [], broken
+
+    def node(self, name):
+        def act(state):
+            self.calls.append(name)
+            if name == "flaky" and self.broken:
+                raise ConnectionError("down")
+            asked = [self.lib.interrupt(f"{name} {n}") for n in range(name.count("?"))]
+            return says(name)(state) if not asked else {"log": asked}
+
+        return act
+
+    def graph(self, *paths, **special):
+        builder = self.lib.StateGraph(Log)
+        for path in paths:
+            for name in path:
+                if name not in builder.nodes:
+                    builder.add_node(name, special.get(name) or self.node(name), defer=name == "late")
+            for source, target in zip(["__start__", *path], path, strict=False):
+                if (source, target) not in builder.edges:
+                    builder.add_edge(source, target)
+        return builder
+
+
+def joined(kit):
+    builder = kit.graph(["a"], ["b", "c?"]).add_node("z", kit.node("z"))
+    return builder.add_edge(["a", "c?"], "z")
+
+
+def sent(kit, action=None):
+    def work(item):
+        kit.calls.append(item["log"][0])
+        return {"log": [kit.lib.interrupt(item["log"][0]) if item["log"] != ["0"] else "0"]}
+
+    builder = kit.graph(["a"]).add_node("work", action or work)
+    return builder.add_conditional_edges(
+        "a", lambda _: [kit.lib.Send("work", {"log": [str(n)]}) for n in range(12)]
+    )
+
+
+def sent_subgraphs(kit):
+    inner = kit.graph(["x", "y"], y=lambda state: {"log": [kit.lib.interrupt(state["log"][0])]})
+    return sent(kit, inner.compile())
+
+
+def functional(kit):
+    @kit.lib.task
+    def costly(n):
+        kit.calls.append("costly")
+        return n * 2
+
+    @kit.lib.entrypoint()
+    def flow(input, previous=None):
+        return {"log": [costly(1).result(), kit.lib.interrupt("go on?")]}
+
+    return SimpleNamespace(compile=lambda checkpointer: flow.copy({"checkpointer": checkpointer}))
+
+
+SCENES = {
+    "finished": lambda kit: kit.graph(["a", "b"]),
+    "question": lambda kit: kit.graph(["a", "b?", "c"]),
+    "second question": lambda kit: kit.graph(["a", "b??", "c"]),
+    "finished sibling": lambda kit: kit.graph(["a", "c"], ["b?"]),
+    "failure": lambda kit: kit.graph(["a", "c"], ["flaky"]),
+    "breakpoint": lambda kit: kit.graph(["a", "stop", "c"]),
+    "join": joined,
+    "deferred": lambda kit: kit.graph(["a", "late"], ["b", "c?", "d"]),
+    "sends": sent,
+    "subgraph": lambda kit: kit.graph(["a", "sub", "c"], sub=kit.graph(["x", "y?", "z"]).compile()),
+    "subgraph's second question": lambda kit: kit.graph(["sub"], sub=kit.graph(["x", "y??"]).compile()),
+    "subgraph's breakpoint": lambda k: k.graph(
+        ["sub"], sub=k.graph(["x", "y"]).compile(interrupt_before=["y"])
+    ),
+    "subgraph's memory": lambda kit: kit.graph(
+        ["sub"], sub=kit.graph(["x", "y?"]).compile(checkpointer=True)
+    ),
+    "two levels": lambda k: k.graph(["s"], s=k.graph(["m", "t"], t=k.graph(["x", "y?"]).compile()).compile()),
+    "sent subgraphs": sent_subgraphs,
+}
+
+
+def advance(kit, graph):
+    """Answer what is asked, or go on."""
+    questions = [q for task in graph.get_state(thread()).tasks if not task.result for q in task.interrupts]
+    answers = {question.id: f"yes to {question.value}" for question in questions}
+    return graph.invoke(kit.lib.Command(resume=answers) if answers else None, thread())
+
+
+def outline(graph):
+    past = [
+        (s.values, sorted(s.next), s.metadata["step"], s.config) for s in graph.get_state_history(thread())
+    ]
+    return past[1:], graph.checkpointer.get(thread())["channel_values"]["log"]
+
+
+@pytest.mark.parametrize("scene", SCENES)
+def test_a_thread_goes_on_as_it_would_have(scene, path):
+    def compiled(kit, saver):
+        stops = {"interrupt_before": ["stop"]} if scene == "breakpoint" else {}
+        return SCENES[scene](kit).compile(checkpointer=saver, **stops)
+
+    theirs, ours = Kit("langgraph", broken=True), Kit("aiograph")
+    with TheirSaver.from_conn_string(path) as saver:
+        graph = compiled(theirs, saver)
+        try:
+            graph.invoke({"log": ["in"]}, thread(metadata={"user": "ann"}), durability="sync")
+        except ConnectionError:
+            assert scene == "failure"
+        if "second" in scene:
+            advance(theirs, graph)
+    before = Path(path).read_bytes()
+    moved = InMemorySaver()
+    assert moved.import_langgraph(path) == ["1"] and moved.import_langgraph(path) == []
+    assert Path(path).read_bytes() == before and len([*Path(path).parent.iterdir()]) == 1
+    status = {"finished": "done", "failure": "failed"}.get(scene, "paused")
+    assert ids(moved.list_threads(status=status, metadata={"user": "ann"})) == ["1"]
+    theirs.calls, theirs.broken = [], False
+    with TheirSaver.from_conn_string(path) as saver:
+        there, here = compiled(theirs, saver), compiled(ours, moved)
+        assert outline(here) == outline(there)
+        assert advance(ours, here) == advance(theirs, there)
+        assert sorted(ours.calls) == sorted(theirs.calls)
+        assert (
+            here.invoke({"log": ["more"]}, thread())["log"][:9]
+            == there.invoke({"log": ["more"]}, thread())["log"][:9]
+        )
+
+
+def ids(infos):
+    return [info.thread_id for info in infos]
+
+
+def test_a_chat_moves_in_and_can_be_rewound(path, tmp_path):
+    def chat(lib, saver):
+        builder = lib.StateGraph(lib.MessagesState).add_edge("__start__", "reply")
+        builder.add_node("reply", lambda state: {"messages": [AIMessage(str(len(state["messages"])))]})
+        return builder.compile(checkpointer=saver)
+
+    with TheirSaver.from_conn_string(path) as saver:
+        for name in "1112":
+            said = chat(library("langgraph"), saver).invoke({"messages": ["hi"]}, thread(name))
+    with pytest.raises(FormatVersionError, match=r"LangGraph's checkpoints.*import_langgraph"):
+        chat(library("aiograph"), SqliteSaver(path)).get_state(thread())
+    with SqliteSaver(tmp_path / "new.db") as saver:
+        assert saver.import_langgraph(path, thread_ids=[2]) == ["2"] and saver.import_langgraph(path) == ["1"]
+        graph = chat(library("aiograph"), saver)
+        assert graph.get_state(thread("2")).values == said
+        second_turn = [*graph.get_state_history(thread())][4]
+        assert [m.content for m in graph.invoke(None, second_turn.config)["messages"]] == [
+            "hi",
+            "1",
+            "hi",
+            "3",
+        ]
+        with pytest.raises(ValueError, match="no thread '3'"):
+            saver.import_langgraph(path, thread_ids=[3])
+        with pytest.raises(FormatVersionError, match="no checkpoints of LangGraph"):
+            InMemorySaver().import_langgraph(tmp_path / "new.db")
+
+
+def test_a_thread_that_cannot_be_read_leaves_nothing_behind(path):
+    with TheirSaver.from_conn_string(path) as saver:
+        SCENES["finished"](Kit("langgraph")).compile(checkpointer=saver).invoke({"log": []}, thread())
+    with closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute(
+            "UPDATE checkpoints SET type = 'pickle' WHERE rowid = (SELECT max(rowid) FROM checkpoints)"
+        )
+    saver = InMemorySaver()
+    with pytest.raises(FormatVersionError, match="Pickled"):
+        saver.import_langgraph(path)
+    assert saver.list_threads() == []
