@@ -22,6 +22,7 @@ __all__ = [
     "Durability",
     "GraphOutput",
     "Interrupt",
+    "KeyWrite",
     "Overwrite",
     "PregelTask",
     "RetryPolicy",
@@ -32,6 +33,7 @@ __all__ = [
     "StreamMode",
     "StreamPart",
     "StreamWriter",
+    "ThreadProblem",
     "TimeoutPolicy",
     "TracePolicy",
     "interrupt",
@@ -64,6 +66,7 @@ class StreamPart(TypedDict, Generic[_T], total=False):
 
 
 ValuesStreamPart = UpdatesStreamPart = MessagesStreamPart = CustomStreamPart = StreamPart
+TaskPayload = TaskResultPayload = CheckpointPayload = DebugPayload = ToolsPayload = dict[str, Any]
 CheckpointStreamPart = TasksStreamPart = DebugStreamPart = ToolsStreamPart = StreamPart
 
 
@@ -158,6 +161,8 @@ class Overwrite:
     """A write that replaces a key's value without calling its reducer."""
 
     value: Any
+    type: Literal["__overwrite__"] = field(default="__overwrite__", repr=False)
+    """Lets it be recognised after a trip through JSON."""
 
 
 class Send:
@@ -225,6 +230,31 @@ class PregelTask(NamedTuple):
     state: Any = None
     """For a subgraph, the config of its state; with `subgraphs=True`, its `StateSnapshot`."""
     result: Any = None
+
+
+class KeyWrite(NamedTuple):
+    """One write in the history of a key."""
+
+    node: str | None
+    """`None` for an edit, a change in place, or steps that `durability="exit"` did not store."""
+    update: Any
+    """What the node wrote, before the reducer."""
+    value: Any
+    """The key's value in the snapshot that followed."""
+    step: int
+    source: str
+    created_at: str
+    config: RunnableConfig
+    """That snapshot's."""
+
+
+class ThreadProblem(NamedTuple):
+    """Why a graph could not continue a stored thread, or not with all of its state."""
+
+    thread_id: str
+    status: str
+    reason: Literal["missing_node", "missing_key", "invalid_state", "unknown_class", "unreadable"]
+    message: str
 
 
 class StateSnapshot(NamedTuple):

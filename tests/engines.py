@@ -3,10 +3,7 @@
 import importlib
 from functools import cache
 
-_MODULES = (
-    "graph graph.message types errors config runtime func managed prebuilt "
-    "checkpoint.memory store.memory cache.memory"
-).split()
+_MODULES = ["graph", "graph.message", "graph.ui", "callbacks", "types", "errors", "config", "runtime", "func", "managed", "prebuilt", "checkpoint.memory", "store.memory", "cache.memory"]
 
 
 class Engine:

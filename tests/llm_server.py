@@ -1,6 +1,10 @@
-"""A scripted model behind the real clients. Requests never leave the process."""
+"""A scripted model behind the real clients, in this process or on a loopback port."""
 
 import json
+import threading
+import uuid
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import anthropic
 import httpx2
@@ -11,9 +15,13 @@ URL = "http://model.invalid/v1"
 
 
 class Model:
-    """Each reply is a text, or a list of (tool, arguments). Like OpenAI, it refuses unanswered tool calls."""
+    """Each reply is a text, or a list of (tool, arguments). Like OpenAI, it refuses unanswered tool calls.
 
-    def __init__(self, *replies):
+    Once `replies` are used up, `rule` makes each from the request's messages.
+    """
+
+    def __init__(self, *replies, rule=None):
+        self.rule = rule
         self.replies = list(replies)
         self.requests = []
 
@@ -34,6 +42,32 @@ class Model:
         clients = {"http_client": self.http(False), "http_async_client": self.http(True)}
         return ChatOpenAI(model="m", api_key="none", base_url=URL, max_retries=0, **clients, **options)
 
+    @contextmanager
+    def serving(self):
+        """Serve it over HTTP, and give the environment that points a program at it."""
+        model = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                content = self.rfile.read(int(self.headers["content-length"]))
+                response = model.answer(httpx2.Request("POST", URL + self.path, content=content))
+                with suppress(ConnectionError):  # The program was killed.
+                    self.send_response(response.status_code)
+                    self.send_header("content-type", response.headers["content-type"])
+                    self.end_headers()
+                    self.wfile.write(response.content)
+
+            def log_message(self, *_):
+                pass
+
+        with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+            url = f"http://127.0.0.1:{server.server_port}/v1"
+            try:
+                yield {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "none", "MODEL": "m"}
+            finally:
+                server.shutdown()
+
     def answer(self, request):
         body = json.loads(request.content)
         self.requests.append(body)
@@ -45,7 +79,7 @@ class Model:
                 return httpx2.Response(400, json={"error": {"message": f"Unanswered tool calls: {owed}"}})
             else:
                 owed = {call["id"] for call in message.get("tool_calls", ())}
-        reply = self.replies.pop(0)
+        reply = self.replies.pop(0) if self.replies or not self.rule else self.rule(body["messages"])
         words = [reply[:2], reply[2:]] if isinstance(reply, str) else []
         calls = [] if words else [(f"call{len(self.requests)}_{n}", *call) for n, call in enumerate(reply)]
         whole, events = (_anthropic if request.url.path.endswith("messages") else _openai)(words, calls)
@@ -57,7 +91,7 @@ class Model:
 
 
 def _openai(words, calls):
-    head = {"id": "reply", "created": 0, "model": "m"}
+    head = {"id": f"reply-{uuid.uuid4()}", "created": 0, "model": "m"}
     usage = {"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 10}
     made = [
         {"id": id, "type": "function", "function": {"name": n, "arguments": json.dumps(a)}}

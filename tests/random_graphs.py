@@ -74,7 +74,9 @@ def random_shape(rng, *, control, in_name_order, depth=0):
     joins = [(sorted(rng.sample(names[:n], 2)), names[n]) for n in range(2, len(names)) if rng.random() < 0.3]
     if not in_name_order:
         rng.shuffle(nodes)
-    return Shape({n.name: n for n in nodes}, [names[0], *some(names[1:], 1)], joins, some(names, 1), some(names, 1))
+    return Shape(
+        {n.name: n for n in nodes}, [names[0], *some(names[1:], 1)], joins, some(names, 1), some(names, 1)
+    )
 
 
 def shape_of(seed, *, control=False, in_name_order=False):
@@ -173,7 +175,9 @@ class Model:
             fixed.update(node.edges, node.goto)
             routed.update(node.route(merge(self.log, write)) if node.choices else ())
             sent += [(name, [f"{n}>"]) for n, name in enumerate(node.sends)]
-            arrived.update((target, node.name) for sources, target in self.shape.joins if node.name in sources)
+            arrived.update(
+                (target, node.name) for sources, target in self.shape.joins if node.name in sources
+            )
         for sources, target in self.shape.joins:
             if arrived >= (whole := {(target, source) for source in sources}):
                 arrived -= whole

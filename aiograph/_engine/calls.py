@@ -215,12 +215,17 @@ async def gather_calls(calls: Sequence[Call]) -> list[Any]:
         node = Node(name, finishing(_invoke) if call.finish_on_cancel else _invoke, owner.node.read)
         future = Calls.of(owner).spawn(node, call.fn, key=call.key, hidden=True)
         futures.append(asyncio.wrap_future(future) if isinstance(future, ThreadFuture) else future)
-    waiting = set(futures)
-    while waiting:
-        done, waiting = await asyncio.wait(waiting, return_when=asyncio.FIRST_EXCEPTION)
-        for future in done:
-            if not isinstance(future.exception(), GraphBubbleUp):
-                future.result()
+    waiting, shielded = set(futures), owner.shielded
+    # If every call will finish, so does their owner: then its writes survive even a new input.
+    owner.shielded = shielded or all(call.finish_on_cancel for call in calls)
+    try:
+        while waiting:
+            done, waiting = await asyncio.wait(waiting, return_when=asyncio.FIRST_EXCEPTION)
+            for future in done:
+                if not isinstance(future.exception(), GraphBubbleUp):
+                    future.result()
+    finally:
+        owner.shielded = shielded
     raised = [error for future in futures if (error := future.exception()) is not None]
     if raised and all(isinstance(error, ParentCommand) for error in raised):
         raised[0].args = tuple(command for error in raised for command in error.args)

@@ -15,7 +15,7 @@ from aiograph._foreign import adopt
 from aiograph._ids import task_id
 from aiograph.checkpoint._records import Saved
 from aiograph.constants import START
-from aiograph.errors import EmptyInputError, UnfinishedThreadError, UnknownInterruptError
+from aiograph.errors import EmptyInputError, ThreadBusyError, UnfinishedThreadError, UnknownInterruptError
 from aiograph.types import Command, Send
 
 if TYPE_CHECKING:
@@ -65,6 +65,8 @@ async def start(run: Run, input: Any) -> None:
         return
     arrived_at = time.time()
     await claims.claim(run)
+    if run.options.adopts and not run.session.found_orphaned:
+        raise ThreadBusyError(f"Another process has already resumed thread {thread_of(run.given)!r}.")
     saved = await _load_root(run)
     if (previous := run.session.previous) is not None:
         if previous.status in ("done", "paused") and previous.error is None and previous.checkpoint_id:
@@ -228,7 +230,7 @@ async def _continue(
         else:
             for task in answered:
                 run.recorder.save_record(task.to_record())
-            run.answering = bool(answered)
+            run.answering = bool(answered) or run.options.adopts
     if answered and run.durability != "exit":
         await run.session.flush()  # An answer is input: it is committed before it takes effect.
     for task in run.tasks:
@@ -237,6 +239,10 @@ async def _continue(
         run.eventful = run.eventful or task.status != "pending"
     if run.parent is not None and _never_paused_here(run, run.parent, saved):
         run.status = "paused"
+    elif run.options.adopts:
+        run.touched = True  # Whatever comes of this, the thread is no orphan any more.
+        if run.tasks and not saved.tasks and _at_breakpoint(run, saved):
+            run.status = "paused"  # The dead call may have been an edit, and not leave to go on.
     assert run.recorder.checkpoint is not None
     for observer in run.observers:
         observer.run_resumed(run)

@@ -53,10 +53,12 @@ class Options:
     on_unfinished: OnUnfinished | None = None
     request_key: str | None = None
     observers: tuple[Observer, ...] = ()
+    adopts: bool = False
+    """Whether the call only continues what a dead process left, and so passes no pause."""
 
 
 DEFAULTS = Options()
-_PUBLIC = [name for name in Options.__slots__ if name != "observers"]
+_PUBLIC = [name for name in Options.__slots__ if name not in ("observers", "adopts")]
 
 
 def parse_options(plan: Plan, given: dict[str, Any]) -> Options:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -94,16 +94,18 @@ def read_inputs(run: Run) -> None:
             task.input = task.node.read(run.values, run.remaining)
 
 
+def named_nodes(checkpoint: Checkpoint, gotos: Iterable[Target]) -> list[str]:
+    """The nodes without which a run cannot go on from `checkpoint`, whose finished tasks lead to `gotos`."""
+    targets: list[Target] = [*checkpoint.due, *checkpoint.sends]
+    if targets:
+        targets += [*checkpoint.deferred, *(target for target, _, _ in checkpoint.joins), *gotos]
+    return [*dict.fromkeys(target if isinstance(target, str) else target.node for target in targets)]
+
+
 def require_nodes(run: Run) -> None:
     assert run.recorder is not None and run.recorder.checkpoint is not None
-    joins = (run.plan.find(target) for target, _, _ in run.recorder.checkpoint.joins)
-    gotos = (
-        run.plan.find(target if isinstance(target, str) else target.node)
-        for task in run.tasks
-        for target in task.goto
-    )
-    nodes = [task.node for task in run.tasks] + ([*run.waiting.deferred, *joins, *gotos] if run.tasks else [])
-    for node in nodes:
+    gotos = (target for task in run.tasks for target in task.goto)
+    for node in map(run.plan.find, named_nodes(run.recorder.checkpoint, gotos)):
         if node.missing:
             raise MissingNodeError(
                 f"Thread {thread_of(run.root.given)!r} is due to run {node.name!r}, which this graph "

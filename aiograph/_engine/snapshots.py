@@ -14,6 +14,7 @@ from aiograph._engine.run import select
 from aiograph._engine.subgraphs import plan_at, plans_in
 from aiograph._engine.task import task_path
 from aiograph._ids import task_id
+from aiograph._suggest import suggest
 from aiograph.checkpoint._records import Checkpoint, Saved, TaskRecord
 from aiograph.constants import ROOT, START
 from aiograph.types import PregelTask, StateSnapshot
@@ -60,6 +61,15 @@ class ThreadReader:
         if saved is None and checkpoint_id is not None:
             raise position.not_found(self.thread_id, ns, checkpoint_id)
         return saved
+
+    def names_of(self, key: str, saved: Saved) -> list[str]:
+        """The names under which a key may be stored, today's first."""
+        plan = self._plan and plan_at(self._plan, self.ns, mentions(saved.checkpoint))
+        if plan is None:
+            return [key]
+        if key not in plan.schema.keys:
+            raise ValueError(f"The state has no key {key!r}. {suggest(key, plan.schema.keys)}")
+        return [key, *(old for old, new in plan.schema.renamed.items() if new == key)]
 
     async def state(self, *, subgraphs: bool = False) -> StateSnapshot:
         await claims.see_own_writes(self._saver, self.thread_id)

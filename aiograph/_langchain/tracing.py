@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 from uuid import UUID
 
+from langchain_core.callbacks.manager import ahandle_event
 from langchain_core.runnables.config import get_async_callback_manager_for_config
 
 from aiograph._engine.events import Observer
 from aiograph._engine.plan import Node
 from aiograph._engine.run import Run
 from aiograph._engine.task import Task
+from aiograph.callbacks import GraphCallbackHandler, GraphInterruptEvent, GraphResumeEvent
 from aiograph.constants import START
 from aiograph.errors import ParentCommand
-from aiograph.types import TracePolicy
+from aiograph.types import Interrupt, TracePolicy
 
 _log = logging.getLogger("aiograph")
 
@@ -33,6 +35,8 @@ class Trace(Observer):
         self._run = run
         self._span: Any = None
         self._real: dict[Task, Node] = {}
+        self._news: list[tuple[str, Any]] = []
+        self._pause = "interrupt_before"
 
     async def start(self, input: Any) -> None:
         run = self._run
@@ -51,6 +55,7 @@ class Trace(Observer):
         run = self._run
         if self._span is None:
             return
+        await self._tell()
         if error is not None and not isinstance(error, ParentCommand):
             await self._span.on_chain_error(error)
             return
@@ -59,6 +64,29 @@ class Trace(Observer):
             stream.let_go()  # `astream_events` reports the last chunks, and they come before the end.
             await stream.channel
         await self._span.on_chain_end(run.output())
+
+    def run_resumed(self, run: Run) -> None:
+        if run is self._run:
+            self._news.append(("on_resume", GraphResumeEvent(*self._where("pending"))))
+
+    def step_finished(self, run: Run, finished: Sequence[Task], written: Collection[str]) -> None:
+        if run is self._run and any(task.node.name in run.pause_after for task in finished):
+            self._pause = "interrupt_after"
+
+    def paused(self, run: Run, interrupts: Sequence[Interrupt[Any]]) -> None:
+        if run is self._run and run.parent is None:
+            where = self._where("pending" if interrupts else self._pause)
+            self._news.append(("on_interrupt", GraphInterruptEvent(*where, tuple(interrupts))))
+
+    def _where(self, status: str) -> tuple[UUID, str, str, tuple[str, ...]]:
+        ns = self._run.ns
+        return self._span.run_id, status, self._run.checkpoint_id, tuple(ns.split("|") if ns else ())
+
+    async def _tell(self) -> None:
+        while self._news:
+            handlers: Any = [each for each in self._span.handlers if isinstance(each, GraphCallbackHandler)]
+            method, event = self._news.pop(0)
+            await ahandle_event(handlers, method, None, event)
 
     def step_started(self, run: Run) -> None:
         if run is self._run:
@@ -79,6 +107,7 @@ class Trace(Observer):
 
     async def _call(self, node: Node, input: Any, task: Task) -> Any:
         task.node = self._real.pop(task)
+        await self._tell()
         config: Any = task.config
         outer = config["callbacks"]
         if task.owner is not None:

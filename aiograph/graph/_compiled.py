@@ -16,6 +16,7 @@ from aiograph._suggest import suggest
 from aiograph.graph._calls import Calls
 from aiograph.graph._history import History
 from aiograph.graph._runnable import RunnableMethods
+from aiograph.graph._upkeep import Upkeep
 from aiograph.types import Checkpointer, RunnableConfig
 from aiograph.typing import ContextT, InputT, OutputT, StateT
 
@@ -24,9 +25,21 @@ if TYPE_CHECKING:
     from aiograph.graph._drawing import Drawing
     from aiograph.store.base import BaseStore
 
+_INSTEAD = {
+    "step_timeout": "Use set_node_defaults(timeout=...) on the builder",
+    "retry_policy": "Use set_node_defaults(retry_policy=...) on the builder",
+    "cache_policy": "Use set_node_defaults(cache_policy=...) on the builder",
+    "debug": "Pass debug= to compile() or to a call",
+    "interrupt_before_nodes": "Pass interrupt_before= to compile() or to a call",
+    "interrupt_after_nodes": "Pass interrupt_after= to compile() or to a call",
+    "stream_channels": "Pass output_keys= to a call",
+    "stream_eager": "Chunks always arrive as they are made",
+}
+"""Attributes that LangGraph programs assign, which would have no effect here."""
+
 
 class CompiledStateGraph(
-    Calls[InputT, ContextT], History, RunnableMethods, Generic[StateT, ContextT, InputT, OutputT]
+    Calls[InputT, ContextT], History, Upkeep, RunnableMethods, Generic[StateT, ContextT, InputT, OutputT]
 ):
     """What `StateGraph.compile()` returns. One instance serves any number of concurrent runs."""
 
@@ -34,6 +47,13 @@ class CompiledStateGraph(
         self._plan = plan
         self.builder = builder
         """A copy of the builder as it was compiled."""
+
+    if not TYPE_CHECKING:  # A type checker would then allow any attribute.
+
+        def __setattr__(self, name, value):
+            if name in _INSTEAD:
+                raise AttributeError(f"Setting {name} on a graph is not supported. {_INSTEAD[name]}.")
+            super().__setattr__(name, value)
 
     @property
     def name(self) -> str:

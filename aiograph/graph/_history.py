@@ -12,7 +12,7 @@ from aiograph._engine.batching import iterate
 from aiograph._engine.options import Options, check_choice
 from aiograph._engine.plan import HasPlan, OnBusy
 from aiograph._engine.snapshots import ThreadReader, saver_of
-from aiograph.types import RunnableConfig, StateSnapshot, StateUpdate
+from aiograph.types import KeyWrite, RunnableConfig, StateSnapshot, StateUpdate
 
 
 class History(HasPlan):
@@ -66,6 +66,17 @@ class History(HasPlan):
         with closing(iterate(pages)) as sync_pages:
             for page in sync_pages:
                 yield from page
+
+    async def aget_key_history(self, config: Mapping[str, Any], key: str) -> AsyncGenerator[KeyWrite, None]:
+        """Each write to `key` that led to the thread's newest snapshot or the one named, newest first."""
+        from aiograph._engine.provenance import key_history
+
+        async for write in key_history(self._reader(config), key):
+            yield write
+
+    def get_key_history(self, config: Mapping[str, Any], key: str) -> Generator[KeyWrite, None, None]:
+        """`aget_key_history` for sync code."""
+        return iterate(self.aget_key_history(config, key))
 
     async def aupdate_state(
         self,

@@ -104,3 +104,8 @@ def test_a_type_checker_catches_a_node_of_another_state(tmp_path):
     command = [sys.executable, "-m", "mypy", "--follow-imports=silent", str(tmp_path / "program.py")]
     output = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
     assert {line.split(":")[1] for line in output.splitlines() if ": error:" in line} == {"16"}
+
+
+def test_an_attribute_that_would_have_no_effect_is_refused():
+    with pytest.raises(AttributeError, match="set_node_defaults"):
+        line("a").compile().step_timeout = 5

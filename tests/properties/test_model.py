@@ -27,7 +27,11 @@ async def test_pauses_change_nothing_and_repeat_nothing(saver, control, durabili
             if not state.next:
                 break
             paused += 1
-            some = rng.sample(state.interrupts, rng.randint(1, len(state.interrupts))) if state.interrupts else ()
+            some = (
+                rng.sample(state.interrupts, rng.randint(1, len(state.interrupts)))
+                if state.interrupts
+                else ()
+            )
             input = OURS.Command(resume={q.id: answer_to(q.value) for q in some}) if some else None
         assert result == {"log": expected.log}, seed
         assert sorted(calls) == sorted(expected_calls), seed

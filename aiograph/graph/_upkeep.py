@@ -1,0 +1,87 @@
+"""What a compiled graph does for all of its threads at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Any
+
+from aiograph._bridge import run_sync
+from aiograph._engine import batching
+from aiograph._engine.options import merge_configs, parse_options
+from aiograph._engine.plan import HasPlan
+from aiograph._engine.run import Run
+from aiograph._engine.snapshots import saver_of
+from aiograph.errors import ThreadBusyError
+from aiograph.types import ThreadProblem
+
+
+class Upkeep(HasPlan):
+    async def acheck_threads(self, *, every_graph: bool = False) -> list[ThreadProblem]:
+        """Why this graph could not continue stored threads, for those that it could not. It changes nothing.
+
+        It looks at the threads last run under this graph's `name`, or with `every_graph` at all of them.
+        """
+        from aiograph._engine.redeploy import check_threads
+
+        return await check_threads(self._plan, every_graph=every_graph)
+
+    def check_threads(self, *, every_graph: bool = False) -> list[ThreadProblem]:
+        """`acheck_threads` for sync code."""
+        return run_sync(self.acheck_threads(every_graph=every_graph))
+
+    async def aresume_orphans(
+        self,
+        config: Mapping[str, Any] | None = None,
+        *,
+        context: Any = None,
+        context_for: Callable[[str], Any] | None = None,
+        max_concurrency: int = 100,
+    ) -> dict[str, Any]:
+        """Continue the threads of this graph's `name` whose process died. Return each one's state or error.
+
+        Context is never stored: give one `context` for all, or `context_for(thread_id)`. Any number of
+        processes may call this at once; each thread is continued by one, and no pause is passed.
+        """
+        plan = self._plan
+        merge_configs({"max_concurrency": max_concurrency})
+        orphans = [
+            t.thread_id for t in await saver_of(plan).alist_threads(status="orphaned", graph=plan.name)
+        ]
+
+        async def resume(_index: int, thread_id: str) -> Any:
+            own = context if context_for is None else context_for(thread_id)
+            # Under the dead run's request key, so that a repeat of its request gets this result.
+            key = next((run.request_key for run in await saver_of(plan).alist_runs(thread_id)), None)
+            given = {"context": own, "on_busy": "reject", "request_key": key}
+            options = replace(parse_options(plan, given), adopts=True)
+            run = Run(plan, merge_configs(config, {"thread_id": thread_id}), options, None)
+            try:
+                await run.execute(None)
+            except ThreadBusyError:
+                if run.recorder is None:
+                    return _TAKEN
+                raise
+            return run.output()
+
+        async with aclosing(batching.as_completed(orphans, resume, max_concurrency, True)) as completed:
+            return {orphans[index]: result async for index, result in completed if result is not _TAKEN}
+
+    def resume_orphans(
+        self,
+        config: Mapping[str, Any] | None = None,
+        *,
+        context: Any = None,
+        context_for: Callable[[str], Any] | None = None,
+        max_concurrency: int = 100,
+    ) -> dict[str, Any]:
+        """`aresume_orphans` for sync code."""
+        return run_sync(
+            self.aresume_orphans(
+                config, context=context, context_for=context_for, max_concurrency=max_concurrency
+            )
+        )
+
+
+_TAKEN = object()

@@ -1,0 +1,138 @@
+"""Run one node of a graph, or the stretch between two, with given state, context and answers."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
+from typing import Any, Unpack
+
+from typing_extensions import TypedDict
+
+from aiograph._bridge import run_sync
+from aiograph._engine import payloads
+from aiograph._engine.events import Observer
+from aiograph._engine.options import merge_configs, pause_targets
+from aiograph._engine.plan import Action, Router
+from aiograph._engine.run import Run
+from aiograph._engine.task import Task
+from aiograph.checkpoint.memory import InMemorySaver
+from aiograph.constants import START
+from aiograph.graph.state import CompiledStateGraph
+from aiograph.types import Command, Interrupt, Send
+
+__all__ = ["Trial", "arun_between", "arun_node", "run_between", "run_node"]
+
+_Graph = CompiledStateGraph[Any, Any, Any, Any]
+
+
+@dataclass
+class Trial:
+    """What the nodes did."""
+
+    state: Any = None
+    """Every key of the state afterwards."""
+    updates: list[tuple[str, Any]] = field(default_factory=list)
+    """Each task's node and update, in the order in which they were reduced."""
+    custom: list[Any] = field(default_factory=list)
+    """The chunks of the `custom` stream."""
+    messages: list[Any] = field(default_factory=list)
+    """The messages and tokens of the `messages` stream."""
+    questions: list[Any] = field(default_factory=list)
+    """The value of each `interrupt()`, answered or not."""
+    unanswered: list[Any] = field(default_factory=list)
+    """The questions on which it stopped, for want of answers."""
+    next: tuple[str, ...] = ()
+    """The nodes that would run next."""
+
+
+class _Given(TypedDict, total=False):
+    context: Any
+    answers: Sequence[Any]
+    config: Mapping[str, Any] | None
+    send: Any
+
+
+class _Watcher(Observer):
+    def __init__(self, trial: Trial) -> None:
+        self.trial = trial
+        self.asked: Sequence[Interrupt[Any]] = ()
+
+    def step_finished(self, run: Run, finished: Sequence[Task], written: Collection[str]) -> None:
+        if run.caller is None and finished[0].node.name != START:
+            keys = run.plan.stream_keys
+            self.trial.updates += [(t.name, payloads.result_of(t.writes or (), keys)) for t in finished]
+
+    def run_finished(self, run: Run, error: BaseException | None) -> None:
+        if run.caller is None:
+            self.asked, self.trial.state = run.interrupts, run.output()
+            self.trial.next = tuple(task.node.name for task in run.tasks if task.status != "done")
+
+
+async def arun_between(graph: _Graph, first: str, last: str, state: Any, **given: Unpack[_Given]) -> Trial:
+    """Start at the node `first` and stop after the step in which `last` runs, or when nothing is due.
+
+    `state` is taken like an input, but may hold any key. `answers` go to the questions in the order asked.
+    With `send`, `first` receives that argument as from a `Send`. `context` and `config` are as in a call.
+    The graph's saver, cache and breakpoints are not used; its store is.
+    """
+    if unknown := given.keys() - _Given.__annotations__.keys():
+        raise TypeError(f"There is no argument {min(unknown)!r}. Give {', '.join(_Given.__annotations__)}.")
+    answers = [*given.get("answers", ())]
+    target = Send(first, given["send"]) if "send" in given else first
+    stretch = _stretch(graph, target, first, last, stores=bool(answers))
+    trial = Trial()
+    watcher = _Watcher(trial)
+    config = merge_configs({"thread_id": "trial"}, given.get("config"))
+    options: Any = {"context": given.get("context"), "_observers": (watcher,), "subgraphs": True}
+    input = state
+    seen: set[str] = set()
+    while True:
+        async for _, mode, data in stretch.astream(
+            input, config, stream_mode=["custom", "messages"], **options
+        ):
+            trial.custom.append(data) if mode == "custom" else trial.messages.append(data[0])
+        trial.questions += [question.value for question in watcher.asked if question.id not in seen]
+        seen.update(question.id for question in watcher.asked)
+        if not watcher.asked or not answers:
+            break
+        input = Command(resume={question.id: answers.pop(0) for question in watcher.asked[: len(answers)]})
+    if answers:
+        raise ValueError(f"No question came for the answers {answers!r}. The questions: {trial.questions!r}.")
+    trial.unanswered = [question.value for question in watcher.asked]
+    return trial
+
+
+def _stretch(graph: _Graph, target: str | Send, first: str, last: str, *, stores: bool) -> _Graph:
+    plan = graph._plan
+    if plan.entry.name != START:
+        raise TypeError("An entrypoint has no nodes to choose from. Invoke it.")
+    pause_targets("The test", [first, last], plan.nodes)
+    router = Router("start", Action(lambda *_: target, is_async=False, inline=True), lambda *_: None, None)
+    stretch = copy(graph)
+    stretch._plan = replace(
+        plan,
+        entry=replace(plan.entry, successors=(), joins=(), routers=(router,)),
+        input_keys=plan.schema.writable,
+        output_keys=plan.stream_keys,
+        pause_before=frozenset(),
+        pause_after=frozenset([last]),
+        checkpointer=InMemorySaver() if stores else None,  # Without answers, the state may hold mocks.
+        cache=None,
+    )
+    return stretch
+
+
+async def arun_node(graph: _Graph, node: str, state: Any, **given: Unpack[_Given]) -> Trial:
+    """Run one node, with its policies and routers. The arguments are those of `arun_between`."""
+    return await arun_between(graph, node, node, state, **given)
+
+
+def run_between(graph: _Graph, first: str, last: str, state: Any, **given: Unpack[_Given]) -> Trial:
+    """`arun_between` for sync code."""
+    return run_sync(arun_between(graph, first, last, state, **given))
+
+
+def run_node(graph: _Graph, node: str, state: Any, **given: Unpack[_Given]) -> Trial:
+    """`arun_node` for sync code."""
+    return run_sync(arun_node(graph, node, state, **given))

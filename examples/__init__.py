@@ -1,0 +1,1 @@
+"""Programs to start from. Run one with `python -m examples.NAME`."""

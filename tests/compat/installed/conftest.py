@@ -1,0 +1,3 @@
+import aiograph.compat
+
+aiograph.compat.install()

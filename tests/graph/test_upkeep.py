@@ -1,0 +1,49 @@
+import asyncio
+import subprocess
+import sys
+
+from aiograph import SqliteSaver, interrupt
+from tests.support import ROOT, Counted, line, thread
+
+DIES = """
+import asyncio, os, sys
+from aiograph import SqliteSaver
+from tests.support import Gate, line, thread
+
+async def main():
+    graph = line("a", ("b", gate := Gate()), "c").compile(SqliteSaver(sys.argv[1]), name="shop")
+    options = {"durability": "sync", "request_key": "order"}
+    calls = [asyncio.create_task(graph.ainvoke({"value": n}, thread(n), **options)) for n in range(3)]
+    while gate.calls < 3:
+        gate.reached.clear()
+        await gate.reached.wait()
+    os._exit(0)
+
+asyncio.run(main())
+"""
+
+
+async def test_each_orphan_is_resumed_once_and_no_pause_is_passed(tmp_path):
+    subprocess.run([sys.executable, "-c", DIES, tmp_path / "t.db"], cwd=ROOT, check=True, timeout=60)
+    seen, first = [], Counted("a")
+
+    async def b(state, runtime):
+        seen.append(runtime.context)
+        return {"log": [interrupt("?") if state["value"] == 1 else f"{1 // (2 - state['value'])}"]}
+
+    with SqliteSaver(tmp_path / "t.db") as saver:
+        builder = line(("a", first), ("b", b), "c")
+        graph = builder.compile(saver, name="shop", interrupt_before=["c"])
+        assert [t.status for t in await saver.alist_threads()] == ["orphaned"] * 3
+        assert await builder.compile(saver, name="other").aresume_orphans() == {}
+        calls = await asyncio.gather(*(graph.aresume_orphans(context_for="user {}".format) for _ in range(3)))
+        results = {id: result for call in calls for id, result in call.items()}
+        assert sum(map(len, calls)) == 3
+        assert results["0"] == {"log": ["a", "0"], "value": 0}
+        assert isinstance(results["2"], ZeroDivisionError)
+        statuses = {t.thread_id: t.status for t in await saver.alist_threads()}
+        assert statuses == {"0": "paused", "1": "paused", "2": "failed"}
+        assert (sorted(seen), first.calls) == (["user 0", "user 1", "user 2"], 0)
+        assert await graph.aresume_orphans() == {}
+        assert await graph.ainvoke({"value": 0}, thread(0), request_key="order") == results["0"]
+        assert (await graph.aget_state(thread(0))).next == ("c",)
