@@ -1,0 +1,186 @@
+"""Finding what the user names: `module:variable`, `file.py:variable`, or a `langgraph.json`."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import inspect
+import json
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from aiograph import _foreign
+from aiograph._bridge import run_sync
+from aiograph._suggest import suggest
+from aiograph.cli._exits import CommandError
+from aiograph.graph._compiled import CompiledStateGraph
+from aiograph.graph.state import StateGraph
+
+Graph = CompiledStateGraph[Any, Any, Any, Any]
+
+PROJECT_FILE = "langgraph.json"
+_FORMS = "Write module:variable or file.py:variable"
+_READ_KEYS = ("graphs", "env", "dependencies")
+_BUILD_KEYS = (
+    "$schema",
+    "python_version",
+    "pip_config_file",
+    "pip_installer",
+    "dockerfile_lines",
+    "image_distro",
+)
+
+
+class Project(NamedTuple):
+    graphs: dict[str, Graph]
+    unused: list[str]
+    """The settings of a `langgraph.json` that have no effect here."""
+
+
+def load_project(targets: Sequence[str]) -> Project:
+    """The graphs of all `targets` by name, or of ./langgraph.json if there are none."""
+    if not targets and not Path(PROJECT_FILE).is_file():
+        raise CommandError(f"Name a graph, as there is no {PROJECT_FILE} here. {_FORMS}.")
+    project = Project({}, [])
+    for target in targets or [PROJECT_FILE]:
+        if target.endswith(".json") or Path(target, PROJECT_FILE).is_file():
+            graphs, unused = _read_project(
+                Path(target, PROJECT_FILE) if os.path.isdir(target) else Path(target)
+            )
+        else:
+            graphs, unused = {target.rpartition(":")[2].rpartition(".")[2]: load_graph(target)}, []
+        for name in graphs.keys() & project.graphs.keys():
+            raise CommandError(
+                f"Two graphs are called {name!r}. Rename one, or name both in a {PROJECT_FILE}."
+            )
+        project.graphs.update(graphs)
+        project.unused.extend(unused)
+    return project
+
+
+def _read_project(path: Path) -> Project:
+    try:
+        settings = json.loads(path.read_bytes())
+    except OSError as error:
+        raise CommandError(f"Cannot read {path}: {error.strerror}.") from None
+    except ValueError as error:
+        raise CommandError(f"{path} is not JSON: {error}.") from None
+    entries = settings.get("graphs") if isinstance(settings, dict) else None
+    if not isinstance(entries, dict) or not entries:
+        raise CommandError(f'{path} needs "graphs", such as {{"agent": "./agent.py:graph"}}.')
+    home = path.resolve().parent
+    _set_environment(settings.get("env"), home)
+    for dependency in settings.get("dependencies") or ():
+        for folder in (home / str(dependency) / "src", home / str(dependency)):
+            if str(dependency).startswith(".") and folder.is_dir():
+                _search_in(folder)
+    graphs = {}
+    for name, entry in entries.items():
+        target = entry.get("path") if isinstance(entry, dict) else entry
+        if not isinstance(target, str):
+            raise CommandError(f"The graph {name!r} in {path} has no path. {_FORMS}.")
+        graphs[name] = load_graph(target, home)
+    return Project(graphs, [key for key in settings if key not in (*_READ_KEYS, *_BUILD_KEYS)])
+
+
+def _set_environment(env: object, home: Path) -> None:
+    """Variables that are set already win."""
+    if isinstance(env, str):
+        from dotenv import load_dotenv
+
+        load_dotenv(home / env)
+    elif isinstance(env, dict):
+        for name, value in env.items():
+            os.environ.setdefault(name, str(value))
+
+
+def load_graph(target: str, home: Path | None = None) -> Graph:
+    """A compiled graph, a builder, or what a function without arguments returns."""
+    value = load_object(target, home)
+    if inspect.isfunction(value):
+        try:
+            inspect.signature(value).bind()
+        except TypeError:
+            raise CommandError(
+                f"{target} is a function that needs arguments. A graph is built once, so name a compiled graph "
+                "or a function without any, and pass what differs between runs as their context."
+            ) from None
+        value = run_sync(value()) if inspect.iscoroutinefunction(value) else value()
+    try:
+        _foreign.refuse(value, target)
+    except TypeError as error:
+        raise CommandError(str(error)) from None
+    if isinstance(value, StateGraph):
+        return value.compile()
+    if not isinstance(value, CompiledStateGraph):
+        raise CommandError(f"{target} is of type {type(value).__name__}. Name a compiled graph instead.")
+    return value
+
+
+def load_object(target: str, home: Path | None = None) -> Any:
+    """An error in the user's own module is raised as it is, for its traceback."""
+    place, _, variable = target.rpartition(":")
+    if not place or not all(part.isidentifier() for part in variable.split(".")):
+        raise CommandError(f"{target!r} does not name a variable. {_FORMS}.")
+    home = home or Path.cwd()
+    _search_in(home)
+    value: Any = _import_file(home / place) if place.endswith(".py") else _import_module(place)
+    for name in variable.split("."):
+        if not hasattr(value, name):
+            names = [each for each in dir(value) if not each.startswith("_")]
+            graphs = [each for each in names if isinstance(getattr(value, each, None), CompiledStateGraph)]
+            raise CommandError(f"{place} has no {name!r}. {suggest(name, graphs or names)}")
+        value = getattr(value, name)
+    return value
+
+
+def _search_in(folder: Path) -> None:
+    if (text := str(folder.resolve())) not in sys.path:
+        sys.path.insert(0, text)
+
+
+def _import_module(name: str) -> ModuleType:
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise CommandError(f"{name!r} is neither a module nor a .py file. {_FORMS}.")
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise CommandError(
+            f"There is no module {name!r} here or installed. Check the name and the folder."
+        ) from None
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Under the name that an import would give it, which stored classes and relative imports rely on."""
+    if not path.is_file():
+        raise CommandError(f"There is no file {path}.")
+    path = path.resolve()
+    root = next(folder for folder in path.parents if not (folder / "__init__.py").is_file())
+    parts = path.relative_to(root).with_suffix("").parts
+    name = ".".join(parts).removesuffix(".__init__")
+    _search_in(root)
+    if _leads_to(name, path):
+        return importlib.import_module(name)
+    name = "_".join((*path.parts[-3:-1], path.stem)).replace(".", "_")  # Its own name is taken.
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None and spec.loader is not None
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    return sys.modules[name]
+
+
+def _leads_to(name: str, path: Path) -> bool:
+    try:
+        spec = importlib.util.find_spec(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        return False
+    return spec is not None and spec.origin is not None and Path(spec.origin).resolve() == path

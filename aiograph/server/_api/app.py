@@ -1,0 +1,116 @@
+"""The Starlette app: every request passes the guard, has its input checked, and has its errors explained."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Any, TypeAlias
+
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route, Router
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from aiograph.errors import CheckpointNotFoundError, StorageError, ThreadBusyError
+from aiograph.server._api import assistants, openapi, runs, states, store, system, threads
+from aiograph.server._api.parsing import Fields, Object, read_body, read_query
+from aiograph.server._api.routing import Call, Endpoint, Routes
+from aiograph.server._guard import LOOPBACK_ORIGINS, Guard
+from aiograph.server._problems import Problem, logger, refusal
+from aiograph.server._responses import Json
+from aiograph.server._service import Service
+
+Started: TypeAlias = Callable[[], Awaitable[Service]]
+
+routes = Routes(
+    [*runs.routes, *threads.routes, *states.routes, *assistants.routes, *store.routes, *system.routes]
+)
+
+
+@routes.add("GET", "/openapi.json")
+async def describe(call: Call) -> Object:
+    """This document."""
+    return openapi.document(routes, call.request.scope.get("root_path", ""))
+
+
+def build_app(
+    started: Started, guard: Guard, lifespan: Callable[[Any], AbstractAsyncContextManager[None]]
+) -> ASGIApp:
+    by_path: dict[str, dict[str, Endpoint]] = {}
+    for endpoint in routes:
+        by_path.setdefault(endpoint.path, {})[endpoint.method] = endpoint
+    paths = [Route(path, _Path(methods, started, guard)) for path, methods in by_path.items()]
+    router = Router(
+        [*paths, Route("/{rest:path}", _Path({}, started, guard))], redirect_slashes=False, lifespan=lifespan
+    )
+    with_cors = CORSMiddleware(
+        router,
+        allow_origins=guard.origins,
+        allow_origin_regex=LOOPBACK_ORIGINS,
+        allow_methods=["*"],
+        allow_headers=["*"],
+        allow_credentials=True,
+        expose_headers=["Location", "Content-Location", "X-Pagination-Next", "X-Pagination-Total"],
+    )
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        from_a_page = scope["type"] == "http" and "origin" in Headers(scope=scope)
+        await (with_cors if from_a_page else router)(scope, receive, send)
+
+    return app
+
+
+class _Path:
+    def __init__(self, endpoints: Mapping[str, Endpoint], started: Started, guard: Guard) -> None:
+        self._endpoints = endpoints
+        self._started = started
+        self._guard = guard
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request, service = Request(scope, receive), None
+        try:
+            service = await self._started()
+            response = await self._respond(request, service)
+        except ClientDisconnect:
+            return
+        except Exception as error:
+            problem = _explained(error, request)
+            if service is not None:
+                service.site.metrics.refused(problem.status_code)
+            response = Json({"detail": problem.detail}, problem.status_code, problem.headers)
+        await response(scope, receive, send)
+
+    async def _respond(self, request: Request, service: Service) -> Response:
+        endpoint = self._endpoints.get("GET" if request.method == "HEAD" else request.method)
+        owner = await self._guard.admit(request) if endpoint is None or endpoint.guarded else ""
+        if endpoint is None:
+            raise Problem(
+                404 if not self._endpoints else 405,
+                f"This server does not serve {request.method} {request.scope['path']!r:.200}. "
+                "/openapi.json lists what it serves.",
+            )
+        arguments = dict(request.path_params)
+        if endpoint.query is not None:
+            arguments["query"] = read_query(request, endpoint.query)
+        elif request.scope["query_string"] and endpoint.guarded:
+            read_query(request, Fields)
+        if endpoint.body is not None:
+            arguments["body"] = await read_body(request, endpoint.body, service.site.limits)
+        result = await endpoint.handler(Call(request, service, owner), **arguments)
+        if isinstance(result, Response):
+            return result
+        return Response(status_code=204) if result is None else Json(result)
+
+
+def _explained(error: Exception, request: Request) -> HTTPException:
+    if isinstance(error, HTTPException):
+        return error
+    if isinstance(error, CheckpointNotFoundError | ThreadBusyError) and (problem := refusal(error, "")):
+        return problem
+    logger.error("%s %r failed.", request.method, request.scope["path"], exc_info=error)
+    if isinstance(error, StorageError):
+        return Problem(503, "The server cannot use its database. Its log has the details.")
+    return Problem(500, "The server failed. Its log has the details.")

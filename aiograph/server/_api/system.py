@@ -1,0 +1,40 @@
+"""The routes that tell about the server itself."""
+
+from __future__ import annotations
+
+from importlib.metadata import version
+
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.responses import Response
+
+from aiograph.server._api.parsing import Object
+from aiograph.server._api.routing import Call, Routes
+from aiograph.server._ledger import runs
+from aiograph.server._problems import Problem
+
+routes = Routes()
+
+
+@routes.add("GET", "/ok", guarded=False)
+async def health(call: Call) -> Object:
+    """200 while the database answers and the server takes runs, and otherwise 503."""
+    if call.service.is_draining:
+        raise Problem(503, "This server is shutting down.")
+    await call.service.site.ledger.read(runs.get, "")
+    return {"ok": True}
+
+
+@routes.add("GET", "/info")
+async def info(call: Call) -> Object:
+    """The server's version, and the features that clients ask about."""
+    return {
+        "version": version("aiograph"),
+        "flags": {"assistants": False, "crons": False, "strict_resume": True},
+    }
+
+
+@routes.add("GET", "/metrics", returns="text/plain")
+async def metrics(call: Call) -> Response:
+    """Figures in Prometheus's text format."""
+    site = call.service.site
+    return Response(site.metrics.render(await site.ledger.read(runs.counts)), media_type=CONTENT_TYPE_LATEST)

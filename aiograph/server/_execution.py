@@ -1,0 +1,261 @@
+"""One run in this process, from its turn in the thread's queue to its ending in the ledger.
+
+Invariants:
+- Only the wait for its turn and the graph's call are ever cancelled. The ending is always recorded.
+- Its log closes after that commit, so a client that has seen the stream end finds the thread free.
+- The graph is called with a request key, so a run that is taken over continues and takes no input twice.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from contextlib import aclosing, suppress
+from typing import Any
+
+from aiograph._engine.events import Observer
+from aiograph._engine.run import Run
+from aiograph._engine.stream import with_interrupts
+from aiograph.constants import START
+from aiograph.errors import GraphDrained, StorageError, is_invalid_resume
+from aiograph.runtime import RunControl
+from aiograph.server._chunks import Translator, engine_modes
+from aiograph.server._json import encode
+from aiograph.server._ledger import runs
+from aiograph.server._ledger.runs import Ending, RunRow
+from aiograph.server._log import EventLog
+from aiograph.server._orders import Order, Outcome
+from aiograph.server._problems import describe, logger, refusal
+from aiograph.server._site import Site
+from aiograph.types import Command
+
+MAX_CRASHES = 3
+"""A run whose process died this often is not started again: it may be the cause."""
+_THREAD_STATUS = {"paused": "interrupted", "failed": "error"}
+
+
+class AbandonedRunError(Exception):
+    """A run cannot be taken over."""
+
+
+class Execution(Observer):
+    def __init__(self, site: Site, row: RunRow, order: Order | None, control: RunControl) -> None:
+        loop = asyncio.get_running_loop()
+        self.row = row
+        self.log = EventLog(row.last_event, site.limits)
+        self.turn = asyncio.Event()
+        """Set once it is first in its thread's queue."""
+        self.opened: asyncio.Future[None] = loop.create_future()
+        """Done once the graph has taken the input, or the run has ended."""
+        self.ended = asyncio.Event()
+        self.outcome: Outcome | None = None
+        """It stays `None` if the run passes to another process."""
+        self.status = ""
+        self.is_ending = False
+        """Whether the rest of its events are on their way to the ledger."""
+        self.watched = bool(row.watched)
+        self.cancel = row.cancel
+        self._site = site
+        self._assistant = site.assistants.by_name[row.graph_id]
+        self._order = order
+        self._control = control
+        self._run: Run | None = None
+        self._took_input = False
+        self._repeating = bool(row.drained)
+        self._cancellable: asyncio.Task[Any] | None = None
+        self._handing_back = False
+        if row.status == "running":
+            self.turn.set()
+
+    def stop(self, action: str) -> None:
+        """Cancel the run for good, by "interrupt" or "rollback"."""
+        if self.cancel != "rollback":
+            self.cancel = action
+        self._abort()
+
+    def hand_back(self) -> None:
+        """Cancel the current step, and leave the run to another process."""
+        self._handing_back = True
+        self._abort()
+
+    def _abort(self) -> None:
+        task, self._cancellable = self._cancellable, None
+        if task is not None:
+            task.cancel()
+
+    def output(self) -> Any:
+        """The result of a run that has succeeded."""
+        assert self._run is not None
+        return with_interrupts(self._run.output(), [*self._run.interrupts])
+
+    def run_started(self, run: Run, input: Any) -> None:
+        self._run = self._run or run
+
+    def step_started(self, run: Run) -> None:
+        if run is self._run and not self._took_input:
+            self._repeating = False
+            if run.tasks[0].node.name != START:
+                self._took_input = True
+                self.open()
+
+    def open(self) -> None:
+        if not self.opened.done():
+            self.opened.set_result(None)
+
+    async def perform(self) -> None:
+        try:
+            error = await self._attempt()
+            ending, outcome = await self._conclude(error, self._run)
+            if await self._record(ending, outcome) and ending.status != "pending":
+                self.status, self.outcome = ending.status or "interrupted", outcome
+                if self._order is not None and self._order.discard:
+                    await self._site.saver.adelete_thread(self.row.thread_id)
+        finally:
+            self.open()
+            self.log.close()
+            self.ended.set()
+
+    async def _attempt(self) -> BaseException | None:
+        if self.cancel or self._handing_back:
+            return asyncio.CancelledError()
+        self._cancellable = task = asyncio.current_task()
+        assert task is not None
+        try:
+            await self._call()
+        except asyncio.CancelledError as cancelled:
+            if self._cancellable is not None:  # The loop is closing. The next worker finds the run.
+                raise
+            task.uncancel()
+            return cancelled
+        except BaseException as error:
+            return error
+        finally:
+            self._cancellable = None
+        return None
+
+    async def _call(self) -> None:
+        row, log = self.row, self.log
+        if row.last_event == 0:
+            names = {"run_id": row.run_id, "thread_id": row.thread_id, "attempt": 1}
+            log.append(b"metadata", encode(names))
+        if row.status == "pending":
+            await self.turn.wait()
+            await self._site.ledger.write_with_others(runs.begin, row.run_id)
+        order = self._order = self._order or await self._recall()
+        options: dict[str, Any] = {
+            **order.options,
+            "control": self._control,
+            "request_key": row.request_key or row.run_id,
+            "on_busy": "wait",
+            "_observers": (self,),
+        }
+        chunks = self._assistant.graph_for(row.owner).astream(
+            order.input,
+            order.config_for(row, self._assistant),
+            stream_mode=engine_modes(order.modes),
+            subgraphs=order.subgraphs,
+            **options,
+        )
+        add = Translator(log, order.modes).add
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                if self._repeating:  # The state that it continues from, which its clients have.
+                    continue
+                if order.subgraphs:
+                    add(*chunk)
+                else:
+                    add((), *chunk)
+                if log.overflows:
+                    await log.trim()
+
+    async def _recall(self) -> Order:
+        """The order of a run that another process accepted."""
+        row = self.row
+        if row.crashes >= MAX_CRASHES:
+            raise AbandonedRunError(f"Its process died {row.crashes} times, so it is not started again.")
+        if not row.body:
+            raise AbandonedRunError("Its process ended, and its input or context could not be stored.")
+        order = Order.load(self._site.ledger.seal.open(row.body), self._assistant)
+        if order.checkpoint:
+            head = await self._assistant.graph.aget_state({"thread_id": row.thread_id})
+            if (head.metadata or {}).get("run_id") == row.run_id:  # It has made its fork already.
+                order.checkpoint = {}
+        return order
+
+    async def _conclude(self, error: BaseException | None, run: Run | None) -> tuple[Ending, Outcome]:
+        row, outcome = self.row, Outcome()
+        ending = Ending(row.run_id, row.thread_id, row.worker, "success")
+        stopped = isinstance(error, asyncio.CancelledError | GraphDrained)
+        if stopped and not self.cancel:
+            drained = isinstance(error, GraphDrained) or self._repeating
+            skip = run is not None and not drained  # The cancelled step runs again, so tell of a gap.
+            return ending._replace(status="pending", drained=int(drained), last_event=int(skip)), outcome
+        if self.cancel == "rollback":
+            return ending._replace(status="", thread_status=await self._roll_back()), outcome
+        if run is not None and run.recorder is not None and run.recorder.checkpoint is not None:
+            outcome.checkpoint_id = run.recorder.checkpoint.id
+        if stopped:
+            ending = ending._replace(status="interrupted", thread_status="idle" if self._took_input else "")
+        elif error is not None:
+            ending = ending._replace(status="error", thread_status=self._fail(error, run, outcome))
+        elif run is not None:
+            ending = ending._replace(thread_status=_THREAD_STATUS.get(run.status, "idle"))
+            outcome.interrupts = encode(run.interrupts) if run.interrupts else None
+        if self._order is not None and self._order.discard:
+            if run is not None and outcome.error is None:
+                outcome.output = encode(self.output())
+            outcome.checkpoint_id = None
+        return ending, outcome
+
+    def _fail(self, error: BaseException, run: Run | None, outcome: Outcome) -> str:
+        """Report `error`, and return the thread's new status."""
+        problem = None if self._took_input or run is None else refusal(error, self._field())
+        if problem is not None and problem.status_code == 422 and run is not None:
+            blames_input = run.refused_input or type(error).__name__ == "ValidationError"
+            if run.plan.entry.routers and run.touched and not blames_input:
+                problem = None  # A router from START is the program's code, like a node.
+        expose = self._site.expose_errors or problem is not None or isinstance(error, AbandonedRunError)
+        outcome.error = describe(error, expose=expose)
+        self.log.append(b"error", encode(outcome.error))
+        if problem is not None:
+            outcome.refusal = problem.status_code, problem.detail
+        if problem is not None or is_invalid_resume(error):
+            return ""
+        logger.error("Run %s on thread %r failed.", self.row.run_id, self.row.thread_id, exc_info=error)
+        return "error"
+
+    def _field(self) -> str:
+        return "command" if self._order is not None and isinstance(self._order.input, Command) else "input"
+
+    async def _roll_back(self) -> str:
+        saver, row = self._site.saver, self.row
+        if not self.turn.is_set() and row.last_event <= 1:
+            return ""  # It never ran, and the run before it may still hold the thread.
+        try:
+            with suppress(ValueError):  # It had stored nothing.
+                await saver.arollback_run(row.thread_id, row.run_id)
+            thread = await saver.aget_thread(row.thread_id)
+        except Exception:
+            logger.exception(
+                "Run %s on thread %r was stopped but not rolled back.", row.run_id, row.thread_id
+            )
+            return "error"
+        return "idle" if thread is None else _THREAD_STATUS.get(thread.status, "idle")
+
+    async def _record(self, ending: Ending, outcome: Outcome) -> bool:
+        """Whether the ending stands. It does not if this process stalled and another has taken the run."""
+        site, log, self.is_ending = self._site, self.log, True
+        ending = ending._replace(
+            outcome=site.ledger.seal.close(outcome.dump()),
+            block=log.unstored(ending.run_id, site.ledger.seal),
+            last_event=log.last_id + ending.last_event,
+            expires_at=time.time() + site.limits.keep_seconds,
+        )
+        while True:
+            try:
+                return await site.ledger.write_with_others(runs.end, ending)
+            except StorageError as error:
+                logger.error("The end of run %s cannot be stored yet: %s", ending.run_id, error)
+                if self._handing_back:
+                    return False
+                await asyncio.sleep(1)

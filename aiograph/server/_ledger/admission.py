@@ -1,0 +1,115 @@
+"""Accepting runs: ownership, repeated requests, and a second message on a busy thread, in one transaction."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from aiograph.server._ledger import runs, threads
+from aiograph.server._ledger.database import Sql, for_keys, for_rows
+from aiograph.server._ledger.runs import RunRow
+from aiograph.server._problems import Problem, no_thread
+
+
+class Application(NamedTuple):
+    run: RunRow
+    new_thread: threads.ThreadRow | None
+    """The thread to create if there is none."""
+    queue_limit: int
+
+
+class Admission(NamedTuple):
+    run: RunRow
+    is_new: bool
+    """False if `run` is the one that an earlier request with this key started."""
+
+
+class _Queued(NamedTuple):
+    run_id: str
+    place: int
+    answers: str
+    cancel: str
+
+
+def admit(sql: Sql, applications: list[Application]) -> list[Admission | Exception]:
+    batch = _Batch(sql, [*{application.run.thread_id for application in applications}])
+    results: list[Admission | Exception] = []
+    for application in applications:
+        try:
+            results.append(batch.consider(application))
+        except Problem as problem:
+            results.append(problem)
+    batch.store()
+    return results
+
+
+def repeats(earlier: RunRow | None, run: RunRow) -> bool:
+    """Whether `run` only asks for `earlier` again. One that failed or was cancelled is tried anew."""
+    if earlier is not None and earlier.fingerprint != run.fingerprint:
+        raise Problem(422, "This Idempotency-Key was used for a different request. Use a new key.")
+    return earlier is not None and earlier.status in ("pending", "running", "success")
+
+
+class _Batch:
+    def __init__(self, sql: Sql, thread_ids: list[str]) -> None:
+        self._sql = sql
+        self._owners = threads.owners(sql, thread_ids)
+        self._queues: defaultdict[str, list[_Queued]] = defaultdict(list)
+        statement = """SELECT thread_id, run_id, place, answers, cancel FROM aiograph_server_runs
+            WHERE thread_id IN {} AND place > 0 ORDER BY place"""
+        for thread_id, *queued in for_keys(sql, statement, [*self._owners]):
+            self._queues[thread_id].append(_Queued(*queued))
+        self._threads: list[threads.ThreadRow] = []
+        self._runs: list[RunRow] = []
+        self._keyed: dict[tuple[str, str], RunRow] = {}
+        self._cancels: list[tuple[list[str], str]] = []
+
+    def consider(self, application: Application) -> Admission:
+        run, new_thread, limit = application
+        if new_thread is not None and run.thread_id not in self._owners:
+            self._owners[run.thread_id] = run.owner
+            self._threads.append(new_thread)
+        if self._owners.get(run.thread_id) != run.owner:
+            raise no_thread(run.thread_id)
+        key = run.thread_id, run.request_key
+        if run.request_key:
+            earlier = self._keyed.get(key) or runs.with_key(self._sql, key[0], run.owner, key[1])
+            if earlier is not None and repeats(earlier, run):
+                return Admission(earlier, False)
+        queue = self._queues[run.thread_id]
+        if queue:
+            self._make_room(run, queue, limit)
+        run = run._replace(
+            place=queue[-1].place + 1 if queue else 1, status="pending" if queue else "running"
+        )
+        queue.append(_Queued(run.run_id, run.place, run.answers, ""))
+        self._runs.append(run)
+        self._keyed[key] = run
+        return Admission(run, True)
+
+    def _make_room(self, run: RunRow, queue: list[_Queued], limit: int) -> None:
+        if run.strategy == "reject":
+            raise Problem(
+                409,
+                f"Thread {run.thread_id!r} is busy with run {queue[0].run_id}. Wait for it, cancel it, or "
+                "choose another multitask_strategy.",
+            )
+        answered = {id for other in queue if not other.cancel for id in other.answers.split()}
+        if not answered.isdisjoint(run.answers.split()):
+            raise Problem(409, "command.resume: another run has answered this question already.")
+        if len(queue) > limit:
+            raise Problem(429, f"Thread {run.thread_id!r} has {limit} runs queued. Wait for one to finish.")
+        if run.strategy != "enqueue":
+            self._cancels.append(([other.run_id for other in queue], run.strategy))
+
+    def store(self) -> None:
+        threads.insert(self._sql, self._threads)
+        for_rows(self._sql, "INSERT INTO aiograph_server_runs VALUES {}", self._runs)
+        for_rows(
+            self._sql,
+            """UPDATE aiograph_server_threads SET graph_id = v.column2 FROM (VALUES {}) AS v
+            WHERE thread_id = v.column1 AND graph_id <> v.column2""",
+            [*{run.thread_id: run.graph_id for run in self._runs}.items()],
+        )
+        for run_ids, action in self._cancels:
+            runs.cancel(self._sql, run_ids, action)

@@ -1,0 +1,157 @@
+"""Runs. A thread's unfinished runs are its queue, in the order of their places; a finished run has none."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from aiograph.server._ledger import events, threads
+from aiograph.server._ledger.database import Sql, for_keys, for_rows
+
+
+class RunRow(NamedTuple):
+    run_id: str
+    thread_id: str
+    owner: str
+    graph_id: str
+    status: str = "pending"
+    place: int = 0
+    worker: str = ""
+    """Who executes it. A run that was handed back waits for anybody."""
+    strategy: str = "enqueue"
+    cancel: str = ""
+    """How it was asked to stop: "interrupt" or "rollback"."""
+    watched: int = 0
+    """1 once another process follows its events."""
+    request_key: str = ""
+    fingerprint: str = ""
+    """Tells a repeated request from another with the same key."""
+    answers: str = ""
+    """The ids of the questions that it answers, separated by spaces."""
+    crashes: int = 0
+    drained: int = 0
+    """1 if it was handed back at a barrier, so that its clients have seen the state it continues from."""
+    last_event: int = 0
+    """The id that its events reached when it last changed hands or ended."""
+    created_at: float = 0.0
+    updated_at: float = 0.0
+    expires_at: float = 0.0
+    """When its events go, if it has finished and still has them."""
+    metadata: bytes = b""
+    body: bytes = b""
+    """Its `Order` while it is unfinished, and then its `Outcome`."""
+
+
+class Ending(NamedTuple):
+    """A worker lets go of a run."""
+
+    run_id: str
+    thread_id: str
+    worker: str
+    status: str
+    """Its final status, "pending" to hand it back, or "" to forget it."""
+    thread_status: str = ""
+    outcome: bytes = b""
+    block: events.Block | None = None
+    last_event: int = 0
+    expires_at: float = 0.0
+    drained: int = 0
+
+
+def select(sql: Sql, condition: str, parameters: Sequence[object]) -> list[RunRow]:
+    return [RunRow(*row) for row in sql(f"SELECT * FROM aiograph_server_runs WHERE {condition}", parameters)]
+
+
+def get(sql: Sql, run_id: str) -> RunRow | None:
+    return next(iter(select(sql, "run_id = ?", [run_id])), None)
+
+
+def with_key(sql: Sql, thread_id: str, owner: str, request_key: str) -> RunRow | None:
+    condition = "thread_id = ? AND owner = ? AND request_key = ? ORDER BY created_at DESC LIMIT 1"
+    return next(iter(select(sql, condition, [thread_id, owner, request_key])), None)
+
+
+def page(sql: Sql, thread_id: str, status: str | None, limit: int, offset: int) -> list[RunRow]:
+    condition = "thread_id = ? AND (status = ? OR ? = '') ORDER BY created_at DESC, run_id LIMIT ? OFFSET ?"
+    return select(sql, condition, [thread_id, status or "", status or "", limit, offset])
+
+
+def unfinished(sql: Sql, owner: str, thread_id: str | None) -> list[RunRow]:
+    if thread_id is None:
+        return select(sql, "place > 0 AND owner = ?", [owner])
+    return select(sql, "place > 0 AND owner = ? AND thread_id = ?", [owner, thread_id])
+
+
+def counts(sql: Sql) -> dict[str, int]:
+    return dict(sql("SELECT status, count(*) FROM aiograph_server_runs WHERE place > 0 GROUP BY status"))
+
+
+def with_events(sql: Sql, run_id: str, after: int) -> tuple[RunRow | None, list[events.Block]]:
+    """The row is read first, so if it has finished, these are all its events."""
+    return get(sql, run_id), events.after(sql, run_id, after)
+
+
+def watch(sql: Sql, run_id: str) -> None:
+    sql("UPDATE aiograph_server_runs SET watched = 1 WHERE run_id = ? AND place > 0", [run_id])
+
+
+def cancel(sql: Sql, run_ids: Sequence[str], action: str) -> None:
+    statement = "UPDATE aiograph_server_runs SET cancel = ? WHERE cancel <> 'rollback' AND place > 0"
+    for_keys(sql, statement + " AND run_id IN {}", run_ids, action)
+
+
+def begin(sql: Sql, run_ids: list[str]) -> list[None]:
+    statement = "UPDATE aiograph_server_runs SET status = 'running', updated_at = ? WHERE place > 0"
+    for_keys(sql, statement + " AND run_id IN {}", run_ids, time.time())
+    return [None] * len(run_ids)
+
+
+def end(sql: Sql, endings: list[Ending]) -> list[bool]:
+    """Apply each ending whose worker still has the run, and say which did."""
+    statement = "SELECT run_id, worker FROM aiograph_server_runs WHERE place > 0 AND run_id IN {}"
+    holders = dict(for_keys(sql, statement, [ending.run_id for ending in endings]))
+    valid = [ending for ending in endings if holders.get(ending.run_id) == ending.worker]
+    now = time.time()
+    events.append(sql, [ending.block for ending in valid if ending.block])
+    for_rows(
+        sql,
+        """UPDATE aiograph_server_runs SET place = 0, worker = '', status = v.column2, body = v.column3,
+            last_event = v.column4, expires_at = v.column5, updated_at = v.column6
+        FROM (VALUES {}) AS v WHERE run_id = v.column1""",
+        [
+            (e.run_id, e.status, e.outcome, e.last_event, e.expires_at, now)
+            for e in valid
+            if e.status not in ("", "pending")
+        ],
+    )
+    for_rows(
+        sql,
+        """UPDATE aiograph_server_runs SET worker = '', status = 'pending', drained = v.column2,
+            last_event = v.column3
+        FROM (VALUES {}) AS v WHERE run_id = v.column1""",
+        [(e.run_id, e.drained, e.last_event) for e in valid if e.status == "pending"],
+    )
+    for_rows(
+        sql,
+        """UPDATE aiograph_server_threads SET status = v.column2, updated_at = v.column3
+        FROM (VALUES {}) AS v WHERE thread_id = v.column1""",
+        [(e.thread_id, e.thread_status, now) for e in valid if e.thread_status],
+    )
+    forget(sql, [ending.run_id for ending in valid if not ending.status])
+    return [holders.get(ending.run_id) == ending.worker for ending in endings]
+
+
+def forget(sql: Sql, run_ids: Sequence[str]) -> None:
+    for_keys(sql, "DELETE FROM aiograph_server_events WHERE run_id IN {}", run_ids)
+    for_keys(sql, "DELETE FROM aiograph_server_runs WHERE run_id IN {}", run_ids)
+
+
+def expire(sql: Sql) -> None:
+    """Drop the events that have been kept long enough, and with them the runs that had no thread."""
+    due, now = "FROM aiograph_server_runs WHERE expires_at > 0 AND expires_at < ?", [time.time()]
+    transient = f"transient = 1 AND thread_id IN (SELECT thread_id {due})"
+    for (thread_id,) in sql(f"SELECT thread_id FROM aiograph_server_threads WHERE {transient}", now):
+        threads.remove(sql, thread_id)
+    sql(f"DELETE FROM aiograph_server_events WHERE run_id IN (SELECT run_id {due})", now)
+    sql("UPDATE aiograph_server_runs SET expires_at = 0 WHERE expires_at > 0 AND expires_at < ?", now)

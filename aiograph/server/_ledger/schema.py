@@ -1,0 +1,63 @@
+"""The ledger's tables. No column is ever NULL: an empty value stands for none."""
+
+from __future__ import annotations
+
+PREFIX = "aiograph_server"
+
+
+def migrations(blob: str) -> list[list[str]]:
+    """The statements that lead from each version to the next. `blob` is the database's type for bytes."""
+    return [
+        [
+            f"""CREATE TABLE aiograph_server_threads (
+                thread_id TEXT PRIMARY KEY,
+                owner TEXT NOT NULL,
+                graph_id TEXT NOT NULL,
+                status TEXT NOT NULL,
+                transient INTEGER NOT NULL,
+                created_at DOUBLE PRECISION NOT NULL,
+                updated_at DOUBLE PRECISION NOT NULL,
+                metadata {blob} NOT NULL
+            )""",
+            "CREATE INDEX aiograph_server_threads_owner ON aiograph_server_threads (owner, created_at)",
+            f"""CREATE TABLE aiograph_server_runs (
+                run_id TEXT PRIMARY KEY,
+                thread_id TEXT NOT NULL,
+                owner TEXT NOT NULL,
+                graph_id TEXT NOT NULL,
+                status TEXT NOT NULL,
+                place INTEGER NOT NULL,
+                worker TEXT NOT NULL,
+                strategy TEXT NOT NULL,
+                cancel TEXT NOT NULL,
+                watched INTEGER NOT NULL,
+                request_key TEXT NOT NULL,
+                fingerprint TEXT NOT NULL,
+                answers TEXT NOT NULL,
+                crashes INTEGER NOT NULL,
+                drained INTEGER NOT NULL,
+                last_event BIGINT NOT NULL,
+                created_at DOUBLE PRECISION NOT NULL,
+                updated_at DOUBLE PRECISION NOT NULL,
+                expires_at DOUBLE PRECISION NOT NULL,
+                metadata {blob} NOT NULL,
+                body {blob} NOT NULL
+            )""",
+            "CREATE INDEX aiograph_server_runs_thread ON aiograph_server_runs (thread_id, place)",
+            "CREATE INDEX aiograph_server_runs_active ON aiograph_server_runs (worker) WHERE place > 0",
+            """CREATE INDEX aiograph_server_runs_asked ON aiograph_server_runs (worker)
+                WHERE place > 0 AND (cancel <> '' OR watched = 1)""",
+            """CREATE INDEX aiograph_server_runs_expiring ON aiograph_server_runs (expires_at)
+                WHERE expires_at > 0""",
+            f"""CREATE TABLE aiograph_server_events (
+                run_id TEXT NOT NULL,
+                last_id BIGINT NOT NULL,
+                frames {blob} NOT NULL,
+                PRIMARY KEY (run_id, last_id)
+            )""",
+            """CREATE TABLE aiograph_server_workers (
+                worker TEXT PRIMARY KEY,
+                expires_at DOUBLE PRECISION NOT NULL
+            )""",
+        ]
+    ]

@@ -1,0 +1,106 @@
+"""Threads, as callers know them. Their checkpoints are the saver's."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from aiograph.server._ledger.database import Sql, for_keys, for_rows, marks
+
+
+class ThreadRow(NamedTuple):
+    thread_id: str
+    owner: str
+    graph_id: str
+    status: str
+    """How its last run left it. As it is read, "busy" if it has an unfinished run."""
+    transient: int
+    """1 if it was made for a run without a thread."""
+    created_at: float
+    updated_at: float
+    metadata: bytes
+
+
+_SHOWN = """(
+    SELECT thread_id, owner, graph_id,
+        CASE WHEN EXISTS (SELECT 1 FROM aiograph_server_runs r WHERE r.thread_id = t.thread_id AND place > 0)
+        THEN 'busy' ELSE status END AS status,
+        transient, created_at, updated_at, metadata
+    FROM aiograph_server_threads t
+) AS shown"""
+
+
+def get(sql: Sql, thread_id: str) -> ThreadRow | None:
+    found = sql(f"SELECT * FROM {_SHOWN} WHERE thread_id = ?", [thread_id])
+    return ThreadRow(*found[0]) if found else None
+
+
+def owners(sql: Sql, thread_ids: Sequence[str]) -> dict[str, str]:
+    statement = "SELECT thread_id, owner FROM aiograph_server_threads WHERE thread_id IN {}"
+    return dict(for_keys(sql, statement, thread_ids))
+
+
+def insert(sql: Sql, rows: Sequence[ThreadRow]) -> None:
+    for_rows(sql, "INSERT INTO aiograph_server_threads VALUES {}", rows)
+
+
+def create(sql: Sql, rows: list[ThreadRow]) -> list[bool]:
+    """Add the threads whose ids are free, and say which were."""
+    taken = owners(sql, [row.thread_id for row in rows])
+    new: dict[str, ThreadRow] = {}
+    made = [row.thread_id not in taken and new.setdefault(row.thread_id, row) is row for row in rows]
+    insert(sql, [*new.values()])
+    return made
+
+
+def change(sql: Sql, thread_id: str, edit: Callable[[ThreadRow], dict[str, Any]]) -> ThreadRow | None:
+    """Set the columns that `edit` gives for the thread as it is now."""
+    if (row := get(sql, thread_id)) is None:
+        return None
+    columns = {**edit(row), "updated_at": time.time()}
+    settings = ", ".join(f"{name} = ?" for name in columns)
+    sql(f"UPDATE aiograph_server_threads SET {settings} WHERE thread_id = ?", [*columns.values(), thread_id])
+    return get(sql, thread_id)
+
+
+def remove(sql: Sql, thread_id: str) -> bool:
+    """Forget a thread with its runs, unless one of them is unfinished."""
+    if sql("SELECT 1 FROM aiograph_server_runs WHERE thread_id = ? AND place > 0 LIMIT 1", [thread_id]):
+        return False
+    runs = "SELECT run_id FROM aiograph_server_runs WHERE thread_id = ?"
+    sql(f"DELETE FROM aiograph_server_events WHERE run_id IN ({runs})", [thread_id])
+    sql("DELETE FROM aiograph_server_runs WHERE thread_id = ?", [thread_id])
+    sql("DELETE FROM aiograph_server_threads WHERE thread_id = ?", [thread_id])
+    return True
+
+
+class Selection(NamedTuple):
+    owner: str
+    status: str | None = None
+    ids: Sequence[str] | None = None
+    sort_by: str = "created_at"
+    descending: bool = True
+
+    def source(self) -> tuple[str, list[Any]]:
+        text, parameters = f"FROM {_SHOWN} WHERE owner = ? AND transient = 0", [self.owner]
+        if self.status is not None:
+            text += " AND status = ?"
+            parameters.append(self.status)
+        if self.ids:
+            text += f" AND thread_id IN {marks(len(self.ids))}"
+            parameters += self.ids
+        return text, parameters
+
+
+def page(sql: Sql, selection: Selection, limit: int, offset: int) -> list[ThreadRow]:
+    assert selection.sort_by in ThreadRow._fields
+    source, parameters = selection.source()
+    order = f"{selection.sort_by} {'DESC' if selection.descending else 'ASC'}, thread_id"
+    found = sql(f"SELECT * {source} ORDER BY {order} LIMIT ? OFFSET ?", [*parameters, limit, offset])
+    return [ThreadRow(*row) for row in found]
+
+
+def count(sql: Sql, selection: Selection) -> int:
+    source, parameters = selection.source()
+    return int(sql(f"SELECT count(*) {source}", parameters)[0][0])

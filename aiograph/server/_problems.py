@@ -1,0 +1,72 @@
+"""Refusals: what a client did wrong, or why it should come back later."""
+
+from __future__ import annotations
+
+import logging
+
+from starlette.exceptions import HTTPException
+
+from aiograph import errors
+
+logger = logging.getLogger("aiograph.server")
+
+_CONFLICTS = (
+    errors.UnknownInterruptError,
+    errors.UnfinishedThreadError,
+    errors.ThreadBusyError,
+    errors.MissingNodeError,
+)
+_BAD_VALUES = (
+    errors.EmptyInputError,
+    errors.InvalidUpdateError,
+    ValueError,
+    TypeError,
+    LookupError,
+    NotImplementedError,
+)
+_EXPLAINED = (*_CONFLICTS, errors.GraphRecursionError, errors.NodeTimeoutError)
+
+
+class Problem(HTTPException):
+    """Starlette and FastAPI turn one that leaves a handler into its response."""
+
+    def __init__(self, status: int, detail: str) -> None:
+        headers = {
+            401: {"WWW-Authenticate": "Bearer"},
+            429: {"Retry-After": "1"},
+            503: {"Retry-After": "1"},
+        }.get(status)
+        super().__init__(status, detail, headers)
+
+
+def no_thread(thread_id: str) -> Problem:
+    """The same for a thread that does not exist and for another caller's."""
+    return Problem(404, f"There is no thread {thread_id!r}. Create it with POST /threads, or check the id.")
+
+
+def no_run(thread_id: str, run_id: str) -> Problem:
+    return Problem(404, f"Thread {thread_id!r} has no run {run_id!r}. Check both ids.")
+
+
+def refusal(error: BaseException, field: str) -> Problem | None:
+    """The response to an error that the engine raised over the request's `field`, if that caused it."""
+    if isinstance(error, errors.CheckpointNotFoundError):
+        return Problem(404, f"checkpoint: {error}")
+    if isinstance(error, _CONFLICTS):
+        return Problem(409, str(error))
+    if isinstance(error, _BAD_VALUES):
+        return Problem(422, f"{field}: {error}")
+    return None
+
+
+def describe(error: BaseException, *, expose: bool) -> dict[str, str]:
+    """What a client learns of a failure. The text of a node's exception may hold secrets."""
+    shown = expose or isinstance(error, _EXPLAINED) or errors.is_invalid_resume(error)
+    message = str(error) if shown else "The run failed. The server's log has the details."
+    return {"error": type(error).__name__, "message": message}
+
+
+def check_id(field: str, text: str) -> str:
+    if not 0 < len(text) <= 255 or not text.isprintable() or "/" in text or text in (".", ".."):
+        raise Problem(422, f"{field} must be 1 to 255 printable characters without '/', not {text!r:.80}.")
+    return text

@@ -1,0 +1,213 @@
+"""Starting, finding and cancelling runs, wherever they execute."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from hashlib import blake2b
+from typing import Literal, TypeAlias
+from uuid import NAMESPACE_URL, uuid5
+
+from aiograph._engine.options import parse_options
+from aiograph._engine.questions import is_by_id
+from aiograph.checkpoint._records import new_id
+from aiograph.errors import UnstorableValueError
+from aiograph.server._assistants import Assistant
+from aiograph.server._execution import Execution
+from aiograph.server._executor import Executor
+from aiograph.server._json import encode
+from aiograph.server._ledger import admission, runs
+from aiograph.server._ledger.admission import Admission, Application
+from aiograph.server._ledger.runs import RunRow
+from aiograph.server._log import Cursor
+from aiograph.server._orders import Order
+from aiograph.server._problems import Problem, check_id, no_run, no_thread, refusal
+from aiograph.server._site import Site
+from aiograph.server._threads import Threads
+from aiograph.types import Command
+
+Strategy: TypeAlias = Literal["enqueue", "reject", "interrupt", "rollback"]
+
+_OPENING_SECONDS = 5.0
+"""How long a response is held back, so that input which the graph refuses can still get a 4xx."""
+
+
+@dataclass(slots=True)
+class Ticket:
+    """A run that a request may use."""
+
+    row: RunRow
+    execution: Execution | None
+    cursor: Cursor
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Terms:
+    """How a run is to be accepted."""
+
+    owner: str
+    thread_id: str | None
+    create_thread: bool
+    strategy: Strategy
+    request_key: str | None
+    streamed: bool = False
+    """Whether the request reads the run's events from the start."""
+    must_recover: bool = True
+    """Whether to refuse an order that cannot be stored."""
+
+
+class Runs:
+    def __init__(self, site: Site, threads: Threads, executor: Executor) -> None:
+        self._site = site
+        self._ledger = site.ledger
+        self._threads = threads
+        self._executor = executor
+        self._cancelling: set[asyncio.Future[None]] = set()
+
+    async def start(self, assistant: Assistant, order: Order, terms: Terms) -> Ticket:
+        """Accept a run. It is in the ledger when this returns, and goes on whatever the caller does."""
+        self._executor.check_room()
+        try:
+            parse_options(assistant.graph._plan, dict(order.options))
+        except (ValueError, TypeError) as error:
+            field = "" if str(error).startswith("interrupt_") else "context: "
+            raise Problem(422, f"{field}{error}") from None
+        row = self._row(assistant, order, terms)
+        if isinstance(order.input, Command) and order.input.resume is not None:
+            row, earlier = await self._bind_answer(row, order, assistant)
+            if earlier is not None:
+                return self.ticket(earlier)
+        try:
+            row = row._replace(body=self._ledger.seal.close(order.dump()))
+        except UnstorableValueError:
+            if terms.must_recover:
+                raise
+        try:
+            ticket = await self._admit(row, order, terms, create=terms.thread_id is None)
+        except Problem as problem:
+            if problem.status_code != 404:
+                raise
+            thread = await self._threads.lookup(row.thread_id)
+            if thread.owner != row.owner if thread else not terms.create_thread:
+                raise
+            ticket = await self._admit(row, order, terms, create=True)
+        if ticket.execution is not None and ticket.row.status == "running":
+            await _opening(ticket.execution)
+        return ticket
+
+    def _row(self, assistant: Assistant, order: Order, terms: Terms) -> RunRow:
+        key, thread_id, fingerprint = terms.request_key, terms.thread_id, ""
+        if key is not None:
+            if not 0 < len(key) <= 255 or not key.isprintable():
+                raise Problem(422, "Idempotency-Key must be 1 to 255 printable characters.")
+            request = encode([assistant.name, order.input, order.checkpoint])
+            fingerprint = blake2b(request, digest_size=12).hexdigest()
+        if thread_id is None:  # A repeated request has to find the thread that the first one made.
+            thread_id = new_id() if key is None else str(uuid5(NAMESPACE_URL, repr((terms.owner, key))))
+        now = time.time()
+        return RunRow(
+            new_id(),
+            check_id("thread_id", thread_id),
+            terms.owner,
+            assistant.name,
+            worker=self._executor.name,
+            strategy=terms.strategy,
+            request_key=key or "",
+            fingerprint=fingerprint,
+            created_at=now,
+            updated_at=now,
+            metadata=self._ledger.seal.close(encode(order.config.get("metadata", {}))),
+        )
+
+    async def _bind_answer(
+        self, row: RunRow, order: Order, assistant: Assistant
+    ) -> tuple[RunRow, RunRow | None]:
+        """Tie an answer to the question that is pending now, so that it cannot reach a later one.
+
+        Also returns the run that this request repeats, if any.
+        """
+        thread = await self._threads.lookup(row.thread_id)
+        if thread is None or thread.owner != row.owner:
+            raise no_thread(row.thread_id)
+        try:
+            state = await assistant.graph.aget_state({"thread_id": row.thread_id})
+        except Exception as error:
+            raise refusal(error, "command") or error from None
+        if row.request_key:  # Read after the state, so that a twin which has used up the question is seen.
+            earlier = await self._ledger.read(runs.with_key, row.thread_id, row.owner, row.request_key)
+            if earlier is not None:  # If it failed, the engine knows whether it took the answer.
+                return row, earlier if admission.repeats(earlier, row) else None
+        pending, resume = [question.id for question in state.interrupts], order.input.resume
+        if not is_by_id(resume):
+            if not pending and state.next and thread.status == "interrupted":
+                return row._replace(
+                    answers=state.config["configurable"]["checkpoint_id"]
+                ), None  # A breakpoint.
+            if len(pending) != 1:
+                raise _stale(pending, "Several questions are pending: answer by id, as {id: answer}.")
+            resume = {pending[0]: resume}
+            order.input = replace(order.input, resume=resume)
+        for id in resume.keys() - pending:
+            raise _stale(pending, f"No pending question has the id {id!r}.")
+        return row._replace(answers=" ".join(resume)), None
+
+    async def _admit(self, row: RunRow, order: Order, terms: Terms, *, create: bool) -> Ticket:
+        thread = (
+            self._threads.new(row.owner, row.thread_id, {}, row.graph_id, order.discard) if create else None
+        )
+        application = Application(row, thread, self._site.limits.queued_runs)
+        taken: asyncio.Future[Ticket] = asyncio.get_running_loop().create_future()
+
+        def take(decided: asyncio.Future[Admission]) -> None:
+            # A callback, because the run must start even if its request has been cancelled meanwhile.
+            if (error := decided.exception()) is not None:
+                if not taken.done():
+                    taken.set_exception(error)
+                return
+            run, is_new = decided.result()
+            ticket = Ticket(run, self._executor.take(run, order), Cursor(0)) if is_new else self.ticket(run)
+            if not taken.done():
+                if terms.streamed and ticket.execution is not None:
+                    ticket.execution.log.attach(ticket.cursor)
+                taken.set_result(ticket)
+
+        self._ledger.write_with_others(admission.admit, application).add_done_callback(take)
+        return await taken
+
+    def ticket(self, row: RunRow) -> Ticket:
+        return Ticket(row, self._executor.find(row.run_id), Cursor(0))
+
+    async def get(self, owner: str, thread_id: str, run_id: str) -> RunRow:
+        row = await self._ledger.read(runs.get, check_id("run_id", run_id))
+        if row is None or (row.owner, row.thread_id) != (owner, thread_id):
+            raise no_run(thread_id, run_id)
+        return row
+
+    async def cancel(self, rows: Sequence[RunRow], action: str) -> None:
+        await self._ledger.write(runs.cancel, [row.run_id for row in rows], action)
+        for row in rows:
+            if (execution := self._executor.find(row.run_id)) is not None:
+                execution.stop(action)
+        self._executor.nudge()
+
+    def cancel_soon(self, row: RunRow) -> None:
+        """`cancel`, for a caller that may itself be cancelled."""
+        self._cancelling.add(task := asyncio.ensure_future(self.cancel([row], "interrupt")))
+        task.add_done_callback(self._cancelling.discard)
+
+
+async def _opening(execution: Execution) -> None:
+    timer = asyncio.get_running_loop().call_later(_OPENING_SECONDS, execution.open)
+    try:
+        await asyncio.shield(execution.opened)
+    finally:
+        timer.cancel()
+    if execution.outcome is not None and execution.outcome.refusal is not None:
+        raise Problem(*execution.outcome.refusal)
+
+
+def _stale(pending: Sequence[str], problem: str) -> Problem:
+    detail = f"{problem} Pending ids: {', '.join(pending)}." if pending else "No question is pending."
+    return Problem(409, f"command.resume: {detail} The thread is unchanged; its state shows where it stands.")

@@ -1,0 +1,200 @@
+"""The one public object: an ASGI app, and the calls for handlers of your own."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any, Literal
+from urllib.parse import quote
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from aiograph import _foreign
+from aiograph._engine.options import POSITION_KEYS, check_choice, merge_configs, parse_options
+from aiograph._suggest import suggest
+from aiograph.graph._compiled import CompiledStateGraph
+from aiograph.graph.state import StateGraph
+from aiograph.server._api.app import build_app
+from aiograph.server._guard import AuthHook, Guard
+from aiograph.server._ledger import runs
+from aiograph.server._limits import Limits
+from aiograph.server._orders import Order
+from aiograph.server._problems import Problem
+from aiograph.server._runs import Strategy, Terms
+from aiograph.server._service import Service
+from aiograph.server._storage import Graph, Where
+from aiograph.types import StreamMode
+
+_OnDisconnect = Literal["cancel", "continue"]
+_OPTIONS = ("context", "interrupt_before", "interrupt_after", "durability", "on_unfinished", "output_keys")
+
+
+class Server:
+    """Runs graphs for HTTP clients. It is an ASGI app with the API of `langgraph-sdk`, and your own
+    handlers can call `stream`, `join` and `cancel` whether or not you mount it.
+
+    `graphs` maps names to graphs. `db` is a path, a URL or a saver; without it, a graph's own saver on disk
+    is used, or else `aiograph.db`. With a `token`, every request must carry it. `auth` takes a request and
+    returns the caller's name, or `None` for a 401; callers are kept apart. Without either, the API answers
+    only its own machine. `allow_origins` are the web origins that may call it, besides its own and local
+    ones. `expose_errors` sends the text of a node's exception to clients.
+    """
+
+    def __init__(
+        self,
+        graphs: Mapping[str, Graph | StateGraph[Any, Any, Any, Any]],
+        *,
+        db: Where = None,
+        token: str | None = None,
+        auth: AuthHook | None = None,
+        allow_origins: Sequence[str] = (),
+        limits: Limits | None = None,
+        expose_errors: bool = False,
+    ) -> None:
+        if not isinstance(graphs, Mapping) or not graphs:
+            raise TypeError("A Server takes its graphs by name, as in Server({'agent': graph}).")
+        compiled = {name: _compiled(name, graph) for name, graph in graphs.items()}
+        self._assemble = partial(Service, compiled, db, limits or Limits(), expose_errors)
+        self._service = self._assemble()
+        self._guard = Guard(token, auth, allow_origins)
+        self._app = build_app(self._started, self._guard, self.lifespan)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._app(scope, receive, send)
+
+    async def _started(self) -> Service:
+        await self._service.start()
+        return self._service
+
+    @asynccontextmanager
+    async def lifespan(self, app: object = None) -> AsyncIterator[None]:
+        """Give this to your app as `lifespan=`, or enter it in your own.
+
+        Entering it continues the runs that were left unfinished. Leaving it drains and closes the database.
+        """
+        service = await self._started()
+        try:
+            yield
+        finally:
+            try:
+                await service.stop()
+            finally:
+                self._service = self._assemble()
+
+    @property
+    def graphs(self) -> dict[str, Graph]:
+        """The graphs, with the server's saver and store. Calls made on them are not checked for a caller."""
+        return {assistant.name: assistant.graph for assistant in self._service.site.assistants}
+
+    async def stream(
+        self,
+        request: Request,
+        graph: str,
+        input: Any,
+        *,
+        thread_id: str | None = None,
+        config: Mapping[str, Any] | None = None,
+        stream_mode: StreamMode | Sequence[StreamMode] = "values",
+        subgraphs: bool = False,
+        on_disconnect: _OnDisconnect = "cancel",
+        multitask_strategy: Strategy = "enqueue",
+        location: str | None = None,
+        **options: Any,
+    ) -> Response:
+        """Start a run of the graph with this name, and return its events as a response.
+
+        The thread is created if it is new; without `thread_id` the run has none. `location` is the path of
+        your handler that calls `join`, with `{thread_id}` and `{run_id}` in it. `options` are those of
+        `astream`: `context`, `interrupt_before`, `interrupt_after`, `durability`, `on_unfinished` and
+        `output_keys`. A request that is refused raises Starlette's `HTTPException`.
+        """
+        check_choice("on_disconnect", on_disconnect, _OnDisconnect)
+        check_choice("multitask_strategy", multitask_strategy, Strategy)
+        modes = [stream_mode] if isinstance(stream_mode, str) else [*stream_mode]
+        for mode in modes:
+            check_choice("stream_mode", mode, StreamMode)
+        for name in options.keys() - _OPTIONS:
+            raise TypeError(f"stream() does not take the argument {name!r}. {suggest(name, _OPTIONS)}")
+        if not isinstance(graph, str):
+            raise TypeError(f"stream() takes the name that the Server has for a graph, not {graph!r:.80}.")
+        owner, service = await self._guard.caller(request), await self._started()
+        assistant = service.site.assistants.find(graph)
+        parse_options(assistant.graph._plan, dict(options))
+        given = merge_configs(config)
+        where = given["configurable"]
+        thread_id = where.pop("thread_id", None) if thread_id is None else thread_id
+        order = Order(
+            _foreign.adopt(input),
+            ["messages-tuple" if mode == "messages" else mode for mode in modes],
+            subgraphs,
+            given,
+            options,
+            {key: where.pop(key) for key in POSITION_KEYS if key in where},
+            discard=thread_id is None,
+        )
+        terms = Terms(
+            owner=owner,
+            thread_id=None if thread_id is None else str(thread_id),
+            create_thread=True,
+            strategy=multitask_strategy,
+            request_key=request.headers.get("idempotency-key"),
+            streamed=True,
+            must_recover=on_disconnect == "continue",
+        )
+        ticket = await service.runs.start(assistant, order, terms)
+        headers = {}
+        if location is not None:
+            path = location.replace("{run_id}", ticket.row.run_id)
+            headers["Location"] = path.replace("{thread_id}", quote(ticket.row.thread_id, safe=""))
+        return service.stream(
+            ticket,
+            headers,
+            cancel_on_disconnect=on_disconnect == "cancel",
+            last_event_id=request.headers.get("last-event-id") if terms.request_key else None,
+            mark_end=True,
+        )
+
+    async def join(self, request: Request, thread_id: str, run_id: str | None = None) -> Response:
+        """The events of a run after the request's `Last-Event-ID`, or all of them, as a response.
+
+        Without `run_id` it is the thread's latest run. Disconnecting leaves the run alone.
+        """
+        owner, service = await self._guard.caller(request), await self._started()
+        if run_id is not None:
+            row = await service.runs.get(owner, thread_id, run_id)
+        else:
+            await service.threads.get(owner, thread_id)
+            if not (latest := await service.site.ledger.read(runs.page, thread_id, None, 1, 0)):
+                raise Problem(404, f"Thread {thread_id!r} has no run to join.")
+            row = latest[0]
+        return service.stream(
+            service.runs.ticket(row),
+            {},
+            cancel_on_disconnect=False,
+            last_event_id=request.headers.get("last-event-id"),
+            mark_end=True,
+        )
+
+    async def cancel(self, request: Request, thread_id: str, run_id: str | None = None) -> None:
+        """Stop a run, or all the thread's unfinished runs, and wait for that. Finished steps are kept."""
+        owner, service = await self._guard.caller(request), await self._started()
+        if run_id is not None:
+            rows = [await service.runs.get(owner, thread_id, run_id)]
+        else:
+            await service.threads.get(owner, thread_id)
+            rows = await service.site.ledger.read(runs.unfinished, owner, thread_id)
+        await service.cancel_and_wait(rows, "interrupt")
+
+
+def _compiled(name: object, graph: object) -> Graph:
+    if not isinstance(name, str) or not name or not name.isprintable() or "/" in name:
+        raise ValueError(f"A graph's name is printable text without '/', not {name!r}.")
+    _foreign.refuse(graph, f"The graph {name!r}")
+    if isinstance(graph, StateGraph):
+        return graph.compile()
+    if not isinstance(graph, CompiledStateGraph):
+        raise TypeError(f"{name!r} is {graph!r:.80}, not a graph. Pass what compile() returns.")
+    return graph

@@ -1,0 +1,104 @@
+"""A server's parts, put together, started and stopped."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+
+from aiograph.server._assistants import Assistants
+from aiograph.server._executor import Executor
+from aiograph.server._following import Following, ShuttingDownError
+from aiograph.server._ledger.runs import RunRow
+from aiograph.server._limits import Limits
+from aiograph.server._metrics import Metrics
+from aiograph.server._problems import Problem
+from aiograph.server._responses import EventStream, LateJson
+from aiograph.server._runs import Runs, Ticket
+from aiograph.server._signals import on_shutdown_signal
+from aiograph.server._site import Site
+from aiograph.server._storage import Graph, Storage, Where
+from aiograph.server._threads import Threads
+from aiograph.server._worker import Worker
+
+
+class Service:
+    """It starts once and stops once, on one loop."""
+
+    def __init__(self, graphs: Mapping[str, Graph], db: Where, limits: Limits, expose_errors: bool) -> None:
+        self._storage = storage = Storage(db, graphs)
+        assistants = Assistants({name: storage.equip(graph) for name, graph in graphs.items()})
+        self.site = Site(
+            assistants, storage.saver, storage.store, storage.ledger, limits, Metrics(), expose_errors
+        )
+        self._executor: Executor = Worker(self.site)
+        self.threads = Threads(self.site)
+        self.runs = Runs(self.site, self.threads, self._executor)
+        self.following = Following(self.site, self._executor)
+        self._starting: asyncio.Future[None] | None = None
+        self._draining: asyncio.Future[None] | None = None
+        self._signals = ExitStack()
+
+    @property
+    def is_draining(self) -> bool:
+        return self._draining is not None
+
+    async def start(self) -> None:
+        starting = self._starting
+        if starting is None or (starting.done() and starting.exception() is not None):
+            starting = self._starting = asyncio.ensure_future(self._start())
+        elif starting.get_loop() is not asyncio.get_running_loop():
+            raise RuntimeError(
+                "This Server was started on another event loop. Give your app `lifespan=server.lifespan`, "
+                "and use a TestClient in a `with` block."
+            )
+        if not starting.done():
+            await asyncio.shield(starting)
+
+    async def _start(self) -> None:
+        await self.site.saver.asetup()
+        await self._executor.start()
+        self._signals.enter_context(on_shutdown_signal(self._begin_drain))
+
+    def _begin_drain(self) -> asyncio.Future[None]:
+        if self._draining is None:
+            self._draining = asyncio.ensure_future(self._drain())
+        return self._draining
+
+    async def _drain(self) -> None:
+        self.following.closing = True
+        await self._executor.drain()
+
+    async def stop(self) -> None:
+        try:
+            await self._begin_drain()
+        finally:
+            self._signals.close()
+            await self._storage.close()
+
+    async def cancel_and_wait(self, rows: Sequence[RunRow], action: str) -> None:
+        await self.runs.cancel(rows, action)
+        try:
+            for row in rows:
+                await self.following.end(self.runs.ticket(row))
+        except ShuttingDownError:
+            raise Problem(503, "The run will be cancelled, but this server is shutting down.") from None
+
+    def stream(
+        self,
+        ticket: Ticket,
+        headers: Mapping[str, str],
+        *,
+        cancel_on_disconnect: bool,
+        last_event_id: str | None = None,
+        modes: Collection[str] = (),
+        mark_end: bool = False,
+    ) -> EventStream:
+        events = self.following.events(ticket, last_event_id, modes, mark_end=mark_end)
+        cancel = partial(self.runs.cancel_soon, ticket.row) if cancel_on_disconnect else None
+        return EventStream(events, headers, self.site.limits.keepalive_seconds, cancel)
+
+    def result(self, ticket: Ticket, headers: Mapping[str, str], *, cancel_on_disconnect: bool) -> LateJson:
+        cancel = partial(self.runs.cancel_soon, ticket.row) if cancel_on_disconnect else None
+        return LateJson(self.following.result(ticket), headers, self.site.limits.keepalive_seconds, cancel)

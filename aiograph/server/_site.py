@@ -1,0 +1,23 @@
+"""What all the parts of one server share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from aiograph.checkpoint.base import BaseCheckpointSaver
+from aiograph.server._assistants import Assistants
+from aiograph.server._ledger.ledger import Ledger
+from aiograph.server._limits import Limits
+from aiograph.server._metrics import Metrics
+from aiograph.store.base import BaseStore
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    assistants: Assistants
+    saver: BaseCheckpointSaver
+    store: BaseStore
+    ledger: Ledger
+    limits: Limits
+    metrics: Metrics
+    expose_errors: bool

@@ -1,0 +1,175 @@
+"""The executor that runs graphs in the process that accepted them, and takes over from dead processes."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from contextvars import Context
+
+from aiograph.checkpoint._owners import new_owner
+from aiograph.runtime import RunControl
+from aiograph.server._execution import Execution
+from aiograph.server._ledger import events, runs, workers
+from aiograph.server._ledger.runs import RunRow
+from aiograph.server._orders import Order
+from aiograph.server._problems import Problem, logger
+from aiograph.server._site import Site
+
+POLL_SECONDS = 0.05
+"""How soon one process notices what another has put in the ledger."""
+_UPKEEP_SECONDS = 1.0
+_RENEW_SECONDS = workers.LEASE_SECONDS / 6
+_UNWIND_SECONDS = 3.0
+
+
+class Worker:
+    def __init__(self, site: Site) -> None:
+        self.name = ""
+        self._site = site
+        self._control = RunControl()
+        self._executions: dict[str, Execution] = {}
+        self._queued: dict[str, Execution] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._chores: list[asyncio.Task[None]] = []
+        self._nudged = asyncio.Event()
+
+    async def start(self) -> None:
+        self.name = new_owner()
+        await self._renew()
+        await self._adopt()
+        # A chore belongs to no request, even if a request was the occasion to start it.
+        self._chores = [
+            asyncio.create_task(chore, context=Context())
+            for chore in (
+                self._listen(),
+                _every(_UPKEEP_SECONDS, self._store_events),
+                _every(_UPKEEP_SECONDS, self._adopt),
+                _every(_RENEW_SECONDS, self._renew),
+                _every(min(self._site.limits.keep_seconds, _RENEW_SECONDS), self._expire),
+            )
+        ]
+
+    def check_room(self) -> None:
+        if self._control.drain_requested:
+            raise Problem(503, "This server is shutting down. Send the request again.")
+        if len(self._executions) >= (limit := self._site.limits.active_runs):
+            raise Problem(
+                429, f"This server has {limit} unfinished runs, which is its limit. Try again soon."
+            )
+
+    def take(self, row: RunRow, order: Order | None) -> Execution:
+        execution = self._executions[row.run_id] = Execution(self._site, row, order, self._control)
+        if self._control.drain_requested:
+            execution.hand_back()
+        if row.status == "pending":
+            self._queued[row.run_id] = execution
+            self.nudge()
+        self._tasks.add(task := asyncio.create_task(self._perform(execution)))
+        task.add_done_callback(self._tasks.discard)
+        return execution
+
+    async def _perform(self, execution: Execution) -> None:
+        row = execution.row
+        try:
+            await execution.perform()
+        except Exception:
+            logger.exception("Run %s on thread %r did not end cleanly.", row.run_id, row.thread_id)
+        finally:
+            if self._executions.get(row.run_id) is execution:
+                del self._executions[row.run_id]
+                self._queued.pop(row.run_id, None)
+        if execution.status:
+            self._site.metrics.run_ended(row.graph_id, execution.status, time.time() - row.created_at)
+        if self._queued:
+            self.nudge()
+
+    def find(self, run_id: str) -> Execution | None:
+        return self._executions.get(run_id)
+
+    def nudge(self) -> None:
+        self._nudged.set()
+
+    async def _listen(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(POLL_SECONDS):
+                    await self._nudged.wait()
+            self._nudged.clear()
+            if self._executions:
+                await _try(self._hear)
+
+    async def _hear(self) -> None:
+        """Act on cancellations, on followers elsewhere, and on queues that have moved."""
+        thread_ids = [*{execution.row.thread_id for execution in self._queued.values()}]
+        news = await self._site.ledger.read(workers.news, self.name, thread_ids)
+        for run_id, cancel, watched in news.asked:
+            if (execution := self._executions.get(run_id)) is not None:
+                execution.watched = bool(watched)
+                if cancel:
+                    execution.stop(cancel)
+        for run_id in news.first & self._queued.keys():
+            self._queued.pop(run_id).turn.set()
+        if any(watched for _, _, watched in news.asked):
+            await self._store_events(only_watched=True)
+
+    async def _store_events(self, *, only_watched: bool = False) -> None:
+        ledger = self._site.ledger
+        due = [
+            (execution.log, block)
+            for run_id, execution in self._executions.items()
+            if (execution.watched or not only_watched)
+            and not execution.is_ending
+            and (block := execution.log.unstored(run_id, ledger.seal))
+        ]
+        if due:
+            await ledger.write(events.append, [block for _, block in due])
+            for log, block in due:
+                log.stored_id = max(log.stored_id, block.last_id)
+
+    async def _renew(self) -> None:
+        await self._site.ledger.write(workers.renew, self.name)
+
+    async def _expire(self) -> None:
+        await self._site.ledger.write(runs.expire)
+
+    async def _adopt(self) -> None:
+        ledger, names = self._site.ledger, self._site.assistants.by_name
+        orphans = await ledger.read(workers.orphans, self.name, names)
+        if orphans and not self._control.drain_requested:
+            for row in await ledger.write(workers.adopt, self.name, names):
+                logger.info("Continuing run %s on thread %r.", row.run_id, row.thread_id)
+                self.take(row, None)
+
+    async def drain(self) -> None:
+        self._control.request_drain()
+        for execution in [*self._queued.values()]:
+            execution.hand_back()
+        await self._wait(self._site.limits.drain_seconds)
+        for execution in [*self._executions.values()]:
+            execution.hand_back()
+        await self._wait(_UNWIND_SECONDS)
+        for chore in self._chores:
+            chore.cancel()
+        await asyncio.gather(*self._chores, return_exceptions=True)
+        await _try(lambda: self._site.ledger.write(workers.retire, self.name))
+        await self._wait(_UNWIND_SECONDS)  # For a run whose acceptance shared that commit.
+
+    async def _wait(self, seconds: float) -> None:
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=seconds)
+
+
+async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        await _try(chore)
+
+
+async def _try(chore: Callable[[], Awaitable[None]]) -> None:
+    try:
+        await chore()
+    except Exception:
+        logger.exception("The server cannot use its database, and will try again.")
+        await asyncio.sleep(_UPKEEP_SECONDS)

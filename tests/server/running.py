@@ -1,0 +1,98 @@
+"""Real server processes, and shorthand for the real client."""
+
+import re
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
+from uuid import uuid4
+
+import httpx
+from langgraph_sdk import get_client
+
+GRAPHS = Path(__file__).with_name("graphs.py")
+NAMES = ["chat", "steps", "approval", "broken", "deadly", "memory", "typed", "nested"]
+
+
+class Process:
+    """`aiograph serve` in `folder`. Starting it again keeps its port."""
+
+    def __init__(self, folder, *flags, targets=None):
+        self.folder, self.port = folder, 0
+        self._arguments = [*([f"{GRAPHS}:{name}" for name in NAMES] if targets is None else targets), *flags]
+
+    def start(self):
+        command = [sys.executable, "-m", "aiograph", "serve", *self._arguments, "--port", str(self.port)]
+        with open(self.folder / "server.log", "a") as log:
+            self.process = subprocess.Popen(
+                command, cwd=self.folder, stdout=subprocess.PIPE, stderr=log, text=True
+            )
+        self.banner = self.process.stdout.readline()
+        found = re.search(r"http://\S+:(\d+)", self.banner)
+        assert found, self.log
+        self.url, self.port = found[0], int(found[1])
+        return self
+
+    __enter__ = start
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        self.wait()
+
+    def wait(self):
+        try:
+            self.process.communicate(timeout=60)
+        except ValueError:  # It has been waited for.
+            pass
+        finally:
+            self.process.kill()
+
+    def kill(self):
+        self.process.kill()
+        self.wait()
+
+    @property
+    def log(self):
+        return (self.folder / "server.log").read_text()
+
+    @property
+    def calls(self):
+        return (self.folder / "calls.txt").read_text().split()
+
+    def gate(self):
+        return self.folder / f"gate-{uuid4()}"
+
+    def client(self, **headers):
+        return get_client(url=self.url, api_key=None, headers=headers)
+
+    @asynccontextmanager
+    async def http(self, **headers):
+        async with httpx.AsyncClient(base_url=self.url, headers=headers, timeout=60) as client:
+            yield client
+
+
+async def new_thread(client, **options):
+    return (await client.threads.create(**options))["thread_id"]
+
+
+async def everything(stream):
+    return [part async for part in stream]
+
+
+async def until(stream, wanted):
+    """The parts of `stream` up to the first whose data contains `wanted`. The stream stays open."""
+    parts = []
+    while not parts or wanted not in str(parts[-1].data):
+        parts.append(await anext(stream))
+    return parts
+
+
+async def held_run(server, client, thread, log=(), **options):
+    """A background run of `steps` that stands at its gate: its id, and the gate."""
+    gate = server.gate()
+    input = {"gate": str(gate), "log": [*log], **options.pop("input", {})}
+    run = await client.runs.create(thread, "steps", input=input, stream_mode=["custom", "updates"], **options)
+    stream = client.runs.join_stream(run["thread_id"], run["run_id"])
+    await until(stream, "waiting")
+    await stream.aclose()
+    return run["run_id"], gate

@@ -1,0 +1,170 @@
+"""The guard, callers, and bad input."""
+
+import httpx
+import pytest
+from langgraph_sdk.errors import AuthenticationError, ConflictError
+
+from aiograph.checkpoint.sqlite import SqliteSaver
+from aiograph.server import Server
+from tests.server import graphs
+from tests.server.running import GRAPHS, Process, held_run, new_thread
+
+
+async def test_foreign_hosts_and_origins_are_refused(http):
+    for headers in ({"Host": "shop.example"}, {"Origin": "https://shop.example"}, {"Origin": "null"}):
+        response = await http.post("/threads", headers=headers)
+        assert response.status_code == 403
+        assert "access-control-allow-origin" not in response.headers
+    local = await http.post("/threads", headers={"Origin": "http://localhost:3000"})
+    assert (local.status_code, local.headers["access-control-allow-origin"]) == (200, "http://localhost:3000")
+
+
+@pytest.mark.parametrize(
+    ("options", "headers", "status"),
+    [
+        ({}, {}, 403),
+        ({"token": "s3cret"}, {}, 401),
+        ({"token": "s3cret"}, {"X-Api-Key": "wrong"}, 401),
+        ({"token": "s3cret"}, {"X-Api-Key": "s3cret"}, 200),
+        ({"token": "s3cret"}, {"Authorization": "Bearer s3cret"}, 200),
+        ({"token": "s3cret"}, {"X-Api-Key": "s3cret", "Origin": "https://a.example"}, 403),
+        (
+            {"auth": graphs.caller, "allow_origins": ["https://a.example"]},
+            {"X-User": "u", "Origin": "https://a.example"},
+            200,
+        ),
+    ],
+)
+async def test_another_machine_needs_credentials(options, headers, status):
+    server = Server({"steps": graphs.steps}, db=":memory:", **options)
+    transport = httpx.ASGITransport(server, client=("192.0.2.1", 1))  # No socket is involved.
+    async with server.lifespan(), httpx.AsyncClient(transport=transport, base_url="http://localhost") as http:
+        assert (await http.post("/threads", headers=headers)).status_code == status
+        assert (await http.get("/ok")).status_code == 200
+
+
+async def test_two_callers_are_kept_apart(tmp_path, db):
+    with Process(tmp_path, "--auth", f"{GRAPHS}:caller", "--db", db) as server:
+        ada, bob, nobody = (
+            server.client(**{"x-user": "a.da"}),
+            server.client(**{"x-user": "bob"}),
+            server.client(),
+        )
+        async with ada, bob, nobody, server.http(**{"x-user": "bob"}) as http:
+            with pytest.raises(AuthenticationError):
+                await nobody.threads.search()
+            thread, own = await new_thread(ada), await new_thread(bob)
+            run, gate = await held_run(server, ada, thread)
+            bodies = {
+                "RunCreate": {
+                    "assistant_id": "steps",
+                    "input": {},
+                    "if_not_exists": "create",
+                    "multitask_strategy": "rollback",
+                },
+                "StateAt": {"checkpoint": {}},
+            }
+            tried = 0
+            for path, methods in (await http.get("/openapi.json")).json()["paths"].items():
+                for method, operation in methods.items():
+                    body = next((body for name, body in bodies.items() if name in str(operation)), None)
+                    for thread_id in [thread] * ("{thread_id}" in path) + [own] * ("{run_id}" in path):
+                        url = path.format(thread_id=thread_id, run_id=run, checkpoint_id="c")
+                        assert (await http.request(method, url, json=body)).status_code == 404, (method, path)
+                        tried += 1
+            assert tried > 20
+            await bob.runs.cancel_many(status="all")
+            with pytest.raises(ConflictError):
+                await bob.threads.create(thread_id=thread, if_exists="do_nothing")
+            assert [each["thread_id"] for each in await bob.threads.search(ids=[thread, own])] == [own]
+            gate.touch()
+            assert (await ada.runs.join(thread, run))["log"] == ["first", "wait", "last"]
+
+            assert (await ada.runs.wait(None, "memory", input={"log": ["x"]}))["log"][1] == "a.da"
+            assert await bob.store.get_item(["notes"], "last") is None
+            assert await bob.store.search_items([]) == {"items": []}
+            assert await bob.store.list_namespaces(prefix=["*"]) == {"namespaces": []}
+            await bob.store.delete_item(["notes"], "last")
+            [item] = (await ada.store.search_items([]))["items"]
+            assert (item["namespace"], item["value"]) == (["notes"], {"log": ["x"]})
+            assert await ada.store.list_namespaces(suffix=["notes"], max_depth=1) == {
+                "namespaces": [["notes"]]
+            }
+
+
+async def test_a_caller_cannot_claim_a_thread_that_a_program_stored(tmp_path):
+    with SqliteSaver(tmp_path / "db") as saver:
+        await graphs.typed.copy({"checkpointer": saver}).ainvoke({"amount": 1}, {"thread_id": "old"})
+        server = Server({"typed": graphs.typed}, db=saver, auth=lambda request: "bob")
+        async with (
+            server.lifespan(),
+            httpx.AsyncClient(transport=httpx.ASGITransport(server), base_url="http://localhost") as http,
+        ):
+            body = {"assistant_id": "typed", "if_not_exists": "create"}
+            assert (await http.post("/threads/old/runs/wait", json=body)).status_code == 404
+            assert (await http.post("/threads", json={"thread_id": "old"})).status_code == 409
+
+
+@pytest.mark.parametrize(
+    ("fields", "named"),
+    [
+        ({"assistant_id": None}, "assistant_id"),
+        ({"inputs": {}}, "Did you mean 'input'"),
+        ({"input": "text"}, "input must be an object"),
+        ({"input": None}, "input"),
+        ({"assistant_id": "typed", "input": {"amount": "many"}}, "amount"),
+        ({"assistant_id": "chat", "input": {"messages": [{"role": "pirate", "content": ""}]}}, "pirate"),
+        (
+            {
+                "assistant_id": "chat",
+                "input": {
+                    "messages": [{"lc": 1, "type": "constructor", "id": ["pathlib", "Path"], "kwargs": {}}]
+                },
+            },
+            "input",
+        ),
+        ({"assistant_id": "memory", "context": {"tune": 1}}, "tune"),
+        ({"command": {"goto": "last"}}, "not both"),
+        ({"input": None, "command": {"goto": "lost"}}, "lost"),
+        ({"stream_mode": "events"}, "stream_mode"),
+        ({"multitask_strategy": "queue"}, "multitask_strategy"),
+        ({"interrupt_before": ["wiat"]}, "Did you mean 'wait'"),
+        ({"webhook": "/done"}, "does not support `webhook`"),
+        ({"config": {"callbacks": []}}, "callbacks"),
+        ({"config": {"recursion_limit": 10**9}}, "recursion_limit"),
+        ({"config": {"configurable": {"thread_id": "other"}}}, "configurable.thread_id"),
+        ({"config": {"configurable": {"__aiograph_server": 1}}}, "__aiograph_server"),
+        ({"config": {"configurable": {"langgraph_auth_user_id": "ada"}}}, "langgraph_auth_user_id"),
+        ({"metadata": {"request_key": "k"}}, "metadata.request_key"),
+    ],
+)
+async def test_a_bad_run_is_a_422_that_names_the_cause(http, fields, named):
+    response = await http.post("/runs/stream", json={"assistant_id": "steps", "input": {}, **fields})
+    assert response.status_code == 422
+    assert named in response.json()["detail"]
+
+
+@pytest.mark.parametrize(
+    ("request_line", "content", "status", "named"),
+    [
+        ("POST /threads", b"{", 422, "not JSON"),
+        ("POST /threads", b'{"metadata": {"a": "\xff"}}', 422, "UTF-8"),
+        ("POST /threads", b"[]", 422, "object"),
+        ("POST /threads", b" " * (4 * 2**20 + 1), 413, "limit"),
+        ("POST /threads", b'{"metadata": {"a":' + b"[" * 70 + b"]" * 70 + b"}}", 422, "nested"),
+        ("POST /threads", b"[" * 200_000, 422, "nested"),
+        ("POST /threads", b'{"thread_id": "a\\r\\nb"}', 422, "thread_id"),
+        ("GET /threads/a%00b", b"", 422, "thread_id"),
+        ("GET /threads/a/runs?limit=x", b"", 422, "limit"),
+        ("GET /threads/a?include=ttl", b"", 422, "include"),
+        ("PUT /store/items", b'{"namespace": ["a.b"], "key": "k", "value": {}}', 422, "namespace"),
+        ("POST /runs/crons", b"{}", 404, "does not serve"),
+        ("POST /assistants", b"{}", 404, "does not serve"),
+        ("DELETE /assistants/chat", b"", 405, "does not serve"),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+async def test_a_bad_request(http, request_line, content, status, named):
+    response = await http.request(*request_line.split(), content=content)
+    assert response.status_code == status
+    assert named in response.json()["detail"]
