@@ -3,7 +3,10 @@
 import importlib
 from functools import cache
 
-_MODULES = ["graph", "graph.message", "graph.ui", "callbacks", "types", "errors", "config", "runtime", "func", "managed", "prebuilt", "checkpoint.memory", "store.memory", "cache.memory"]
+_MODULES = [
+    *("graph", "graph.message", "graph.ui", "callbacks", "types", "errors", "config", "runtime", "func"),
+    *("managed", "prebuilt", "checkpoint.memory", "store.memory", "cache.memory"),
+]
 
 
 class Engine:

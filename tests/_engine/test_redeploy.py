@@ -93,7 +93,8 @@ def test_a_class_that_is_gone_and_a_graph_of_another_name(tmp_path):
         @dataclasses.dataclass
         class Vanished:
             n: int
-        line("a").compile(aiograph.SqliteSaver(sys.argv[1]), name="old").invoke({"value": Vanished(1)}, thread())
+        graph = line("a").compile(aiograph.SqliteSaver(sys.argv[1]), name="old")
+        graph.invoke({"value": Vanished(1)}, thread())
     """
     run_python(code, tmp_path / "t.db")
     with SqliteSaver(tmp_path / "t.db") as saver:

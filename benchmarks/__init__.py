@@ -1,0 +1,1 @@
+"""What aiograph costs beside other engines. Run `python -m benchmarks --help`."""

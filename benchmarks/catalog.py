@@ -1,0 +1,104 @@
+"""The workloads: their sizes, their right results and their targets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+REQUEST = list("abcde")
+"""What one request logs: a, then b, c and d in parallel, then e."""
+HISTORY = 300
+"""How many snapshots of the long thread are listed."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    """Each engine that can express it has a function of this name, with underscores for spaces."""
+    unit: str
+    size: int
+    expected: Callable[[int], Any]
+    must: float | None = None
+    goal: float | None = None
+    """Targets: times less than LangGraph for CPU, and an amount for memory and disk."""
+    measures: Literal["cpu", "memory", "disk"] = "cpu"
+    stored: bool = False
+    """Whether it writes to SQLite."""
+    work_grows: bool = False
+    """Whether a unit is itself more work at a larger size."""
+    reads: int | None = None
+    """If it reads a thread that another process wrote: how many units that is, whatever the size."""
+
+    @property
+    def function(self) -> str:
+        return self.name.lower().replace(" ", "_").replace("-", "_")
+
+
+def _count(size: int) -> int:
+    return size
+
+
+def _requests(size: int) -> list[list[str]]:
+    return [REQUEST] * size
+
+
+def _sum(size: int) -> int:
+    return sum(range(size))
+
+
+def _turns(size: int) -> tuple[int, str]:
+    return 2 * size, message(2 * size - 1, 1000)[:20]
+
+
+def message(number: int, length: int) -> str:
+    """Text that is different for each number, so that no engine can share it."""
+    return (f"{number * 2654435761 % 2**32:x} " * length)[:length]
+
+
+WORKLOADS = [
+    Workload("loop", "step", 2000, _count, 20, 50),
+    Workload("chain", "node", 300, _count, 20, 50),
+    Workload("fan-out", "task", 2000, lambda size: [*range(size)], 15, 30),
+    Workload("requests", "run", 500, _requests, 15, 30),
+    Workload("nested", "task", 200, _requests, 12, 30),
+    Workload("tokens", "chunk", 20_000, _sum, 1.5, 5),
+    Workload("waiting", "run", 5000, _count, 8 * 1024, 4 * 1024, measures="memory"),
+    Workload("SQLite loop", "step", 500, _count, 10, 25, stored=True),
+    Workload("SQLite loop durable", "step", 500, _count, 4, 7, stored=True),
+    Workload("SQLite threads", "run", 300, _requests, 10, 25, stored=True),
+    Workload("SQLite chat", "turn", 300, _turns, 5, 20, stored=True, work_grows=True),
+    Workload("chat on disk", "turn", 300, _turns, 2.5e6 / 300, 1.2e6 / 300, measures="disk", stored=True),
+    Workload("sync invoke", "step", 2000, _count, 10),
+    Workload("sync ainvoke", "step", 1000, _count, 3),
+    Workload("sync inline", "step", 1000, _count),
+    Workload("Pydantic state", "step", 2000, _count),
+    Workload("wide state", "step", 1000, _count),
+    Workload(
+        "SQLite agent", "turn", 50, lambda size: (4 * size, str(2 * size - 2)), stored=True, work_grows=True
+    ),
+    Workload("messages", "token", 2000, _count),
+    Workload("cold load", "load", 3000, lambda size: 2 * size, stored=True, work_grows=True, reads=1),
+    Workload(
+        "history",
+        "snapshot",
+        3000,
+        lambda size: min(HISTORY, 3 * size),
+        stored=True,
+        work_grows=True,
+        reads=HISTORY,
+    ),
+]
+IMPORT = Workload("import", "process", 1, _count, 6, 10)
+BY_NAME = {workload.name: workload for workload in (*WORKLOADS, IMPORT)}
+
+ENGINES = {
+    "aiograph": "graphs",
+    "LangGraph": "graphs",
+    "LangGraph tuned": "graphs",
+    "asyncio": "floor",
+    "pydantic-graph": "pydantic_graphs",
+    "LlamaIndex": "llama_workflows",
+    "Burr": "burr_apps",
+}
+"""Each engine, and its module in `benchmarks.engines`."""

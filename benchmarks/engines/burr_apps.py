@@ -1,0 +1,157 @@
+"""The programs for Burr. An application holds its own state, so each run builds one."""
+
+import asyncio
+import itertools
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from burr.core import ApplicationBuilder, Condition, Result, State, action, default
+from burr.core.action import streaming_action
+from burr.core.parallelism import MapStates
+from burr.integrations.persisters.b_aiosqlite import AsyncSQLitePersister
+
+from benchmarks.catalog import message
+from benchmarks.setting import Job, Setting, many
+
+
+def _action(fn: Any, *keys: str) -> Any:
+    return action(reads=[*keys], writes=[*keys])(fn)
+
+
+async def _add(state: Any) -> Any:
+    return state.update(n=state["n"] + 1)
+
+
+def _builder() -> Any:
+    return ApplicationBuilder()  # type: ignore[no-untyped-call]
+
+
+async def _result(app: Any, last: str, key: str) -> Any:
+    return (await app.arun(halt_after=[last]))[2][key]
+
+
+def _loop(size: int) -> Any:
+    builder = _builder().with_actions(add=_action(_add, "n"), end=Result("n"))
+    again = Condition.lmda(lambda state: state["n"] < size, ["n"])
+    return (
+        builder.with_transitions(("add", "add", again), ("add", "end", default))
+        .with_state(n=0)
+        .with_entrypoint("add")
+    )
+
+
+async def loop(setting: Setting) -> Job:
+    app = await _loop(setting.size).abuild()
+    return lambda: _result(app, "end", "n")
+
+
+async def chain(setting: Setting) -> Job:
+    names = [f"n{n}" for n in range(setting.size)]
+    builder = _builder().with_actions(**{name: _action(_add, "n") for name in names})
+    builder.with_transitions(*itertools.pairwise(names)).with_state(n=0).with_entrypoint("n0")
+    app = await builder.abuild()
+    return lambda: _result(app, names[-1], "n")
+
+
+async def _log_item(state: Any) -> Any:
+    await asyncio.sleep(0)
+    return state.update(item=state["item"])
+
+
+class Spread(MapStates):
+    """Runs one action for each of `items`, and appends what each gives."""
+
+    reads, writes = ["log"], ["log"]
+
+    def __init__(self, items: Any) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.items = items
+
+    def is_async(self) -> bool:
+        return True
+
+    def action(self, state: Any, inputs: Any) -> Any:
+        return _action(_log_item, "item")
+
+    async def states(self, state: Any, context: Any, inputs: Any) -> AsyncGenerator[Any, None]:
+        for item in self.items:
+            yield state.update(item=item)
+
+    async def reduce(self, state: Any, states: Any) -> Any:  # type: ignore[override]
+        return state.extend(log=[each["item"] async for each in states])
+
+
+async def fan_out(setting: Setting) -> Job:
+    builder = _builder().with_actions(spread=Spread(range(setting.size))).with_transitions()
+    app = await builder.with_state(log=[]).with_entrypoint("spread").abuild()
+    return lambda: _result(app, "spread", "log")
+
+
+async def requests(setting: Setting) -> Job:
+    def logs(name: str) -> Any:
+        async def run(state: Any) -> Any:
+            await asyncio.sleep(0)
+            return state.append(log=name)
+
+        return _action(run, "log")
+
+    builder = _builder().with_actions(a=logs("a"), middle=Spread("bcd"), e=logs("e"))
+    graph = builder.with_transitions(("a", "middle"), ("middle", "e")).graph_builder.build()
+
+    async def request(_number: int) -> Any:
+        app = await _builder().with_graph(graph).with_state(log=[]).with_entrypoint("a").abuild()
+        return await _result(app, "e", "log")
+
+    return lambda: many(setting.size, request)
+
+
+async def tokens(setting: Setting) -> Job:
+    async def talk(state: State[Any]) -> Any:
+        for number in range(setting.size):
+            yield {"n": number}, None
+        yield {"n": 0}, state
+
+    builder = _builder().with_actions(talk=streaming_action(reads=[], writes=[])(talk)).with_transitions()
+    app = await builder.with_entrypoint("talk").abuild()
+
+    async def job() -> Any:
+        _, stream = await app.astream_result(halt_after=["talk"])
+        return sum([chunk["n"] async for chunk in stream])
+
+    return job
+
+
+async def _persisted(setting: Setting, builder: Any) -> Any:
+    persister: Any = await AsyncSQLitePersister.from_values(db_path=str(setting.path))
+    setting.stack.push_async_callback(persister.cleanup)
+    await persister.initialize()
+    return await builder.with_state_persister(persister).with_identifiers(app_id="t").abuild()
+
+
+async def sqlite_loop_durable(setting: Setting) -> Job:
+    app = await _persisted(setting, _loop(setting.size))
+    return lambda: _result(app, "end", "n")
+
+
+sqlite_loop = sqlite_loop_durable
+
+
+async def sqlite_chat(setting: Setting) -> Job:
+    """The application stays in memory between turns, where the graph engines load the thread."""
+
+    async def reply(state: Any, said: str) -> Any:
+        answer = {"role": "assistant", "content": message(len(state["log"]) + 1, 1000)}
+        return state.extend(log=[{"role": "user", "content": said}, answer])
+
+    builder = _builder().with_actions(reply=_action(reply, "log")).with_transitions(("reply", "reply"))
+    app = await _persisted(setting, builder.with_state(log=[]).with_entrypoint("reply"))
+
+    async def job() -> Any:
+        for turn in range(setting.size):
+            log = (await app.arun(halt_after=["reply"], inputs={"said": message(2 * turn, 1000)}))[2]["log"]
+        return len(log), log[-1]["content"][:20]
+
+    return job
+
+
+chat_on_disk = sqlite_chat
