@@ -23,6 +23,7 @@ CHECKED_BYTES = 64 * 1024
 """An unwritten key above this size is taken as unchanged between pauses, unless its length changed."""
 _NIL = Raw(NIL)
 _EMPTY = Raw(b"\x90")
+_are_names = {str}.issuperset
 
 
 class _Key(Coded):
@@ -67,7 +68,10 @@ class Journal:
         """Store a checkpoint, and the `results` of its parent's tasks. `written=None` checks every key."""
         session, parent = self._session, checkpoint.parent_id
         with session as encoder:
-            tasks = [(parent, record.key, _task(encoder, record)) for record in results] if parent else []
+            tasks = []
+            if parent:
+                for record in results:
+                    tasks.append((parent, record.key, _task(encoder, record)))
             try:
                 state, values, size = self._values(encoder, checkpoint.values, written)
                 sends = Raw(_targets(encoder, checkpoint.sends)) if checkpoint.sends else _EMPTY
@@ -125,10 +129,11 @@ class Journal:
         size = 0
         for name, value in values.items():
             key = self._state.get(name)
-            quick = written is not None and name not in written
             if key is None or key.value is not value:
                 key = _Key(value, encoder.encode(value, "state", name), encoder.size)
-            elif type(value) not in ATOMS and not key.is_current(quick):
+            elif type(value) not in ATOMS and not key.is_current(
+                quick := written is not None and name not in written
+            ):
                 key = _Key(value, encoder.encode(value, "state", name), encoder.size)
                 # A key that is written now will be again, so only one at rest repays a watch.
                 if quick and key.size <= CHECKED_BYTES and (watch := Watch()).add([value]):
@@ -138,7 +143,7 @@ class Journal:
         if len(state) <= 4:
             code = small_map_header(len(state))
             for name, key in state.items():
-                code += encoder.encode(name, "state") + key.code
+                code += pack(name) + key.code
             if len(code) < 128:
                 return state, code, size
         return state, encoder.encode(state, "state"), size
@@ -146,8 +151,8 @@ class Journal:
 
 def _targets(encoder: Encoder, targets: Sequence[str | Send]) -> bytes:
     """Each is a value of its own, so that the limit on size is not on the sum of many views of one state."""
-    if len(targets) <= 8 and all(type(target) is str for target in targets):
-        return encoder.encode(list(targets), "goto")
+    if len(targets) <= 8 and _are_names(map(type, targets)):
+        return pack(targets)
     codes = []
     for target in targets:
         try:
@@ -163,8 +168,10 @@ def _task(encoder: Encoder, record: TaskRecord) -> bytes:
     writes = rest = _NIL
     try:
         if record.writes is not None:
-            codes = [pack(key) + encoder.encode(value, "update", key) for key, value in record.writes]
-            writes = Raw(array_header(2 * len(codes)) + b"".join(codes))
+            codes = [array_header(2 * len(record.writes))]
+            for key, value in record.writes:
+                codes += pack(key), encoder.encode(value, "update", key)
+            writes = Raw(b"".join(codes))
         unusual = record.interrupts or record.errors or record.result is not None
         if unusual or record.answers is not None or record.asked_at is not None:
             codes = [

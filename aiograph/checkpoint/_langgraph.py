@@ -23,6 +23,7 @@ from aiograph.checkpoint._records import Checkpoint, RunStatus, TaskRecord, new_
 from aiograph.checkpoint._session import Session
 from aiograph.checkpoint._store import Store
 from aiograph.constants import INTERRUPT, START
+from aiograph.errors import FormatVersionError
 from aiograph.types import Interrupt, Send
 
 _BRANCH = "branch:to:"
@@ -76,6 +77,13 @@ async def _import_thread(store: Store, file: LangGraphFile, thread_id: str) -> b
         await session.close(None)
 
 
+def _is_entrypoint(point: Point) -> bool:
+    """In a graph the input is read by the node `START`, and in an entrypoint by the function itself."""
+    pulled = {path.partition(", ")[2] for path in point.paths.values() if "__pregel_pull" in path}
+    values = point.checkpoint["channel_values"]
+    return "__previous__" in values or (START in values and bool(pulled) and START not in pulled)
+
+
 @dataclass
 class _Task:
     ns: str
@@ -117,6 +125,16 @@ class _Thread:
             self._add_task(journal, ns, point, key, theirs, caller)
 
     def _checkpoint(self, point: Point) -> Checkpoint:
+        if point.metadata.get("counters_since_delta_snapshot"):
+            raise FormatVersionError(
+                "The thread has a DeltaChannel, whose value is not in its checkpoints. Leave the thread out "
+                "with thread_ids=, and pass its state to update_state instead."
+            )
+        if _is_entrypoint(point):
+            raise FormatVersionError(
+                "The thread belongs to an @entrypoint, and the file does not say which task gave which result. "
+                "Finish it in LangGraph, and leave it out with thread_ids=."
+            )
         source = point.metadata.get("source", "loop")
         checkpoint = Checkpoint(point.id, point.parent_id, point.metadata.get("step", 0), source, {})
         due: list[str] = []

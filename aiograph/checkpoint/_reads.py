@@ -124,6 +124,8 @@ def page(
             break
     tasks: dict[str, list[TaskRow]] = {stored.id: [] for stored in chosen}
     for task in rows.tasks(thread, tasks.keys()):
+        if task.checkpoint_id not in tasks:
+            raise DamagedDataError("The index of tasks is out of order.")
         tasks[task.checkpoint_id].append(task)
     for stored in chosen:
         stored.tasks = open_tasks(seal, tasks[stored.id])

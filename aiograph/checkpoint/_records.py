@@ -21,21 +21,29 @@ JoinState = tuple[str, Sequence[str], Sequence[str]]
 
 
 def _reseed() -> None:
-    global _noise
+    global _noise, _series
+    _series = -1, "", count()
     # Not os.urandom for each id: it gives up the GIL, and the writer thread would then commit row by row.
     _noise = count(int.from_bytes(os.urandom(8)) | 1 << 64, int.from_bytes(os.urandom(7)) | 1)
 
 
 _noise: Iterator[int]
+_series: tuple[int, str, Iterator[int]]
+"""A millisecond, how its ids begin, and the numbers that end them."""
 _reseed()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_reseed)
 
 
 def new_id() -> str:
-    """A version 7 UUID with a sub-millisecond fraction, so that later ids sort later."""
-    when, noise = f"{(time.time_ns() << 20) // 1_000_000:017x}", hex(next(_noise))
-    return f"{when[:8]}-{when[8:12]}-7{when[12:15]}-8{when[15:]}{noise[-13]}-{noise[-12:]}"
+    """A version 7 UUID that counts up within a millisecond, so that later ids sort later."""
+    global _series
+    now, series = time.time_ns(), _series
+    if series[0] != now // 1_000_000:
+        when, noise = f"{(now << 20) // 1_000_000:017x}", next(_noise)
+        start = f"{when[:8]}-{when[8:12]}-7{when[12:15]}-8{when[15:]}{noise >> 48 & 15:x}-"
+        series = _series = now // 1_000_000, start, count(noise % 2**47 + 2**44)
+    return series[1] + hex(next(series[2]))[2:]
 
 
 @dataclass(slots=True)

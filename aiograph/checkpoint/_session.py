@@ -242,12 +242,12 @@ class Session:
     ) -> None:
         """Queue a journal's rows with the pieces that encoding them made."""
         seal, thread, run, writer = self._store.seal.close, self._thread, self._number, self._writer
-        size = 0
+        size, fresh = 0, self._pieces.fresh
         task_rows, piece_rows, row = [], [], None
         for id, key, body in tasks:
             task_rows.append(_row(TaskRow, (thread, id, key, run, seal(body, salt_of(key, run)))))
             size += len(body) + _ROW_BYTES
-        for number, code in self._pieces.fresh:
+        for number, code in fresh:
             piece_rows.append(_row(PieceRow, (thread, number, seal(code, number))))
             size += len(code) + _ROW_BYTES
         if checkpoint is not None:
@@ -258,7 +258,7 @@ class Session:
         if state_size > self._largest:
             self._largest = state_size
         with writer.lock:
-            self._pieces.fresh.clear()
+            fresh.clear()
             if self._error is not None:
                 return
             batch = self._pending = self._pending or Batch()
@@ -277,7 +277,7 @@ class Session:
             writer.backlog += size
             if self._corked:
                 return
-            self._signal = writer.enqueue(self)
+            self._signal = writer.enqueue(self, False)
         writer.kick()
 
     def add_usage(self, usage: Mapping[str, int | float]) -> None:
@@ -293,7 +293,7 @@ class Session:
     @property
     def behind(self) -> bool:
         """Whether the run must `catch_up` before its next step."""
-        crowded = self._unsaved > 0 and self._writer.backlog > MAX_BACKLOG
+        crowded = self._writer.backlog > MAX_BACKLOG and self._unsaved > 0
         return self._ahead >= MAX_AHEAD or crowded or self._error is not None
 
     async def catch_up(self) -> None:

@@ -1,5 +1,8 @@
 """Group commit. One daemon thread commits whatever has come in since its last commit, so a lone run waits
 for no timer and many runs share one sync to disk. It also renews this process's claims.
+
+Only a commit that nobody waits for is put off, until `_REST_SECONDS` after the one before. Otherwise a run
+of quick steps would have every other commit carry a single checkpoint.
 """
 
 from __future__ import annotations
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
 
 MAX_BACKLOG = 32 * 2**20
 _IDLE_SECONDS = 2.0
+_REST_SECONDS = 0.005
 
 
 class Writer:
@@ -36,18 +40,19 @@ class Writer:
         self._committing = threading.Lock()
         self._bell = threading.Lock()
         self._bell.acquire()
-        self._asleep = False
-        self._started = False
+        self._asleep = self._resting = self._awaited = self._started = False
 
-    def enqueue(self, session: Session) -> Signal:
+    def enqueue(self, session: Session, awaited: bool = True) -> Signal:
         """With `lock` held. Returns the signal of the commit that will take the session. Then call `kick`."""
         self._queue[session] = None
+        if awaited:
+            self._awaited = True
         return self._round
 
     def kick(self) -> None:
         if self._backend.in_memory:
             self.drain()
-        elif self._asleep or not self._started:
+        elif (self._asleep and (self._awaited or not self._resting)) or not self._started:
             with self.lock:
                 if self._asleep:
                     self._asleep = False
@@ -61,26 +66,26 @@ class Writer:
             if not self._started:
                 self.drain()
 
-    def drain(self) -> None:
-        """Commit all that is queued, on the calling thread."""
+    def drain(self) -> bool:
+        """Commit all that is queued, on the calling thread. False if nothing was."""
         with self._committing:
             with self.lock:
                 if not self._queue:
-                    return
-                sessions, self._queue = self._queue, {}
+                    return False
+                sessions, self._queue, self._awaited = self._queue, {}, False
                 signal, self._round = self._round, Signal()
                 works = [work for session in sessions if (work := session.take(signal)) is not None]
             try:
                 self._save(works)
                 # A run whose rows were refused still gives its thread back, if that much can be written.
-                self._save(
-                    [Work(work.session, release=True) for work in works if work.error and work.release]
-                )
+                if refused := [Work(w.session, release=True) for w in works if w.error and w.release]:
+                    self._save(refused)
             finally:
                 for work in works:
                     if work.release:
                         work.session.leave()
                 signal.set()
+        return True
 
     def _save(self, works: Sequence[Work]) -> None:
         for work in works:
@@ -117,20 +122,21 @@ class Writer:
         period = self._lease / 3
         renew_at = time.monotonic() + period
         while True:
-            self.drain()
+            rest = self.drain()
             if time.monotonic() >= renew_at:
                 self._renew()
                 renew_at = time.monotonic() + period
             with self.lock:
-                if self._queue:
+                if self._awaited or (self._queue and not rest):
                     continue
-                self._asleep = True
-            if self._bell.acquire(timeout=max(0.0, min(_IDLE_SECONDS, renew_at - time.monotonic()))):
+                self._resting, self._asleep = rest, True
+            longest = _REST_SECONDS if rest else _IDLE_SECONDS
+            if self._bell.acquire(timeout=max(0.0, min(longest, renew_at - time.monotonic()))):
                 continue
             with self.lock:
                 if not self._asleep:
                     self._bell.acquire()  # It was rung just as the wait ended.
                 self._asleep = False
-                if not (self._queue or self.holders):
+                if not (rest or self._queue or self.holders):
                     self._started = False
                     return

@@ -3,11 +3,14 @@
 import sqlite3
 from contextlib import closing
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage
+from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.sqlite import SqliteSaver as TheirSaver
 
 from aiograph.checkpoint import InMemorySaver, SqliteSaver
@@ -16,10 +19,8 @@ from tests.support import Log, says, thread
 
 
 def library(name):
-    modules = [import_module(f"{name}.{module}") for module in ("graph", "types", "func")]
-    return SimpleNamespace(**{key: value for module in modules for key, value in vars(module).items()} | {
-        "StateGraph": modules[0].StateGraph, "MessagesState": modules[0].MessagesState
-    })  # fmt: skip
+    modules = [import_module(f"{name}.{module}") for module in ("types", "func", "graph")]
+    return SimpleNamespace(**{key: value for module in modules for key, value in vars(module).items()})
 
 
 class Kit:
@@ -69,19 +70,6 @@ def sent(kit, action=None):
 def sent_subgraphs(kit):
     inner = kit.graph(["x", "y"], y=lambda state: {"log": [kit.lib.interrupt(state["log"][0])]})
     return sent(kit, inner.compile())
-
-
-def functional(kit):
-    @kit.lib.task
-    def costly(n):
-        kit.calls.append("costly")
-        return n * 2
-
-    @kit.lib.entrypoint()
-    def flow(input, previous=None):
-        return {"log": [costly(1).result(), kit.lib.interrupt("go on?")]}
-
-    return SimpleNamespace(compile=lambda checkpointer: flow.copy({"checkpointer": checkpointer}))
 
 
 SCENES = {
@@ -197,3 +185,24 @@ def test_a_thread_that_cannot_be_read_leaves_nothing_behind(path):
     with pytest.raises(FormatVersionError, match="Pickled"):
         saver.import_langgraph(path)
     assert saver.list_threads() == []
+
+
+@pytest.mark.parametrize("kind", ["finished entrypoint", "paused entrypoint", "DeltaChannel"])
+def test_a_thread_that_would_lose_something_is_refused(path, kind):
+    lib = library("langgraph")
+
+    def flow(input):
+        return lib.task(says("a"))(input).result(), "paused" in kind and lib.interrupt("?")
+
+    class State(TypedDict):
+        log: Annotated[list, DeltaChannel(lambda old, writes: [*old, *chain(*writes)])]
+
+    with TheirSaver.from_conn_string(path) as saver:
+        if "entrypoint" in kind:
+            graph = lib.entrypoint(checkpointer=saver)(flow)
+        else:
+            builder = lib.StateGraph(State).add_node("a", says("a")).add_edge("__start__", "a")
+            graph = builder.compile(checkpointer=saver)
+        graph.invoke({"log": ["in"]}, thread())
+    with pytest.raises(FormatVersionError, match=f"{kind.split()[-1]}.*thread_ids="):
+        InMemorySaver().import_langgraph(path)

@@ -106,6 +106,7 @@ SCALARS = [
     *(Color.RED, Mode.READ | Mode.WRITE, Size.BIG, Name("ann"), Doubled(1)),
     *(re.compile("a+", re.I), ipaddress.ip_network("10.0.0.0/8")),
 ]
+# The stored databases in formats/ hold these too, so add new ones at the end.
 VALUES = [
     *SCALARS,
     *(

@@ -25,6 +25,7 @@ _COLLECTIONS: dict[type, int] = {tuple: wire.TUPLE, set: wire.SET, frozenset: wi
 _are_scalars = _SCALARS.issuperset
 _MIXER = 0x9E3779B97F4A7C15
 _WINDOW = 1 << 16
+_WORD = 1 << 63
 _TOO_BIG = f"is larger than the limit of {MAX_SIZE >> 20} MiB. Keep it in a file and store the file's name"
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep. Flatten it"
 
@@ -47,6 +48,8 @@ class Encoder:
         """The code of `value`. An error calls it `where`, followed by `[key]` if there is one."""
         self.size = 0
         kind = type(value)
+        if kind is int and -_WORD <= value < _WORD:
+            return pack(value)
         if kind in _SCALARS or (
             kind is list and len(value) <= _SHORT_LIST and _are_scalars(map(type, value))
         ):

@@ -1,0 +1,99 @@
+"""Databases that were written in format 1 stay readable. The files in `formats/` are never made again."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from aiograph.checkpoint import open_saver
+from aiograph.checkpoint.postgres import _schema as postgres_schema
+from aiograph.checkpoint.sqlite import _schema as sqlite_schema
+from aiograph.errors import FormatVersionError, StorageError
+from aiograph.types import Command, Send, interrupt
+from tests.checkpoint.programs import chat, echo, history, text
+from tests.checkpoint.values import VALUES, picture
+from tests.postgres_server import execute
+from tests.support import add, line, side_by_side, thread
+
+FORMATS = Path(__file__).parent / "formats"
+
+
+def pausing(saver):
+    """Pauses with a half-done join, a finished `Send` and a question inside a subgraph."""
+
+    def ask(state):
+        return {"log": [interrupt("colour?") if state["value"] else "unasked"]}
+
+    builder = add(side_by_side("a"), ["z", ("inner", line("x", ("ask", ask)).compile())])
+    builder.add_conditional_edges("a", lambda state: [Send("inner", {"value": n}) for n in range(2)])
+    return builder.add_edge(["a", "inner"], "z").compile(checkpointer=saver)
+
+
+def fill(saver):
+    """What the stored databases hold."""
+    echo(saver).invoke({"log": VALUES}, thread("values", metadata={"user": "ann"}))
+    chat(saver, 6, "chat")
+    pausing(saver).invoke({}, thread("paused"))
+
+
+def sql(where, statement):
+    if "://" in where:
+        return execute(where, statement)
+    with closing(sqlite3.connect(where)) as connection, connection:
+        return connection.execute(statement).fetchall()
+
+
+@pytest.fixture
+def old(where):
+    if "://" in where:
+        execute(where, (FORMATS / "1.sql").read_text())
+    else:
+        shutil.copy(FORMATS / "1.sqlite", where)
+    return where
+
+
+@pytest.fixture
+def migrations(where):
+    steps = (postgres_schema if "://" in where else sqlite_schema).MIGRATIONS
+    released = len(steps)
+    yield steps
+    del steps[released:]
+
+
+def test_format_1_is_read_and_goes_on(old):
+    with open_saver(old) as saver:
+        *values, _ = echo(saver).get_state(thread("values")).values["log"]
+        assert len(values) >= 60 and picture(values) == picture(VALUES[: len(values)])
+        assert [info.thread_id for info in saver.list_threads(metadata={"user": "ann"})] == ["values"]
+        assert len(history(echo(saver), "chat")) == 18
+        assert chat(saver, 1, "chat", start=6)["log"][::2] == [{"text": text(n)} for n in range(7)]
+        (question,) = pausing(saver).get_state(thread("paused")).interrupts
+        result = pausing(saver).invoke(Command(resume={question.id: "red"}), thread("paused"))
+        assert result["log"] == ["a", "x", "unasked", "x", "red", "z"]
+        assert echo(saver).invoke({}, thread("new")) == {"log": ["n"]}
+
+
+def test_a_migration_runs_once_and_older_code_then_refuses(old, migrations):
+    migrations.append(["ALTER TABLE aiograph_threads ADD COLUMN note text"])
+    with pytest.raises(FormatVersionError, match="older format"), open_saver(old, read_only=True):
+        pass
+    for _ in range(2):
+        with open_saver(old) as saver:
+            assert len(history(echo(saver), "chat")) == 18
+    assert sql(old, "SELECT DISTINCT version, note FROM aiograph_format, aiograph_threads") == [
+        (len(migrations), None)
+    ]
+    migrations.pop()
+    with pytest.raises(FormatVersionError, match=f"{Path(old).name} is in format .*Upgrade aiograph"):
+        echo(open_saver(old)).invoke({}, thread())
+
+
+def test_a_migration_that_fails_changes_nothing(old, migrations):
+    migrations.append(["DELETE FROM aiograph_pieces", "SELECT no_such_column"])
+    with pytest.raises(StorageError, match="no_such_column"):
+        open_saver(old).setup()
+    migrations.pop()
+    with open_saver(old) as saver:
+        assert len(history(echo(saver), "chat")) == 18
