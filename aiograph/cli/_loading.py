@@ -106,8 +106,8 @@ def load_graph(target: str, home: Path | None = None) -> Graph:
             inspect.signature(value).bind()
         except TypeError:
             raise CommandError(
-                f"{target} is a function that needs arguments. A graph is built once, so name a compiled graph "
-                "or a function without any, and pass what differs between runs as their context."
+                f"{target} is a function that needs arguments. A graph is built once, so name a compiled "
+                "graph or a function without any, and pass what differs between runs as their context."
             ) from None
         value = run_sync(value()) if inspect.iscoroutinefunction(value) else value()
     try:
@@ -117,7 +117,7 @@ def load_graph(target: str, home: Path | None = None) -> Graph:
     if isinstance(value, StateGraph):
         return value.compile()
     if not isinstance(value, CompiledStateGraph):
-        raise CommandError(f"{target} is of type {type(value).__name__}. Name a compiled graph instead.")
+        raise CommandError(f"{target} is of type {type(value).__name__}. Name a graph instead.")
     return value
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import logging
 import socket
 import sys
@@ -33,7 +34,9 @@ class Settings:
     expose_errors: bool
 
     def __call__(self) -> Server:
-        return self.build()[0]
+        server = self.build()[0]
+        _calm_collector()
+        return server
 
     def build(self) -> tuple[Server, list[str]]:
         """The server, and the settings of a langgraph.json that it does not use."""
@@ -127,10 +130,17 @@ def run(settings: Settings, host: str, port: int, workers: int) -> None:
         if workers > 1:
             Multiprocess(config, sockets=[listener]).run()
         else:
+            _calm_collector()
             process = uvicorn.Server(config)
             process.run([listener])
             if not process.started:
                 raise CommandError("The server could not start.", Exit.FAILED)
+
+
+def _calm_collector() -> None:
+    """Thousands of live runs would otherwise be searched for cycles many times a second."""
+    gc.freeze()
+    gc.set_threshold(20_000, *gc.get_threshold()[1:])
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import asyncio
+from collections.abc import Awaitable, Collection
 from typing import Any, Literal, TypeAlias
 
+from aiograph._engine.channel import READY, Channel
 from aiograph.server._json import encode
 from aiograph.server._log import EventLog
 
@@ -25,17 +27,36 @@ def mode_of(event: str) -> str | None:
     return "messages-tuple" if event == "messages" else event.partition("/")[0]
 
 
-class Translator:
-    def __init__(self, log: EventLog, modes: Collection[str]) -> None:
+class Translator(Channel):
+    """A stream's channel. Its consumer passes each chunk to `add`, unless `write` already has."""
+
+    def __init__(self, log: EventLog, modes: Collection[str], subgraphs: bool) -> None:
+        super().__init__()
+        self._loop = asyncio.get_running_loop()
         self._log = log
+        self._subgraphs = subgraphs
         self._modes = frozenset(modes)
         self._messages: dict[Any, Any] = {}
         """For the mode "messages": each message as far as it has come."""
 
-    def add(self, ns: tuple[str, ...], mode: str, data: Any) -> None:
-        suffix = b""
-        if ns:
-            suffix = "|".join(("", *ns)).encode(errors="replace").replace(b"\n", b" ").replace(b"\r", b" ")
+    def write(self, chunk: Any) -> Awaitable[None]:
+        """While the consumer waits with nothing before it, a token need not wake it."""
+        if (
+            self._consumer is None
+            or self.chunks
+            or self._log.overflows
+            or asyncio._get_running_loop() is not self._loop
+        ):
+            return super().write(chunk)
+        self.add(chunk)
+        return READY
+
+    def add(self, chunk: tuple[Any, ...]) -> None:
+        mode, data, suffix = chunk[-2], chunk[-1], b""
+        if self._subgraphs and chunk[0]:
+            suffix = (
+                "|".join(("", *chunk[0])).encode(errors="replace").replace(b"\n", b" ").replace(b"\r", b" ")
+            )
         if mode != "messages":
             if mode in self._modes:
                 self._log.append(mode.encode() + suffix, encode(data))

@@ -13,9 +13,10 @@ import time
 from contextlib import aclosing, suppress
 from typing import Any
 
+from aiograph._engine import reading
 from aiograph._engine.events import Observer
 from aiograph._engine.run import Run
-from aiograph._engine.stream import with_interrupts
+from aiograph._engine.stream import Stream, with_interrupts
 from aiograph.constants import START
 from aiograph.errors import GraphDrained, StorageError, is_invalid_resume
 from aiograph.runtime import RunControl
@@ -42,7 +43,7 @@ class Execution(Observer):
     def __init__(self, site: Site, row: RunRow, order: Order | None, control: RunControl) -> None:
         loop = asyncio.get_running_loop()
         self.row = row
-        self.log = EventLog(row.last_event, site.limits)
+        self.log = EventLog(row.last_event, site.limits, site.pacer)
         self.turn = asyncio.Event()
         """Set once it is first in its thread's queue."""
         self.opened: asyncio.Future[None] = loop.create_future()
@@ -87,9 +88,6 @@ class Execution(Observer):
         """The result of a run that has succeeded."""
         assert self._run is not None
         return with_interrupts(self._run.output(), [*self._run.interrupts])
-
-    def run_started(self, run: Run, input: Any) -> None:
-        self._run = self._run or run
 
     def step_started(self, run: Run) -> None:
         if run is self._run and not self._took_input:
@@ -149,22 +147,14 @@ class Execution(Observer):
             "on_busy": "wait",
             "_observers": (self,),
         }
-        chunks = self._assistant.graph_for(row.owner).astream(
-            order.input,
-            order.config_for(row, self._assistant),
-            stream_mode=engine_modes(order.modes),
-            subgraphs=order.subgraphs,
-            **options,
-        )
-        add = Translator(log, order.modes).add
-        async with aclosing(chunks):
+        run = self._assistant.graph_for(row.owner)._run(order.config_for(row, self._assistant), options)
+        translator = Translator(log, order.modes, order.subgraphs)
+        stream = Stream(run, engine_modes(order.modes), subgraphs=order.subgraphs, channel=translator)
+        self._run = run
+        async with aclosing(reading.read(lambda: stream, order.input)) as chunks:
             async for chunk in chunks:
-                if self._repeating:  # The state that it continues from, which its clients have.
-                    continue
-                if order.subgraphs:
-                    add(*chunk)
-                else:
-                    add((), *chunk)
+                if not self._repeating:  # That would be the state it continues from, which its clients have.
+                    translator.add(chunk)
                 if log.overflows:
                     await log.trim()
 

@@ -10,6 +10,10 @@ import msgspec
 from aiograph.checkpoint._seal import Seal
 from aiograph.server._ledger.events import Block
 from aiograph.server._limits import Limits
+from aiograph.server._pacer import Pacer
+
+_PROMPT_EVENTS = 3
+"""A run's first events, and so its first token, are never held back to share a write."""
 
 
 class Cursor:
@@ -23,14 +27,20 @@ class Cursor:
 
 
 class EventLog:
-    def __init__(self, last_id: int, limits: Limits) -> None:
+    def __init__(self, last_id: int, limits: Limits, pacer: Pacer) -> None:
         self.first_id = last_id + 1
         self.last_id = last_id
         self.stored_id = last_id
         """The ledger has the events up to here."""
         self.closed = False
         self._start = self.first_id
+        self.overflows = False
+        """Whether to `trim`. A quarter over the limits is allowed, so that trimming is rare."""
         self._limits = limits
+        self._most_events = limits.buffered_events * 1.25
+        self._most_bytes = limits.buffered_bytes * 1.25
+        self._pacer = pacer
+        self._announced = False
         self._frames: list[bytes] = []
         self._bytes = 0
         self._cursors: list[Cursor] = []
@@ -41,24 +51,26 @@ class EventLog:
         frame = b"event: %b\ndata: %b\nid: %d\n\n" % (name, data, self.last_id)
         self._frames.append(frame)
         self._bytes += len(frame)
-        self._wake()
+        self.overflows = self._bytes > self._most_bytes or len(self._frames) > self._most_events
+        if self._announced:
+            return
+        if self.last_id - self._start < _PROMPT_EVENTS:
+            self._wake()
+        else:
+            self._announced = True
+            self._pacer.soon(self._wake)
 
     def close(self) -> None:
         self.closed = True
         self._wake()
 
     def _wake(self) -> None:
+        self._announced = False
         for cursor in self._cursors:
             if (waiter := cursor.waiter) is not None:
                 cursor.waiter = None
                 if not waiter.done():
                     waiter.set_result(None)
-
-    @property
-    def overflows(self) -> bool:
-        """Whether to `trim`. A quarter over the limit is allowed, so that trimming is rare."""
-        limits = self._limits
-        return len(self._frames) > limits.buffered_events * 1.25 or self._bytes > limits.buffered_bytes * 1.25
 
     async def trim(self) -> None:
         """Drop the oldest events, once the attached cursors have read them or have had their time."""
@@ -76,7 +88,7 @@ class EventLog:
                     await progress.wait()
         self._progress = None
         del frames[:count]
-        self.first_id, self._bytes = dropped_id + 1, size
+        self.first_id, self._bytes, self.overflows = dropped_id + 1, size, False
 
     def attach(self, cursor: Cursor) -> None:
         if cursor not in self._cursors:

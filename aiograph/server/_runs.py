@@ -81,11 +81,14 @@ class Runs:
                 return self.ticket(earlier)
         try:
             row = row._replace(body=self._ledger.seal.close(order.dump()))
-        except UnstorableValueError:
+        except UnstorableValueError as error:
             if terms.must_recover:
+                error.add_note("A run that outlives its connection is stored, so that it survives a restart.")
                 raise
         try:
-            ticket = await self._admit(row, order, terms, create=terms.thread_id is None)
+            # A named caller may not take an id under which a program has stored a thread, so look first.
+            create = terms.thread_id is None or (terms.create_thread and not row.owner)
+            ticket = await self._admit(row, order, terms, create=create)
         except Problem as problem:
             if problem.status_code != 404:
                 raise

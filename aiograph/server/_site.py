@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from aiograph.checkpoint.base import BaseCheckpointSaver
 from aiograph.server._assistants import Assistants
 from aiograph.server._ledger.ledger import Ledger
 from aiograph.server._limits import Limits
 from aiograph.server._metrics import Metrics
+from aiograph.server._pacer import Pacer
 from aiograph.store.base import BaseStore
 
 
@@ -21,3 +22,4 @@ class Site:
     limits: Limits
     metrics: Metrics
     expose_errors: bool
+    pacer: Pacer = field(default_factory=Pacer)

@@ -67,4 +67,16 @@ def _beside(saver: BaseCheckpointSaver) -> tuple[Database, BaseStore]:
     if backend.in_memory or isinstance(saver, SqliteSaver):
         path = ":memory:" if backend.in_memory else backend.name
         return SqliteDatabase(path), SqliteStore(path)
-    raise TypeError(f"A server cannot keep its runs beside {saver!r}. Pass db= a SQLite path.")
+    from aiograph.checkpoint.postgres._backend import PostgresBackend
+
+    if isinstance(backend, PostgresBackend):
+        from psycopg.conninfo import make_conninfo
+
+        from aiograph.server._ledger.postgres import PostgresDatabase
+        from aiograph.store.postgres import PostgresStore
+
+        address = make_conninfo(**backend._database._parameters)
+        return PostgresDatabase(address), PostgresStore(address)
+    raise TypeError(
+        f"A server cannot keep its runs beside {saver!r}. Pass db= a path or a postgresql:// URL."
+    )

@@ -31,6 +31,7 @@ class Worker:
         self._control = RunControl()
         self._executions: dict[str, Execution] = {}
         self._queued: dict[str, Execution] = {}
+        self._strays: set[str] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._chores: list[asyncio.Task[None]] = []
         self._nudged = asyncio.Event()
@@ -47,6 +48,7 @@ class Worker:
                 _every(_UPKEEP_SECONDS, self._store_events),
                 _every(_UPKEEP_SECONDS, self._adopt),
                 _every(_RENEW_SECONDS, self._renew),
+                _every(_RENEW_SECONDS, self._disown_strays),
                 _every(min(self._site.limits.keep_seconds, _RENEW_SECONDS), self._expire),
             )
         ]
@@ -130,6 +132,13 @@ class Worker:
 
     async def _renew(self) -> None:
         await self._site.ledger.write(workers.renew, self.name)
+
+    async def _disown_strays(self) -> None:
+        """A commit can apply and still report a failure. A run that is missing here twice is such a one."""
+        earlier = self._strays
+        self._strays = await self._site.ledger.read(workers.held_by, self.name) - self._executions.keys()
+        if lost := earlier & self._strays:
+            await self._site.ledger.write(workers.disown, self.name, [*lost])
 
     async def _expire(self) -> None:
         await self._site.ledger.write(runs.expire)

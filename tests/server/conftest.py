@@ -1,5 +1,6 @@
 import pytest
 
+from tests.postgres_server import shared_server
 from tests.server.running import Process
 
 
@@ -21,6 +22,11 @@ async def http(server):
         yield opened
 
 
-@pytest.fixture(params=["sqlite"])
+@pytest.fixture(params=["sqlite", "postgres"])
 def db(request, tmp_path):
-    return str(tmp_path / "threads.db")
+    """A file, or PostgreSQL behind a pooler in transaction mode."""
+    if request.param == "sqlite":
+        yield str(tmp_path / "threads.db")
+    else:
+        with shared_server().pooler(shared_server().new_database()) as url:
+            yield url

@@ -1,6 +1,7 @@
 """Real server processes, and shorthand for the real client."""
 
 import re
+import socket
 import subprocess
 import sys
 from contextlib import asynccontextmanager
@@ -9,6 +10,9 @@ from uuid import uuid4
 
 import httpx
 from langgraph_sdk import get_client
+from langgraph_sdk.sse import SSEDecoder
+
+from tests.support import ROOT
 
 GRAPHS = Path(__file__).with_name("graphs.py")
 NAMES = ["chat", "steps", "approval", "broken", "deadly", "memory", "typed", "nested"]
@@ -96,3 +100,35 @@ async def held_run(server, client, thread, log=(), **options):
     await until(stream, "waiting")
     await stream.aclose()
     return run["run_id"], gate
+
+
+class Uvicorn(Process):
+    """Plain uvicorn on an app of the user's. The test holds the socket, so the port outlasts a restart."""
+
+    def __init__(self, folder, app):
+        self.folder, self._app = folder, app
+        self._socket = socket.create_server(("127.0.0.1", 0))
+        self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}"
+
+    def start(self):
+        fd = self._socket.fileno()
+        command = [sys.executable, "-m", "uvicorn", self._app, "--app-dir", str(ROOT), "--fd", str(fd)]
+        with open(self.folder / "server.log", "a") as log:
+            self.process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log, pass_fds=[fd])
+        return self
+
+    __enter__ = start
+
+    def __exit__(self, *_):
+        super().__exit__()
+        self._socket.close()
+
+
+async def events(http, method, path, **options):
+    """The events of a response, read with the client's own decoder."""
+    async with http.stream(method, path, **options) as response:
+        assert response.status_code == 200, await response.aread()
+        decoder = SSEDecoder()
+        async for line in response.aiter_lines():
+            if (part := decoder.decode(line.encode())) is not None:
+                yield part

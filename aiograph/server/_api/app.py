@@ -14,7 +14,7 @@ from starlette.responses import Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from aiograph.errors import CheckpointNotFoundError, StorageError, ThreadBusyError
+from aiograph.errors import CheckpointNotFoundError, StorageError, ThreadBusyError, UnstorableValueError
 from aiograph.server._api import assistants, openapi, runs, states, store, system, threads
 from aiograph.server._api.parsing import Fields, Object, read_body, read_query
 from aiograph.server._api.routing import Call, Endpoint, Routes
@@ -24,6 +24,8 @@ from aiograph.server._responses import Json
 from aiograph.server._service import Service
 
 Started: TypeAlias = Callable[[], Awaitable[Service]]
+
+_CLIENTS_FAULT = (CheckpointNotFoundError, ThreadBusyError, UnstorableValueError)
 
 routes = Routes(
     [*runs.routes, *threads.routes, *states.routes, *assistants.routes, *store.routes, *system.routes]
@@ -108,7 +110,7 @@ class _Path:
 def _explained(error: Exception, request: Request) -> HTTPException:
     if isinstance(error, HTTPException):
         return error
-    if isinstance(error, CheckpointNotFoundError | ThreadBusyError) and (problem := refusal(error, "")):
+    if isinstance(error, _CLIENTS_FAULT) and (problem := refusal(error, "body")):
         return problem
     logger.error("%s %r failed.", request.method, request.scope["path"], exc_info=error)
     if isinstance(error, StorageError):

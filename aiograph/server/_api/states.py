@@ -7,7 +7,6 @@ from typing import Any
 
 import msgspec
 
-from aiograph.errors import StorageError
 from aiograph.server._api import views
 from aiograph.server._api.inputs import CheckpointRef, position
 from aiograph.server._api.parsing import Fields, Limit, Object, checked
@@ -76,8 +75,6 @@ async def edit(
         config = await assistant.graph_for(call.owner).abulk_update_state(
             {"configurable": {**where, "thread_id": row.thread_id}}, supersteps, on_busy="reject"
         )
-    except StorageError:
-        raise
     except Exception as error:
         if (problem := refusal(error, field)) is None:
             raise

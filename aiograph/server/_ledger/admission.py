@@ -71,12 +71,17 @@ class _Batch:
             self._threads.append(new_thread)
         if self._owners.get(run.thread_id) != run.owner:
             raise no_thread(run.thread_id)
+        queue = self._queues[run.thread_id]
+        for index, queued in enumerate(queue):
+            if queued.run_id == run.run_id:  # The commit applied, but its connection broke before it said so.
+                return Admission(
+                    run._replace(place=queued.place, status="pending" if index else "running"), True
+                )
         key = run.thread_id, run.request_key
         if run.request_key:
             earlier = self._keyed.get(key) or runs.with_key(self._sql, key[0], run.owner, key[1])
             if earlier is not None and repeats(earlier, run):
                 return Admission(earlier, False)
-        queue = self._queues[run.thread_id]
         if queue:
             self._make_room(run, queue, limit)
         run = run._replace(

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
+_T = TypeVar("_T")
 _ROWS = 500
 """Rows to a statement. Each statement gives up the GIL, so a batch is written with few."""
 
@@ -19,8 +19,8 @@ class Sql(Protocol):
 class Database(Protocol):
     """Its methods block, and are called from any thread."""
 
-    def transaction(self, write: bool) -> AbstractContextManager[Sql]:
-        """Writing transactions take turns, across all processes. Failures are `StorageError`s."""
+    def transact(self, write: bool, job: Callable[[Sql], _T]) -> _T:
+        """Call `job` in a transaction. Those that write take turns, across all processes."""
 
     def close(self) -> None: ...
 

@@ -1,35 +1,39 @@
-"""Reading and writing the ledger from the event loop. Writes that arrive together share one commit."""
+"""Using the ledger from the event loop. Calls that arrive together share a thread hop and a transaction."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 from aiograph._threads import in_thread
 from aiograph.checkpoint._seal import Seal
+from aiograph.checkpoint.backend import UnavailableError
 from aiograph.server._ledger.database import Database, Sql
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _Item = TypeVar("_Item")
-_Waiting = dict[Any, list[tuple[Any, "asyncio.Future[Any]"]]]
+_Waiting: TypeAlias = dict[Any, list[tuple[Any, "asyncio.Future[Any]"]]]
 
 
 class Ledger:
+    """A function that it is given may be called again, if its transaction broke off."""
+
     def __init__(self, database: Database, seal: Seal) -> None:
         self._database = database
         self.seal = seal
         """The saver's envelope for bytes, so that its cipher covers the ledger too."""
-        self._waiting: _Waiting = {}
-        self._writer: asyncio.Task[None] | None = None
+        self._reads = _Lane(database, write=False)
+        self._writes = _Lane(database, write=True)
 
     async def read(self, query: Callable[Concatenate[Sql, _P], _T], *args: _P.args, **named: _P.kwargs) -> _T:
-        def transact() -> _T:
-            with self._database.transaction(False) as sql:
-                return query(sql, *args, **named)
+        return await self._reads.add(lambda sql, _: [query(sql, *args, **named)], None)
 
-        return await in_thread(transact)
+    async def write(
+        self, change: Callable[Concatenate[Sql, _P], _T], *args: _P.args, **named: _P.kwargs
+    ) -> _T:
+        return await self._writes.add(lambda sql, _: [change(sql, *args, **named)], None)
 
     def write_with_others(
         self, change: Callable[[Sql, list[_Item]], Sequence[_T | Exception]], item: _Item
@@ -38,28 +42,37 @@ class Ledger:
 
         The change is made even if nobody waits for it.
         """
+        return self._writes.add(change, item)
+
+    async def close(self) -> None:
+        for lane in (self._writes, self._reads):
+            if lane.task is not None:
+                await lane.task
+        await in_thread(self._database.close)
+
+
+class _Lane:
+    def __init__(self, database: Database, *, write: bool) -> None:
+        self._database = database
+        self._write = write
+        self._waiting: _Waiting = {}
+        self.task: asyncio.Task[None] | None = None
+
+    def add(
+        self, job: Callable[[Sql, list[_Item]], Sequence[_T | Exception]], item: _Item
+    ) -> asyncio.Future[_T]:
         done: asyncio.Future[_T] = asyncio.get_running_loop().create_future()
-        self._waiting.setdefault(change, []).append((item, done))
-        if self._writer is None:
-            self._writer = asyncio.create_task(self._write())
+        self._waiting.setdefault(job, []).append((item, done))
+        if self.task is None:
+            self.task = asyncio.create_task(self._work())
         return done
 
-    async def write(
-        self, change: Callable[Concatenate[Sql, _P], _T], *args: _P.args, **named: _P.kwargs
-    ) -> _T:
-        """Commit `change`. It refuses by returning an exception, so that the others' changes stand."""
-        return await self.write_with_others(lambda sql, _: [change(sql, *args, **named)], None)
-
-    async def _write(self) -> None:
+    async def _work(self) -> None:
         try:
             while self._waiting:
                 batch, self._waiting = self._waiting, {}
                 futures = [done for entries in batch.values() for _, done in entries]
-                try:
-                    results = await in_thread(self._commit, batch)
-                except Exception as error:
-                    results = [error] * len(futures)
-                for done, result in zip(futures, results, strict=True):
+                for done, result in zip(futures, await in_thread(self._transact, batch), strict=True):
                     if done.cancelled():
                         continue
                     if isinstance(result, Exception):
@@ -67,16 +80,18 @@ class Ledger:
                     else:
                         done.set_result(result)
         finally:
-            self._writer = None
+            self.task = None
 
-    def _commit(self, batch: _Waiting) -> list[Any]:
-        results: list[Any] = []
-        with self._database.transaction(True) as sql:
-            for change, entries in batch.items():
-                results += change(sql, [item for item, _ in entries])
-        return results
+    def _transact(self, batch: _Waiting) -> list[Any]:
+        def all_jobs(sql: Sql) -> list[Any]:
+            return [
+                result for job, entries in batch.items() for result in job(sql, [item for item, _ in entries])
+            ]
 
-    async def close(self) -> None:
-        if self._writer is not None:
-            await self._writer
-        await in_thread(self._database.close)
+        try:
+            return self._database.transact(self._write, all_jobs)
+        except Exception as error:
+            if len(batch) == 1 or isinstance(error, UnavailableError):
+                return [error] * sum(map(len, batch.values()))
+        # So that one job's fault is not every job's.
+        return [result for job, entries in batch.items() for result in self._transact({job: entries})]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from typing import TypeVar
 
 from aiograph.server._ledger import schema
 from aiograph.server._ledger.database import Sql
 from aiograph.store._database import Database
+
+_T = TypeVar("_T")
 
 
 class SqliteDatabase:
@@ -17,10 +19,9 @@ class SqliteDatabase:
             self._writer if path == ":memory:" else Database(path, schema.PREFIX, schema.migrations("BLOB"))
         )
 
-    @contextmanager
-    def transaction(self, write: bool) -> Iterator[Sql]:
+    def transact(self, write: bool, job: Callable[[Sql], _T]) -> _T:
         with (self._writer if write else self._reader).transaction(write) as connection:
-            yield lambda statement, parameters=(): connection.execute(statement, parameters).fetchall()
+            return job(lambda statement, parameters=(): connection.execute(statement, parameters).fetchall())
 
     def close(self) -> None:
         self._reader.close()

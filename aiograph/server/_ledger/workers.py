@@ -40,6 +40,19 @@ def retire(sql: Sql, worker: str) -> None:
     sql("DELETE FROM aiograph_server_workers WHERE worker = ?", [worker])
 
 
+def held_by(sql: Sql, worker: str) -> set[str]:
+    return {
+        id
+        for (id,) in sql("SELECT run_id FROM aiograph_server_runs WHERE worker = ? AND place > 0", [worker])
+    }
+
+
+def disown(sql: Sql, worker: str, run_ids: Sequence[str]) -> None:
+    """Make orphans of runs that `worker` holds but does not execute."""
+    statement = "UPDATE aiograph_server_runs SET worker = 'nobody' WHERE worker = ? AND run_id IN {}"
+    for_keys(sql, statement, run_ids, worker)
+
+
 def news(sql: Sql, worker: str, thread_ids: Sequence[str]) -> News:
     # Queues come first: a run that is seen to be first is then also seen to have been cancelled.
     queued = "SELECT thread_id, run_id FROM aiograph_server_runs WHERE thread_id IN {} AND place > 0"

@@ -1,0 +1,176 @@
+"""A server inside the test's own process."""
+
+import asyncio
+import json
+from collections import deque
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+import httpx
+import pytest
+from langchain_core.messages import AIMessage
+from langgraph_sdk.client import LangGraphClient
+from langgraph_sdk.errors import NotFoundError
+from pydantic import BaseModel, SecretStr
+
+from aiograph import func
+from aiograph.checkpoint.codec import AESCipher
+from aiograph.checkpoint.sqlite import SqliteSaver
+from aiograph.config import get_stream_writer
+from aiograph.graph import START, StateGraph
+from aiograph.server import Limits, Server
+from aiograph.server._json import encode
+from aiograph.server._log import Cursor, EventLog
+from aiograph.server._pacer import Pacer
+from aiograph.types import Send, interrupt
+from tests.server import graphs
+from tests.server.running import everything, new_thread
+from tests.support import Log, line, other_tasks
+
+
+@asynccontextmanager
+async def serving(graph, db=":memory:", **options):
+    server = Server({"graph": graph}, db=db, **options)
+    async with (
+        server.lifespan(),
+        httpx.AsyncClient(transport=httpx.ASGITransport(server), base_url="http://localhost") as http,
+    ):
+        yield LangGraphClient(http)
+
+
+async def test_many_streams_at_once_lose_nothing_and_leave_no_task(tmp_path):
+    async def talk(state):
+        for number in range(30):
+            get_stream_writer()([state["value"], number])
+            await asyncio.sleep(0)
+
+    def from_a_thread(state):
+        get_stream_writer()("sync")
+
+    async def chat(name):
+        stream = client.runs.stream(
+            str(name), "graph", input={"value": name}, stream_mode="custom", if_not_exists="create"
+        )
+        assert [part.data for part in await everything(stream)][1:] == [
+            *([name, n] for n in range(30)),
+            "sync",
+        ]
+
+    async with serving(line(("talk", talk), ("sync", from_a_thread)), tmp_path / "db") as client:
+        await asyncio.gather(*map(chat, range(100)))
+    assert not other_tasks()
+
+
+async def test_a_graphs_own_saver_is_used_and_its_cipher_covers_runs_and_events(tmp_path):
+    with SqliteSaver(tmp_path / "own.db", cipher=AESCipher(b"k" * 32)) as saver:
+        async with serving(line("a").compile(checkpointer=saver), db=None) as client:
+            thread = await new_thread(client, metadata={"title": "PRIVATE"})
+            await everything(
+                client.runs.stream(thread, "graph", input={"value": "PRIVATE"}, metadata={"m": "PRIVATE"})
+            )
+        assert saver.get_thread(thread).status == "done"
+    assert not any(b"PRIVATE" in path.read_bytes() for path in tmp_path.iterdir())
+
+
+async def test_events_and_runs_without_a_thread_expire():
+    async with serving(line("a"), limits=Limits(keep_seconds=0.01)) as client:
+        thread = await new_thread(client)
+        parts = await everything(client.runs.stream(thread, "graph", input={}))
+        run = await client.runs.create(None, "graph", input={})
+        with pytest.raises(NotFoundError):
+            while True:
+                await client.runs.get(run["thread_id"], run["run_id"])
+        [gap] = await everything(client.runs.join_stream(thread, parts[0].data["run_id"]))
+        assert gap.data == {"reason": "expired"}
+        assert await client.runs.join(thread, parts[0].data["run_id"]) == {"log": ["a"]}
+
+
+async def test_a_reader_that_stalls_is_left_behind():
+    log, stalled = EventLog(0, Limits(buffered_bytes=100, stall_seconds=0.01), Pacer()), Cursor(0)
+    log.attach(stalled)
+    while not log.overflows:
+        log.append(b"custom", b"1")
+    await log.trim()
+    assert 1 < log.first_id < log.last_id
+    assert sum(map(len, log.take(stalled))) <= 100
+
+
+async def test_a_router_from_start_that_fails_is_the_programs_fault():
+    def route(state):
+        raise KeyError("hunter2")
+
+    builder = StateGraph(Log).add_node("a", lambda state: None).add_conditional_edges(START, route, ["a"])
+    async with serving(builder) as client:
+        result = await client.runs.wait(None, "graph", input={}, raise_error=False)
+    assert result["__error__"]["error"] == "KeyError"
+    assert "hunter2" not in str(result)
+
+
+async def test_errors_can_be_exposed():
+    async def fail(state):
+        raise ValueError("the cause")
+
+    async with serving(line(("fail", fail)), expose_errors=True) as client:
+        with pytest.raises(Exception, match="ValueError: the cause"):
+            await client.runs.wait(None, "graph", input={})
+
+
+async def test_an_entrypoint_takes_any_input():
+    @func.entrypoint()
+    async def add(number):
+        return number + interrupt("how much?")
+
+    async with serving(add) as client:
+        thread = await new_thread(client)
+        await client.runs.wait(thread, "graph", input=2)
+        run = await client.runs.create(thread, "graph", command={"resume": 3})
+        assert await client.runs.join(thread, run["run_id"]) == 5
+        assert await client.runs.join(thread, run["run_id"]) == 5
+        assert (await client.assistants.get_schemas("graph"))["graph_id"] == "graph"
+
+
+def test_any_value_becomes_json():
+    class Login(BaseModel):
+        password: SecretStr
+
+    @dataclass
+    class Odd:
+        keyed: dict
+
+    loop = []
+    loop.append(loop)
+    value = [
+        Login(password="x"),
+        Odd({(1, 2): "\ud800"}),
+        deque([{1}]),
+        Send("a", 1),
+        object(),
+        loop,
+        float("nan"),
+    ]
+    assert json.loads(encode(value)) == [
+        {"password": "**********"},
+        {"keyed": {"(1, 2)": "?"}},
+        [[1]],
+        {"node": "a", "input": 1},
+        "<object>",
+        ["<list>"],
+        None,
+    ]
+    message = AIMessage("hi", tool_calls=[{"name": "t", "args": {}, "id": "1"}])
+    assert json.loads(encode(message)) == message.model_dump()
+
+
+@pytest.mark.parametrize(
+    ("make", "named"),
+    [
+        (lambda: Server(graphs.steps), "by name"),
+        (lambda: Server({"a": object()}), "not a graph"),
+        (lambda: Server({"a": graphs.steps}, token=" "), "token is empty"),
+        (lambda: Server({"a": graphs.steps}, allow_origins=["*"]), "not an origin"),
+        (lambda: Limits(nesting=0), "nesting"),
+    ],
+)
+def test_bad_settings(make, named):
+    with pytest.raises((TypeError, ValueError), match=named):
+        make()
