@@ -132,8 +132,8 @@ class _Thread:
             )
         if _is_entrypoint(point):
             raise FormatVersionError(
-                "The thread belongs to an @entrypoint, and the file does not say which task gave which result. "
-                "Finish it in LangGraph, and leave it out with thread_ids=."
+                "The thread belongs to an @entrypoint, and the file does not say which task gave which "
+                "result. Finish it in LangGraph, and leave it out with thread_ids=."
             )
         source = point.metadata.get("source", "loop")
         checkpoint = Checkpoint(point.id, point.parent_id, point.metadata.get("step", 0), source, {})

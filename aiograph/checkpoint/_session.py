@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from aiograph.checkpoint._store import Store
 
 MAX_AHEAD = 32
+MAX_TASKS_AHEAD = 256
 _MEMORY = 16 * 2**20
 """What a run may remember for sharing, beyond a few times its largest state."""
 _ROW_BYTES = 200
@@ -96,7 +97,7 @@ class Session:
         self._written: set[str] = set()
         self._largest = 0
         self._pending: Batch | None = None
-        self._pending_size = self._unsaved = self._ahead = 0
+        self._pending_size = self._unsaved = self._ahead = self._tasks_ahead = 0
         self._head_id: str | None = None
         self._usage: Usage = {}
         self._ending: tuple[RunStatus | None, str | None, bytes | None] = None, None, None
@@ -272,6 +273,7 @@ class Session:
             if self._hold:
                 return
             self._ahead += row is not None
+            self._tasks_ahead += len(task_rows)
             self._pending_size += size
             self._unsaved += size
             writer.backlog += size
@@ -292,9 +294,10 @@ class Session:
 
     @property
     def behind(self) -> bool:
-        """Whether the run must `catch_up` before its next step."""
+        """Whether the run must `catch_up` before it starts more work."""
         crowded = self._writer.backlog > MAX_BACKLOG and self._unsaved > 0
-        return self._ahead >= MAX_AHEAD or crowded or self._error is not None
+        ahead = self._ahead >= MAX_AHEAD or self._tasks_ahead >= MAX_TASKS_AHEAD
+        return ahead or crowded or self._error is not None
 
     async def catch_up(self) -> None:
         while self.behind:
@@ -455,6 +458,7 @@ class Session:
                     self._run, self._recorded = work.run, True
             if work.save is not None and not self._hold:
                 self._ahead -= len(work.save.checkpoints)
+                self._tasks_ahead -= len(work.save.tasks)
             self._unsaved -= done
             self._writer.backlog -= done
 

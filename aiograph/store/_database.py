@@ -12,8 +12,6 @@ from contextlib import contextmanager
 from aiograph.checkpoint.sqlite._connect import LOCK_SECONDS, patiently, refuse_url
 from aiograph.errors import FormatVersionError, StorageError
 
-_inherited: list[sqlite3.Connection] = []
-
 
 class Database:
     """Opens on first use and starts no thread, so a program that never closes it still exits.
@@ -32,7 +30,7 @@ class Database:
         self._migrations = migrations
         self._lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
-        self._pid = 0
+        _databases.add(self)
 
     @contextmanager
     def transaction(self, write: bool) -> Iterator[sqlite3.Connection]:
@@ -52,15 +50,17 @@ class Database:
 
     def close(self) -> None:
         with self._lock:
-            if self._connection is not None and self._pid == os.getpid():
+            if self._connection is not None:
                 self._connection.close()
                 self._connection = None
 
+    def __del__(self) -> None:
+        if hasattr(self, "_connection"):
+            self.close()
+
     def _connect(self) -> sqlite3.Connection:
         if self._connection is not None:
-            if self._pid == os.getpid() or self._path == ":memory:":
-                return self._connection
-            _inherited.append(self._connection)  # A forked child must neither use nor close it.
+            return self._connection
         connection = sqlite3.connect(
             self._path, LOCK_SECONDS, isolation_level=None, check_same_thread=False, uri=True
         )
@@ -70,8 +70,7 @@ class Database:
         except BaseException:
             connection.close()
             raise
-        self._connection, self._pid = connection, os.getpid()
-        weakref.finalize(self, _close, connection, self._pid).atexit = False
+        self._connection = connection
         return connection
 
     def _migrate(self, connection: sqlite3.Connection) -> None:
@@ -91,6 +90,34 @@ class Database:
                 connection.execute(f"INSERT INTO {table} VALUES (?)", (number,))
 
 
-def _close(connection: sqlite3.Connection, pid: int) -> None:
-    if pid == os.getpid():
-        connection.close()
+_databases: weakref.WeakSet[Database] = weakref.WeakSet()
+_halted: list[Database] = []
+_forking = threading.Lock()
+
+
+def _before_fork() -> None:
+    """A child that inherits an open connection takes no locks on that file, through any connection."""
+    _forking.acquire()
+    for database in list(_databases):
+        database._lock.acquire()
+        _halted.append(database)
+        if ":memory:" not in database._path and "mode=memory" not in database._path:
+            database.close()
+
+
+def _after_fork_in_parent() -> None:
+    while _halted:
+        _halted.pop()._lock.release()
+    _forking.release()
+
+
+def _after_fork_in_child() -> None:
+    while _halted:
+        _halted.pop()._lock = threading.RLock()
+    _forking.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
+    )

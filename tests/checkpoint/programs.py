@@ -1,17 +1,22 @@
 """Graphs that the storage tests run, and child processes that run them: `python -m ... NAME ARGUMENTS`."""
 
 import asyncio
+import itertools
 import operator
 import os
 import random
+import signal
 import subprocess
 import sys
+import threading
+import time
 from contextlib import contextmanager
 from typing import Annotated, TypedDict
 
 from aiograph.checkpoint import open_saver
 from aiograph.errors import StorageError
 from aiograph.graph import END, START, StateGraph
+from aiograph.limits import Limit
 from aiograph.types import Send
 from tests.support import ROOT, Log, line, thread
 
@@ -83,9 +88,21 @@ def say(word):
     os.write(1, f"{word}\n".encode())
 
 
-def run_tangle(where, durability):
-    """Start the thread or go on with it, naming each node as it is called."""
-    graph = tangle(open_saver(where), say)
+def run_tangle(where, durability, calls, delay):
+    """Start the thread or go on with it, naming each node. Die `delay` seconds after that many `calls`."""
+    left = itertools.count(int(calls), -1)
+
+    def die():
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    def on_call(name):
+        say(name)
+        if (n := next(left)) == 0:
+            threading.Timer(float(delay), die).start()
+        elif n == -8:
+            die()
+
+    graph = tangle(open_saver(where), on_call)
     started = graph.get_state(thread()).created_at is not None
     graph.invoke(None if started else {"round": 0}, thread(), durability=durability)
 
@@ -121,9 +138,6 @@ def stall(where, lease):
 
 def limited(url, count):
     """Once told to go, say when each call gets past a limit of 5 in 0.2 s."""
-    import time
-
-    from aiograph.limits import Limit
 
     async def call(state):
         say(time.time())

@@ -93,7 +93,7 @@ async def test_random_changes_in_place_are_all_stored(seed):
     chance, expected = random.Random(seed), {}
     items = [any_value(chance, 1 + seed % 2) for _ in range(chance.choice([10, 70, 140]))]
     if seed % 3 == 0:  # Plain data takes the quickest paths.
-        items = [{"role": 1, "text": text(n, 150), "parts": [n] * (seed % 2)} for n in range(140)]
+        items = [{"role": 1, "text": text(n, 150), "parts": [n] if seed % 2 else n} for n in range(200)]
 
     def change(value, n):
         for _ in range(chance.randrange(3)):
@@ -109,6 +109,26 @@ async def test_random_changes_in_place_are_all_stored(seed):
     assert len(snapshots) > 32
     for values in snapshots:
         assert picture(values["value"]) == expected[values["n"]]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda item: item.update(n=True),
+        lambda item: item.update(n=item.pop("n")),
+        lambda item: item.update(words=item.pop("text")),
+        dict.clear,
+    ],
+)
+async def test_an_old_item_is_changed_after_many_loads_of_it(edit):
+    items = [{"n": 1, "text": text(n, 150)} for n in range(200)]
+    graph = looping(lambda value, n: (n == 6 and edit(value[70])) or value, 1, InMemorySaver())
+    await graph.ainvoke({"value": deepcopy(items), "n": 0}, thread())
+    for n in range(1, 12):
+        if n == 6:
+            edit(items[70])
+        assert picture((await graph.ainvoke({}, thread()))["value"]) == picture(items)
+    assert picture(history(graph)[0]["value"]) == picture(items)
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -24,10 +24,10 @@ def pausing(saver):
     """Pauses with a half-done join, a finished `Send` and a question inside a subgraph."""
 
     def ask(state):
-        return {"log": [interrupt("colour?") if state["value"] else "unasked"]}
+        return {"log": [interrupt("colour?") if state["log"][0] else "unasked"]}
 
     builder = add(side_by_side("a"), ["z", ("inner", line("x", ("ask", ask)).compile())])
-    builder.add_conditional_edges("a", lambda state: [Send("inner", {"value": n}) for n in range(2)])
+    builder.add_conditional_edges("a", lambda state: [Send("inner", {"log": [n]}) for n in range(2)])
     return builder.add_edge(["a", "inner"], "z").compile(checkpointer=saver)
 
 
@@ -71,7 +71,7 @@ def test_format_1_is_read_and_goes_on(old):
         assert chat(saver, 1, "chat", start=6)["log"][::2] == [{"text": text(n)} for n in range(7)]
         (question,) = pausing(saver).get_state(thread("paused")).interrupts
         result = pausing(saver).invoke(Command(resume={question.id: "red"}), thread("paused"))
-        assert result["log"] == ["a", "x", "unasked", "x", "red", "z"]
+        assert result["log"] == ["a", 0, "x", "unasked", 1, "x", "red", "z"]
         assert echo(saver).invoke({}, thread("new")) == {"log": ["n"]}
 
 

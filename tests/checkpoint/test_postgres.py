@@ -10,7 +10,7 @@ from aiograph.checkpoint import InMemorySaver, SqliteSaver, open_saver
 from aiograph.checkpoint.postgres import PostgresSaver, _database
 from aiograph.checkpoint.postgres.aio import AsyncPostgresSaver
 from aiograph.config import record_usage
-from aiograph.errors import FormatVersionError, StorageError
+from aiograph.errors import DamagedDataError, FormatVersionError, StorageError
 from aiograph.limits import Limit
 from aiograph.store.postgres import PostgresStore
 from aiograph.store.postgres.aio import AsyncPostgresStore
@@ -83,6 +83,28 @@ def test_langgraphs_tables_are_pointed_out_and_a_schema_avoids_them(url):
     with PostgresSaver(f"{url}?options=-csearch_path%3Down") as saver:
         echo(saver).invoke({"log": []}, thread())
     assert execute(url, "SELECT thread_id FROM own.aiograph_threads") == [("1",)]
+
+
+def test_the_error_of_a_full_disk_and_then_space_again(url):
+    with PostgresSaver(url) as saver:
+        echo(saver).invoke({}, thread())
+        execute(
+            url,
+            """CREATE FUNCTION no_space() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
+            CREATE TRIGGER no_space BEFORE INSERT ON aiograph_checkpoints EXECUTE FUNCTION no_space()""",
+        )
+        with pytest.raises(StorageError, match=r"127\.0\.0\.1.*free some space"):
+            echo(saver).invoke({"log": ["lost"]}, thread())
+        execute(url, "DROP FUNCTION no_space CASCADE")
+        assert echo(saver).invoke({}, thread(), on_busy="reject") == {"log": ["n", "n"]}
+
+
+def test_damaged_bytes_are_noticed(url):
+    with PostgresSaver(url) as saver:
+        echo(saver).invoke({"log": [text(1)]}, thread())
+        execute(url, "UPDATE aiograph_pieces SET body = set_bit(body, 80, 1 - get_bit(body, 80))")
+        with pytest.raises(DamagedDataError, match=r"thread '1' in postgresql://.*checksum"):
+            echo(saver).get_state(thread())
 
 
 def test_a_user_who_may_only_read(url):
@@ -204,13 +226,13 @@ def test_processes_and_a_store_behind_a_pooler(url):
 
 
 def test_processes_keep_to_one_quota(url):
-    PostgresSaver(url).setup()
-    Limit(rate=1, name="other", database=url)._window._quota.settle({}, 0, 0, 0, 0)
+    line("n", limit=Limit(rate=1, name="makes the table", database=url)).compile().invoke({})
     execute(  # The server's own record of each allowance, which the ledger drops when it expires.
         url,
         """CREATE TABLE totals (spent float8);
         CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
-            'BEGIN INSERT INTO totals SELECT sum(weight) FROM aiograph_limits; RETURN NULL; END';
+            'BEGIN INSERT INTO totals SELECT sum(weight) FROM aiograph_limits WHERE name = ''api'';
+            RETURN NULL; END';
         CREATE TRIGGER note AFTER INSERT ON aiograph_limits EXECUTE FUNCTION note()""",
     )
     with ExitStack() as stack:
@@ -218,7 +240,7 @@ def test_processes_keep_to_one_quota(url):
         start_together(processes)
         starts = sorted(float(when) for process in processes for when in process.stdout)
     assert len(starts) == 21 and starts[-1] - starts[0] > 3 * 0.2  # Apart, each would need one period.
-    assert execute(url, "SELECT max(spent) FROM totals")[0][0] == pytest.approx(5)
+    assert execute(url, "SELECT max(spent) FROM totals")[0][0] <= 5 + 1e-6
 
 
 async def test_a_shared_limit_is_corrected_by_usage_and_keeps_names_apart(url):

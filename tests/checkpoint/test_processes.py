@@ -1,5 +1,6 @@
 """Real processes on one database, which are killed, frozen and forked."""
 
+import itertools
 import os
 import random
 import signal
@@ -20,21 +21,19 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals and fo
 def test_killed_at_random_moments_and_resumed(where, durability):
     undisturbed = []
     expected = tangle(InMemorySaver(), undisturbed.append).invoke({"round": 0}, thread())
-    chance, calls, kills = random.Random(where[:8] + durability), [], 0
-    while True:
-        with child("run_tangle", where, durability) as process:
-            # The child runs on while the signal travels, so it dies anywhere in a step or a commit.
-            calls += [process.stdout.readline() for _ in range(chance.randint(3, 12) + kills)]
-            process.kill()
+    chance, calls = random.Random(durability), []
+    for kills in itertools.count():
+        moment = chance.randint(2, 9) + kills, chance.uniform(0, 0.003)  # Anywhere in a step or a commit.
+        with child("run_tangle", where, durability, *moment) as process:
             calls += process.stdout.readlines()
-            if process.wait() == 0 or "" in calls:
+            if process.wait() != -signal.SIGKILL:
+                assert process.returncode == 0
                 break
-            kills += 1
     with open_saver(where) as saver:
-        assert kills and tangle(saver).invoke(None, thread()) == expected
+        assert kills and tangle(saver).get_state(thread()).values == expected
         steps = [snapshot.metadata["step"] for snapshot in tangle(saver).get_state_history(thread())]
     assert steps == list(range(steps[0], -2, -1))
-    counts = Counter(call.strip() for call in calls if call)
+    counts = Counter(map(str.strip, calls))
     assert counts.keys() == set(undisturbed)
     if durability == "sync":  # Only what was running may run again, and that is at most five nodes.
         assert counts.total() <= len(undisturbed) + 5 * kills
@@ -84,9 +83,10 @@ def test_a_live_process_renews_its_claim_and_a_dead_one_loses_it(where):
 
 def test_processes_forked_from_one_that_uses_the_saver(where):
     program = """
-        import os, sys
+        import os, sys, warnings
         from aiograph.checkpoint import open_saver
         from tests.checkpoint.programs import echo, thread
+        warnings.simplefilter("ignore", DeprecationWarning)
         graph = echo(open_saver(sys.argv[1]))
         children = []
         for n in range(3):
@@ -100,8 +100,7 @@ def test_processes_forked_from_one_that_uses_the_saver(where):
         log = graph.invoke({"log": ["parent"]}, thread())["log"]
         print(codes, log.count("parent"), log.count("child"))
     """
-    quiet = "import warnings; warnings.simplefilter('ignore', DeprecationWarning)"
-    assert run_python(f"\n        {quiet}{program}", where) == "[0, 0, 0] 4 30\n"
+    assert run_python(program, where) == "[0, 0, 0] 4 30\n"
 
 
 def test_a_program_that_never_closes_its_saver_exits_and_loses_nothing(where):
@@ -118,3 +117,26 @@ def test_a_program_that_never_closes_its_saver_exits_and_loses_nothing(where):
     with open_saver(where) as saver:
         assert echo(saver).get_state(thread("async")).values == {"log": ["a", "b", "c"]}
         assert echo(saver).get_state(thread("left")).values == {"log": ["a", "b"]}
+
+
+def test_a_forked_child_locks_a_file_that_the_parents_store_had_open(path):
+    program = """
+        import os, sys, warnings
+        from aiograph.checkpoint import SqliteSaver
+        from aiograph.store.sqlite import SqliteStore
+        from tests.checkpoint.programs import echo, thread
+        warnings.simplefilter("ignore", DeprecationWarning)
+        store, saver = SqliteStore(sys.argv[1]), SqliteSaver(sys.argv[1])
+        store.put(("a",), "key", {})
+        (to_parent, from_child), (to_child, from_parent) = os.pipe(), os.pipe()
+        if not (pid := os.fork()):
+            echo(saver).invoke({}, thread())
+            os.write(from_child, b"."), os.read(to_child, 1)
+            echo(saver).invoke({}, thread())
+            os._exit(0)
+        os.read(to_parent, 1)
+        store.close()  # Unless the child holds a lock, this deletes the log under it.
+        os.write(from_parent, b".")
+        print(os.waitpid(pid, 0)[1], echo(saver).get_state(thread()).values)
+    """
+    assert run_python(program, path) == "0 {'log': ['n', 'n']}\n"

@@ -142,10 +142,10 @@ VALUES = [
     numpy.arange(6, dtype=">i2").reshape(2, 3).T,
     *(numpy.zeros((0, 2)), numpy.float32(1.5), numpy.array([(1, "a")], dtype=[("n", "i4"), ("s", "U2")])),
     HumanMessage([{"type": "text", "text": "hi"}], id="1"),
-    AIMessage("", tool_calls=[{"name": "f", "args": {"a": (1,)}, "id": "c"}]),
+    AIMessage("", tool_calls=[{"name": "f", "args": {"a": (1,)}, "id": "c"}], id="2"),
     *(
-        AIMessageChunk("a"),
-        ToolMessage("ok", tool_call_id="c", artifact={1}),
+        AIMessageChunk("a", id="3"),
+        ToolMessage("ok", tool_call_id="c", artifact={1}, id="4"),
         Document("a", metadata={"n": 1}),
     ),
     *(Send("n", (1,)), Interrupt({1}, "id"), Command(update={"a": (1,)}, goto="n")),

@@ -10,12 +10,13 @@ import msgspec
 from msgspec.msgpack import Ext
 
 from aiograph.checkpoint._codec import objects, standard, wire
-from aiograph.checkpoint._codec.copies import copiers
+from aiograph.checkpoint._codec.copies import Copy, copiers
 from aiograph.checkpoint._codec.pieces import (
     NESTED_ITEMS,
     SPAN_ITEMS,
     Memo,
     MissingPiece,
+    Mold,
     Pieces,
     Span,
     span_key,
@@ -24,6 +25,7 @@ from aiograph.errors import DamagedDataError, StorageError, UnknownClassError
 
 _COLLECTIONS = {wire.TUPLE: tuple, wire.SET: set, wire.FROZENSET: frozenset}
 _COPY_BYTES = 800
+_MOLD_BYTES = 64
 _long = msgspec.msgpack.Decoder(tuple[Ext, msgspec.Raw]).decode
 
 
@@ -45,7 +47,7 @@ class Decoder:
         self._strings = pieces.strings
         self._hints = hints
         if pieces.hints is not hints:
-            pieces.hints, pieces.copies = hints, {}
+            pieces.hints, pieces.copies, pieces.molds = hints, {}, {}
         self._lenient = lenient
         self._memo = memo
         self._shapes: dict[int | bytes, _Shape] = {}
@@ -175,18 +177,53 @@ class Decoder:
         index, tail = _long(payload)
         items: list[Any] = []
         blocks: list[int] = []
-        start, size, covered = 0, self.size, self._covered
-        for number in self._leaves(index):
-            items += self._block(number)
-            blocks.append(number)
-            if len(items) - start >= SPAN_ITEMS:
-                self._note(items, start, blocks, None, size, covered)
-                blocks, start, size, covered = [], len(items), self.size, self._covered
+        leaves, molds = self._leaves(index), self._pieces.molds
+        at, start, size, covered = 0, 0, self.size, self._covered
+        while at < len(leaves):
+            mold = None if blocks else molds.get(leaves[at])
+            if mold is not None and leaves[at : at + len(mold.blocks)] == mold.blocks:
+                at += len(mold.blocks)
+                items += self._cast(mold)
+            else:
+                items += self._block(leaves[at])
+                blocks.append(leaves[at])
+                at += 1
+                if len(items) - start < SPAN_ITEMS:
+                    continue
+                if (span := self._note(items, start, blocks, None, size, covered)) is not None:
+                    self._keep_mold(span)
+            blocks, start, size, covered = [], len(items), self.size, self._covered
         items += self._decode(tail)
         if start < len(items):
             self._note(items, start, blocks, tail, size, covered)
         self._covered += len(items)
         return items
+
+    def _cast(self, mold: Mold) -> list[Any]:
+        items = list(map(call, mold.copies))
+        self.size += mold.size
+        if self._memo is not None:
+            span = Span()
+            span.blocks, span.closed = mold.blocks, True
+            if mold.flat is None:
+                self._memo.extend(span_key(items, 0), span, items, mold.size)
+            else:
+                span.watch = mold.flat.over(items)
+                self._memo.keep(span_key(items, 0), span, items, mold.size)
+        return items
+
+    def _keep_mold(self, span: Span) -> None:
+        copies: list[Copy] = []
+        for number in span.blocks:
+            entry = self._pieces.copies.get(number)
+            if entry is None or entry[0] is None:
+                return
+            copies += entry[0]
+        if len(copies) == len(span.items):
+            self._pieces.molds[span.blocks[0]] = Mold(
+                span.blocks, copies, span.size, span.watch.pattern(span.items)
+            )
+            self._pieces.size += _MOLD_BYTES * len(copies)
 
     def _note(
         self,
@@ -196,14 +233,15 @@ class Decoder:
         tail: msgspec.Raw | None,
         size: int,
         covered: int,
-    ) -> None:
+    ) -> Span | None:
         if self._memo is None or self._covered - covered > NESTED_ITEMS:
-            return
+            return None
         span = Span()
         span.blocks, span.closed = blocks, tail is None
         if tail is not None:
             span.count, span.tail = wire.split_array(bytes(tail))
         self._memo.extend(span_key(items, start), span, items[start:], self.size - size)
+        return span
 
 
 def loads(code: bytes, hints: Sequence[Any] = (), lenient: bool = False) -> Any:

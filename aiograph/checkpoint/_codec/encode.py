@@ -248,12 +248,14 @@ def _index(pieces: Pieces, numbers: list[int]) -> bytes:
     """A list of pieces as a shallow tree of them. A negative number is a piece that holds such a list."""
     rest: list[int] = []
     while len(numbers) > 8:
-        groups: list[int] = []
-        start = 0
-        for end, number in enumerate(numbers, 1):
+        begun, groups = pieces.groups.get(numbers[0], ([], []))
+        start, groups = (len(begun), groups[:]) if numbers[: len(begun)] == begun else (0, [])
+        for end, number in enumerate(numbers[start:], start + 1):
             if end - start >= 4 and (number * 40503 & 0xFFFF < 0x2000 or end - start >= 32):
                 groups.append(-pieces.add(tagged(wire.PIECES, pack(numbers[start:end]))))
                 start = end
+        pieces.groups[numbers[0]] = numbers[:start], groups
+        pieces.size += 16 * max(0, start - len(begun))
         numbers, rest = groups, numbers[start:] + rest
     return tagged(wire.PIECES, pack(numbers + rest))
 

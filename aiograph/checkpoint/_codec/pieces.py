@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import is_
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -22,10 +22,20 @@ class MissingPiece(Exception):
     """Code refers to a piece that is not in memory."""
 
 
+class Mold(NamedTuple):
+    """The blocks of a span, a copier for each of their items, and their size."""
+
+    blocks: list[int]
+    copies: list[Copy]
+    size: int
+    flat: Watch | None
+    """The `pattern` of a watch over the items, if it has one."""
+
+
 class Pieces:
     """Pieces by number and by content. Forgetting one costs a read or a second copy, never correctness."""
 
-    __slots__ = ("codes", "copies", "fresh", "hints", "last", "numbers", "size", "strings")
+    __slots__ = ("codes", "copies", "fresh", "groups", "hints", "last", "molds", "numbers", "size", "strings")
 
     def __init__(self, last: int = 0) -> None:
         self.last = last
@@ -35,8 +45,12 @@ class Pieces:
         """Decoded strings, which all loads can share."""
         self.copies: dict[int, tuple[list[Copy] | None, int] | None] = {}
         """For a block that was decoded more than once: how to copy its items, and its size."""
+        self.molds: dict[int, Mold] = {}
+        """By its first block: how to copy a whole span."""
         self.hints: Sequence[Any] = ()
-        """Those under which the classes in `copies` were found."""
+        """Those under which the classes in `copies` and `molds` were found."""
+        self.groups: dict[int, tuple[list[int], list[int]]] = {}
+        """By its first number: how a level of an index began, and the pieces that this was grouped into."""
         self.fresh: list[tuple[int, bytes]] = []
         """Those that have yet to be stored."""
         self.size = 0
@@ -61,10 +75,11 @@ class Pieces:
         for number, code in self.fresh:
             del self.codes[number], self.numbers[code]
             self.size -= len(code) + _ENTRY_BYTES
-        self.fresh = []
+        self.fresh, self.groups = [], {}
 
     def forget(self) -> None:
         self.codes, self.numbers, self.strings, self.copies, self.size = {}, {}, {}, {}, 0
+        self.molds, self.groups = {}, {}
 
 
 class Span:
@@ -114,10 +129,14 @@ class Memo:
 
     def extend(self, key: tuple[int, ...], span: Span, items: list[Any], size: int) -> None:
         if span.watch.add(items):
-            span.items += items
-            span.size += size
-            self.spans[key] = span
-            self.size += size + _ENTRY_BYTES * len(items)
+            self.keep(key, span, items, size)
+
+    def keep(self, key: tuple[int, ...], span: Span, items: list[Any], size: int) -> None:
+        """`extend`, for items that the span's watch has already."""
+        span.items += items
+        span.size += size
+        self.spans[key] = span
+        self.size += size + _ENTRY_BYTES * len(items)
 
 
 def reachable(roots: Iterable[bytes], fetch: Callable[[set[int]], Mapping[int, bytes]]) -> dict[int, bytes]:

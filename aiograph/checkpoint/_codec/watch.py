@@ -72,6 +72,19 @@ class Watch:
             self.contents += level
         return False
 
+    def pattern(self, items: list[Any]) -> Watch | None:
+        """If this watches just `items`, and they are dicts of atoms: what holds for shallow copies too."""
+        if self.depth == 1 and len(self.mappings) == len(items) and {dict} == set(map(type, items)):
+            return self.over([])
+        return None
+
+    def over(self, copies: list[Any]) -> Watch:
+        """A watch from a `pattern`. It shares its lists, so nothing may be added to it."""
+        watch = Watch()
+        watch.boxes = watch.collections = watch.mappings = copies
+        watch.contents, watch.lengths, watch.keys, watch.depth = self.contents, self.lengths, self.keys, 1
+        return watch
+
     def is_quiet(self) -> bool:
         now = get_referents(*self.boxes)
         return (
