@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import gc
 import logging
+import signal
 import socket
 import sys
 from dataclasses import dataclass, fields
@@ -119,6 +120,7 @@ def run(settings: Settings, host: str, port: int, workers: int) -> None:
         log_config=_LOGGING,
         access_log=False,
         timeout_keep_alive=75,
+        timeout_worker_healthcheck=30,
         timeout_graceful_shutdown=int(settings.parse_limits().drain_seconds) + _CLOSING_SECONDS,
     )
     with _listen(host, port) as listener:
@@ -132,6 +134,8 @@ def run(settings: Settings, host: str, port: int, workers: int) -> None:
         else:
             _calm_collector()
             process = uvicorn.Server(config)
+            # After its shutdown uvicorn raises the signal again, which would make a clean exit a kill.
+            signal.signal(signal.SIGTERM, lambda *_: setattr(process, "should_exit", True))
             process.run([listener])
             if not process.started:
                 raise CommandError("The server could not start.", Exit.FAILED)

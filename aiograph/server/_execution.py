@@ -185,7 +185,8 @@ class Execution(Observer):
         if run is not None and run.recorder is not None and run.recorder.checkpoint is not None:
             outcome.checkpoint_id = run.recorder.checkpoint.id
         if stopped:
-            ending = ending._replace(status="interrupted", thread_status="idle" if self._took_input else "")
+            left = "interrupted" if run is not None and run.status == "paused" else "idle"
+            ending = ending._replace(status="interrupted", thread_status=left if self._took_input else "")
         elif error is not None:
             ending = ending._replace(status="error", thread_status=self._fail(error, run, outcome))
         elif run is not None:

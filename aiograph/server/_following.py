@@ -114,7 +114,7 @@ class Following:
                     return execution.outcome
             row = await ledger.read(runs.get, ticket.row.run_id)
             if row is None or not row.place:
-                return Outcome() if row is None else Outcome.load(ledger.seal.open(row.body))
+                return Outcome.load(ledger.seal.open(row.body)) if row and row.body else Outcome()
             await self._pause()
             execution = self._executor.find(row.run_id)
 
@@ -131,7 +131,9 @@ class Following:
             yield encode(await self._read_result(row, outcome))
 
     async def _read_result(self, row: RunRow, outcome: Outcome) -> object:
-        graph = self._site.assistants.find(row.graph_id).graph
+        if (assistant := self._site.assistants.get(row.graph_id)) is None:
+            return None
+        graph = assistant.graph
         state = await graph.aget_state({"thread_id": row.thread_id})
         if outcome.checkpoint_id not in (None, state.config["configurable"].get("checkpoint_id")):
             state = await graph.aget_state(

@@ -4,9 +4,10 @@ from tests.postgres_server import shared_server
 from tests.server.running import Process
 
 
-@pytest.fixture(scope="session")
-def server(tmp_path_factory):
-    with Process(tmp_path_factory.mktemp("server")) as process:
+@pytest.fixture(scope="session", params=["sqlite", "postgres"])
+def server(request, tmp_path_factory):
+    flags = [] if request.param == "sqlite" else ["--db", shared_server().new_database()]
+    with Process(tmp_path_factory.mktemp("server"), *flags) as process:
         yield process
 
 

@@ -43,7 +43,7 @@ async def test_sigterm_drains_at_the_barrier_and_the_client_carries_on_by_itself
             parts += await until(stream, "draining")
             gate.touch()
             server.wait()
-            assert server.calls == ["first", "wait"]
+            assert (server.process.returncode, server.calls) == (0, ["first", "wait"])
             server.start()
             parts += await everything(stream)
     assert [part.data["log"] for part in parts if part.event == "values"] == [RUN[:n] for n in range(4)]
@@ -76,6 +76,37 @@ async def test_a_run_that_kills_its_process_is_given_up(tmp_path):
                 server.start()
             [run] = await client.runs.list(thread)
             assert "died 3 times" in (await client.runs.join(thread, run["run_id"]))["__error__"]["message"]
+
+
+async def test_a_run_whose_graph_is_gone_can_be_cancelled(tmp_path):
+    with Process(tmp_path) as server:
+        async with server.client() as client:
+            thread = await new_thread(client)
+            run, _ = await held_run(server, client, thread)
+            server.kill()
+    with Process(tmp_path, targets=[f"{graphs.__file__}:typed"]) as server:
+        async with server.client() as client:
+            assert (await client.threads.get(thread))["status"] == "busy"
+            await client.runs.cancel(thread, run, wait=True)
+            assert (await client.threads.get(thread))["status"] == "idle"
+
+
+async def test_a_fork_that_is_killed_forks_once(tmp_path):
+    with Process(tmp_path) as server:
+        async with server.client() as client:
+            thread, gate = await new_thread(client), server.gate()
+            await client.runs.wait(thread, "steps", input={"gate": str(gate)}, interrupt_before=["wait"])
+            [_, start, _] = await client.threads.get_history(thread)
+            stream = client.runs.stream(
+                thread, "steps", checkpoint=start["checkpoint"], stream_mode="custom", durability="sync"
+            )
+            run = (await until(stream, "waiting"))[0].data["run_id"]
+            await stream.aclose()
+            server.kill()
+            gate.touch()
+            server.start()
+            assert (await client.runs.join(thread, run))["log"] == RUN
+            assert server.calls == ["first", *RUN]
 
 
 async def test_two_processes_are_one_server(tmp_path, db):

@@ -66,18 +66,22 @@ def news(sql: Sql, worker: str, thread_ids: Sequence[str]) -> News:
 
 
 def orphans(sql: Sql, worker: str, graph_ids: Collection[str]) -> list[runs.RunRow]:
-    """The unfinished runs of these graphs whose worker has handed them back, died or stalled."""
+    """The runs that `worker` can see to, and whose own worker has handed them back, died or stalled."""
     holders = {name for (name,) in sql("SELECT DISTINCT worker FROM aiograph_server_runs WHERE place > 0")}
     leases = [_Lease(*row) for row in sql("SELECT * FROM aiograph_server_workers")]
     alive = {worker, *(lease.claim for lease in leases if is_held(cast(ThreadRow, lease)))}
     found = [row for gone in holders - alive for row in runs.select(sql, "worker = ? AND place > 0", [gone])]
-    return [row for row in found if row.graph_id in graph_ids]
+    return [row for row in found if row.graph_id in graph_ids or row.cancel]
 
 
 def adopt(sql: Sql, worker: str, graph_ids: Collection[str]) -> list[runs.RunRow]:
     """Give `worker` the orphans."""
     adopted = []
     for row in orphans(sql, worker, graph_ids):
+        if row.graph_id not in graph_ids:  # Cancelling frees a thread even if its graph is no longer served.
+            ending = runs.Ending(row.run_id, row.thread_id, row.worker, "interrupted", expires_at=time.time())
+            runs.end(sql, [ending])
+            continue
         if row.worker and row.status == "running":
             row = row._replace(crashes=row.crashes + 1, drained=0)
         if row.worker:
