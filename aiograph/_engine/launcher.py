@@ -18,12 +18,22 @@ Body = Callable[[Task, "Launcher"], Coroutine[Any, Any, None]]
 class Launcher:
     """Lives on one event loop. A task that has to wait for room is only a record, not an asyncio task."""
 
-    __slots__ = ("_body", "_limit", "_lines", "_live", "_settled", "halted", "loop", "unsettled")
+    __slots__ = (
+        "_body",
+        "_limit",
+        "_lines",
+        "_live",
+        "_settled",
+        "halted",
+        "is_limited",
+        "loop",
+        "unsettled",
+    )
 
     def __init__(self, loop: asyncio.AbstractEventLoop, body: Body, limit: int | None) -> None:
         self.loop = loop
         self.unsettled = 0
-        self.halted = False
+        self.halted = self.is_limited = False
         self._body = body
         self._limit = limit
         self._live: dict[Task, None] = {}
@@ -51,7 +61,7 @@ class Launcher:
 
     def _line_up(self, task: Task, context: Context) -> None:
         if self._lines is None:
-            self._lines = {}
+            self._lines, self.is_limited = {}, True
         node = None if task.node.window is None else task.node
         if (line := self._lines.get(node)) is None:
             line = self._lines[node] = _Line(task.node.window)

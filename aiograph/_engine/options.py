@@ -47,6 +47,7 @@ class Options:
     control: RunControl | None = None
     debug: bool | None = None
     print_mode: Any = ()
+    progress: bool = False
     output_keys: Any = None
     on_busy: OnBusy | None = None
     busy_timeout: float | None = None

@@ -30,6 +30,8 @@ async def perform(task: Task, launcher: Launcher) -> None:
     error = None
     try:
         begin(task)
+        if launcher.is_limited and (session := task.run.session) is not None and session.behind:
+            await session.catch_up()  # Or a wide step would outrun the disk, and a crash repeat much of it.
         if task.writes is None:
             try:
                 if node.plain is None:

@@ -143,6 +143,10 @@ class Run:
             from aiograph._engine.trace import attach_displays
 
             attach_displays(self)
+        if options.progress:
+            from aiograph._engine.progress import RunBoard
+
+            self.observers += (RunBoard(self),)
 
     @property
     def root(self) -> Run:

@@ -23,6 +23,7 @@ from aiograph._engine.options import merge_configs, parse_options
 from aiograph._engine.plan import HasPlan, OnBusy, OnUnfinished
 from aiograph._engine.run import Run
 from aiograph._engine.stream import Stream, typed, with_interrupts
+from aiograph.graph._named_batch import named_batch, raising_at_the_end
 from aiograph.runtime import RunControl
 from aiograph.types import All, Command, Durability, GraphOutput, StreamMode
 from aiograph.typing import ContextT, InputT
@@ -41,6 +42,7 @@ class CallArguments(TypedDict, Generic[ContextT], total=False):
     durability: Durability | None
     control: RunControl | None
     debug: bool | None
+    progress: bool
     on_busy: OnBusy | None
     busy_timeout: float | None
     on_unfinished: OnUnfinished | None
@@ -148,12 +150,13 @@ class Calls(HasPlan, Generic[InputT, ContextT]):
         return_exceptions: bool = False,
         max_concurrency: int | None = None,
         name: str | None = None,
+        progress: bool = False,
         **options: Any,
     ) -> AsyncGenerator[tuple[int, Any], None]:
         """Run each input, and yield `(index, result)` as each ends. Lazy inputs take constant memory.
 
         `config` is one config or one for each input. A batch with a `name` gives each input a thread, so
-        running it again returns the finished results and continues the rest.
+        running it again returns the finished results and continues the rest. `progress` shows a live view.
         """
         configs = config if isinstance(config, Sequence) else None
         if configs is not None and isinstance(inputs, Sized) and len(configs) != len(inputs):
@@ -170,13 +173,22 @@ class Calls(HasPlan, Generic[InputT, ContextT]):
                 raise ValueError(f"There are more inputs than the {len(configs)} configs.")
             return self.ainvoke(input, shared if configs is None else configs[index], **options)
 
-        if name is None:
-            return batching.as_completed(inputs, start, limit, return_exceptions)
-        from aiograph.graph._named_batch import named_batch
-
-        if configs is not None:
+        if name is not None and configs is not None:
             raise ValueError("A batch with a name chooses its own threads. Give it one config, not a list.")
-        return named_batch(self, name, inputs, shared, limit, return_exceptions, options)
+        if progress:
+            from aiograph._engine.progress import Board
+
+            board = Board(len(inputs) if isinstance(inputs, Sized) else None, is_batch=True)
+            options["_observers"] = (board,)
+        if name is None:
+            results = batching.as_completed(inputs, start, limit, return_exceptions)
+        else:
+            results = named_batch(self, name, inputs, shared, limit, options)
+        if progress:
+            results = board.follow(results)
+        if name is not None and not return_exceptions:
+            results = raising_at_the_end(results)
+        return results
 
     def batch_as_completed(
         self,

@@ -7,7 +7,6 @@ from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
 from aiograph._engine import batching
-from aiograph._engine.caching import fingerprint
 from aiograph._engine.options import merge_configs
 from aiograph._engine.snapshots import saver_of
 
@@ -17,16 +16,17 @@ if TYPE_CHECKING:
 _NAMED_FAILURES = 10
 
 
-async def named_batch(
+def named_batch(
     graph: Calls[Any, Any],
     name: str,
     inputs: Any,
     config: Any,
     limit: int,
-    return_exceptions: bool,
     options: dict[str, Any],
 ) -> AsyncGenerator[tuple[int, Any], None]:
-    """A failed item stops nothing. Unless errors are returned, the first is raised when the rest are done."""
+    """Each item's result or error. A failed item stops nothing."""
+    from aiograph._engine.caching import fingerprint
+
     saver_of(graph._plan)
 
     async def start(index: int, input: Any) -> Any:
@@ -39,11 +39,18 @@ async def named_batch(
             error.add_note(f"In item {index} of the batch {name!r}")
             raise
 
+    return batching.as_completed(inputs, start, limit, True)
+
+
+async def raising_at_the_end(
+    results: AsyncGenerator[tuple[int, Any], None],
+) -> AsyncGenerator[tuple[int, Any], None]:
+    """Pass on the results, and raise the first error once the rest are done."""
     failed: list[int] = []
     first, count = None, 0
-    async with aclosing(batching.as_completed(inputs, start, limit, True)) as completed:
-        async for index, result in completed:
-            if return_exceptions or not isinstance(result, Exception):
+    async with aclosing(results):
+        async for index, result in results:
+            if not isinstance(result, Exception):
                 yield index, result
             else:
                 first, count = first or result, count + 1

@@ -1,4 +1,7 @@
 import asyncio
+import signal
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -10,7 +13,7 @@ from aiograph.config import record_usage
 from aiograph.errors import NodeError, NodeTimeoutError
 from aiograph.graph import START, StateGraph
 from aiograph.types import CachePolicy, Command, RetryPolicy, Send, TimeoutPolicy, interrupt
-from tests.support import Counted, Gate, Log, add, line, other_tasks, quiet, thread
+from tests.support import ROOT, Counted, Gate, Log, add, line, other_tasks, quiet, run_python, thread
 
 AT_ONCE = RetryPolicy(initial_interval=0, jitter=False)
 
@@ -187,3 +190,39 @@ async def test_a_limit_is_shared_by_runs_and_fair_between_them():
     assert not wide.done()
     await wide
     assert crowd.most == 3
+
+
+WIDE = """
+import asyncio, os, signal, sys
+from aiograph import START, Limit, Send, SqliteSaver, StateGraph
+from tests.support import ROOT, run_python, Log, thread
+
+ran, most = [], 0
+
+async def work(number):
+    global most
+    ran.append(number)
+    if number % 5000 == 0:
+        most = max(most, len(asyncio.all_tasks()))
+    if sys.argv[2] == "start" and number == 60_000:
+        os.kill(os.getpid(), signal.SIGKILL)
+    await asyncio.sleep(0)
+    return {"log": [number]}
+
+builder = StateGraph(Log).add_node(work, limit=Limit(concurrency=100))
+builder.add_conditional_edges(START, lambda _: [Send("work", n) for n in range(100_000)])
+graph = builder.compile(SqliteSaver(sys.argv[1]))
+if sys.argv[2] == "resume":
+    finished = {task.result["log"][0] for task in graph.get_state(thread()).tasks if task.result}
+result = asyncio.run(graph.ainvoke({} if sys.argv[2] == "start" else None, thread()))
+assert result["log"] == [*range(100_000)] == sorted([*finished, *ran])
+print(len(finished), most)
+"""
+
+
+def test_a_hundred_thousand_sends_resume_after_a_kill(tmp_path):
+    killed = subprocess.run([sys.executable, "-c", WIDE, tmp_path / "t.db", "start"], cwd=ROOT, timeout=100)
+    assert killed.returncode == -signal.SIGKILL
+    finished, most_tasks = map(int, run_python(WIDE, tmp_path / "t.db", "resume").split())
+    assert finished >= 60_000 - 256 - 100  # Those that may be uncommitted, and those that were running.
+    assert most_tasks <= 102
