@@ -53,7 +53,8 @@ class _Spans(events.Observer):
 
     def _start(self, name: str, parent: trace.Span | None, **attributes: Any) -> trace.Span:
         known = {f"aiograph.{key}": value for key, value in attributes.items() if value is not None}
-        return self._tracer.start_span(name, parent and trace.set_span_in_context(parent), attributes=known)
+        under = None if parent is None else trace.set_span_in_context(parent)
+        return self._tracer.start_span(name, under, attributes=known)
 
     def _record(self, span: trace.Span, name: str, value: Any) -> None:
         if self._record_state:
