@@ -79,9 +79,11 @@ async def _import_thread(store: Store, file: LangGraphFile, thread_id: str) -> b
 
 def _is_entrypoint(point: Point) -> bool:
     """In a graph the input is read by the node `START`, and in an entrypoint by the function itself."""
-    pulled = {path.partition(", ")[2] for path in point.paths.values() if "__pregel_pull" in path}
-    values = point.checkpoint["channel_values"]
-    return "__previous__" in values or (START in values and bool(pulled) and START not in pulled)
+    ran = any(id.strip("0-") for id in point.writes)  # The id of zeros is the caller's.
+    if not ran or point.metadata.get("source") != "input":
+        return False
+    names = {name for writes in point.writes.values() for name, _ in writes}
+    return point.derive_id(START, None) not in point.writes and not any(n.startswith(_BRANCH) for n in names)
 
 
 @dataclass

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
+from uuid import UUID
 
 from aiograph.checkpoint.sqlite._connect import connect_read_only, explain, patiently
 from aiograph.constants import START
@@ -45,7 +46,14 @@ class Point:
                 ids[f"{START}:0" if rest == START else rest] = id
             elif kind == "__pregel_push" and number.isdigit() and int(number) < len(pushed):
                 ids[keys[len(due) + pushed[int(number)]]] = id
-        # Older versions note no path. A subgraph's caller is known by that, and a lone one by being so.
+        # Older versions note no path, and none notes one for a task that wrote nothing.
+        seen = {*self.writes, *(part.partition(":")[2] for part in self.called)}
+        for key in set(keys) - ids.keys():
+            node, _, place = key.partition(":")
+            nth = pushed.index(int(place)) if place and node != START else None
+            if (id := self.derive_id(node, nth)) in seen:
+                ids[key] = id
+        # That misses a node with a join that nothing has reached. It may still be the only one that fits.
         for node, _, id in (part.partition(":") for part in self.called):
             free = [key for key in keys if key.partition(":")[0] == node and key not in ids]
             if len(free) == 1 and id not in ids.values():
@@ -56,6 +64,21 @@ class Point:
         if len(unknown) == 1 and len(free := [key for key in keys if key not in ids]) == 1:
             ids[free[0]] = unknown[0]
         return {key: ids.get(key, f"{self.id}/{key}") for key in keys}
+
+    def derive_id(self, node: str, nth_send: int | None) -> str:
+        """LangGraph hashes a task's place together with the channels that can start it."""
+        if nth_send is not None:
+            cause = f"__pregel_push{nth_send}"
+        else:
+            channels = self.checkpoint["channel_versions"]
+            joins = [name for name in channels if name.startswith("join:") and name.endswith(f":{node}")]
+            cause = "__pregel_pull" + (
+                START if node == START else "".join([f"branch:to:{node}", *sorted(joins)])
+            )
+        place = f"{self.ns}|{node}" if self.ns else node
+        text = f"{place}{self.metadata.get('step', 0) + 1}{node}{cause}"
+        digest = import_module("xxhash").xxh3_128_hexdigest(UUID(self.id).bytes + text.encode())
+        return str(UUID(digest))
 
 
 class LangGraphFile:

@@ -1,5 +1,6 @@
 """Threads that LangGraph wrote go on here as they would have there."""
 
+import shutil
 import sqlite3
 from contextlib import closing
 from importlib import import_module
@@ -19,8 +20,17 @@ from tests.support import Log, says, thread
 
 
 def library(name):
-    modules = [import_module(f"{name}.{module}") for module in ("types", "func", "graph")]
-    return SimpleNamespace(**{key: value for module in modules for key, value in vars(module).items()})
+    wanted = {
+        "types": "Command Send interrupt",
+        "func": "entrypoint task",
+        "graph": "MessagesState StateGraph",
+    }
+    found = {
+        key: getattr(import_module(f"{name}.{module}"), key)
+        for module in wanted
+        for key in wanted[module].split()
+    }
+    return SimpleNamespace(**found)
 
 
 class Kit:
@@ -109,8 +119,20 @@ def outline(graph):
     return past[1:], graph.checkpointer.get(thread())["channel_values"]["log"]
 
 
+@pytest.fixture(params=["current", "without task paths"])
+def age(request):
+    """Makes a file look as older releases of LangGraph's saver wrote it."""
+
+    def apply(path):
+        if request.param != "current":
+            with closing(sqlite3.connect(path)) as connection:
+                connection.execute("ALTER TABLE writes DROP COLUMN task_path")
+
+    return apply
+
+
 @pytest.mark.parametrize("scene", SCENES)
-def test_a_thread_goes_on_as_it_would_have(scene, path):
+def test_a_thread_goes_on_as_it_would_have(scene, path, age, tmp_path_factory):
     def compiled(kit, saver):
         stops = {"interrupt_before": ["stop"]} if scene == "breakpoint" else {}
         return SCENES[scene](kit).compile(checkpointer=saver, **stops)
@@ -124,6 +146,8 @@ def test_a_thread_goes_on_as_it_would_have(scene, path):
             assert scene == "failure"
         if "second" in scene:
             advance(theirs, graph)
+    intact = shutil.copy(path, tmp_path_factory.mktemp("intact"))
+    age(path)
     before = Path(path).read_bytes()
     moved = InMemorySaver()
     assert moved.import_langgraph(path) == ["1"] and moved.import_langgraph(path) == []
@@ -131,7 +155,7 @@ def test_a_thread_goes_on_as_it_would_have(scene, path):
     status = {"finished": "done", "failure": "failed"}.get(scene, "paused")
     assert ids(moved.list_threads(status=status, metadata={"user": "ann"})) == ["1"]
     theirs.calls, theirs.broken = [], False
-    with TheirSaver.from_conn_string(path) as saver:
+    with TheirSaver.from_conn_string(intact) as saver:
         there, here = compiled(theirs, saver), compiled(ours, moved)
         assert outline(here) == outline(there)
         assert advance(ours, here) == advance(theirs, there)
@@ -188,7 +212,7 @@ def test_a_thread_that_cannot_be_read_leaves_nothing_behind(path):
 
 
 @pytest.mark.parametrize("kind", ["finished entrypoint", "paused entrypoint", "DeltaChannel"])
-def test_a_thread_that_would_lose_something_is_refused(path, kind):
+def test_a_thread_that_would_lose_something_is_refused(path, kind, age):
     lib = library("langgraph")
 
     def flow(input):
@@ -204,5 +228,6 @@ def test_a_thread_that_would_lose_something_is_refused(path, kind):
             builder = lib.StateGraph(State).add_node("a", says("a")).add_edge("__start__", "a")
             graph = builder.compile(checkpointer=saver)
         graph.invoke({"log": ["in"]}, thread())
+    age(path)
     with pytest.raises(FormatVersionError, match=f"{kind.split()[-1]}.*thread_ids="):
         InMemorySaver().import_langgraph(path)
