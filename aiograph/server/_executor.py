@@ -12,6 +12,9 @@ from aiograph.server._execution import Execution
 from aiograph.server._ledger.runs import RunRow
 from aiograph.server._orders import Order
 
+POLL_SECONDS = 0.05
+"""How soon one process notices what another has put in the ledger."""
+
 
 class Executor(Protocol):
     @property

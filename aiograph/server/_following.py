@@ -10,7 +10,7 @@ import msgspec
 from aiograph._engine.run import select
 from aiograph._engine.stream import with_interrupts
 from aiograph.server._chunks import mode_of
-from aiograph.server._executor import Executor
+from aiograph.server._executor import POLL_SECONDS, Executor
 from aiograph.server._json import encode
 from aiograph.server._ledger import runs
 from aiograph.server._ledger.runs import RunRow
@@ -18,7 +18,6 @@ from aiograph.server._log import Cursor, EventLog, frames_of, name_of
 from aiograph.server._orders import Outcome
 from aiograph.server._runs import Ticket
 from aiograph.server._site import Site
-from aiograph.server._worker import POLL_SECONDS
 
 _EXPIRED = b'event: gap\ndata: {"reason":"expired"}\n\n'
 _UNKNOWN_ID = b'event: gap\ndata: {"reason":"unknown_id"}\n\n'

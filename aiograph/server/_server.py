@@ -25,7 +25,7 @@ from aiograph.server._orders import Order
 from aiograph.server._problems import Problem
 from aiograph.server._runs import Strategy, Terms
 from aiograph.server._service import Service
-from aiograph.server._storage import Graph, Where
+from aiograph.server._storage import Graph, Storage, Where
 from aiograph.types import StreamMode
 
 _OnDisconnect = Literal["cancel", "continue"]
@@ -57,8 +57,9 @@ class Server:
         if not isinstance(graphs, Mapping) or not graphs:
             raise TypeError("A Server takes its graphs by name, as in Server({'agent': graph}).")
         compiled = {name: _compiled(name, graph) for name, graph in graphs.items()}
-        self._assemble = partial(Service, compiled, db, limits or Limits(), expose_errors)
-        self._service = self._assemble()
+        self._assemble = partial(Service, compiled, limits=limits or Limits(), expose_errors=expose_errors)
+        self._new_storage = partial(Storage, db, compiled)
+        self._service = self._assemble(self._new_storage())
         self._guard = Guard(token, auth, allow_origins)
         self._app = build_app(self._started, self._guard, self.lifespan)
 
@@ -66,6 +67,8 @@ class Server:
         await self._app(scope, receive, send)
 
     async def _started(self) -> Service:
+        if self._service.outlived_its_loop():
+            self._service = self._assemble(self._service.storage)
         await self._service.start()
         return self._service
 
@@ -82,7 +85,7 @@ class Server:
             try:
                 await service.stop()
             finally:
-                self._service = self._assemble()
+                self._service = self._assemble(self._new_storage())
 
     @property
     def graphs(self) -> dict[str, Graph]:

@@ -10,6 +10,7 @@ from functools import partial
 from aiograph.server._assistants import Assistants
 from aiograph.server._executor import Executor
 from aiograph.server._following import Following, ShuttingDownError
+from aiograph.server._ledger.ledger import Ledger
 from aiograph.server._ledger.runs import RunRow
 from aiograph.server._limits import Limits
 from aiograph.server._metrics import Metrics
@@ -18,7 +19,7 @@ from aiograph.server._responses import EventStream, LateJson
 from aiograph.server._runs import Runs, Ticket
 from aiograph.server._signals import on_shutdown_signal
 from aiograph.server._site import Site
-from aiograph.server._storage import Graph, Storage, Where
+from aiograph.server._storage import Graph, Storage
 from aiograph.server._threads import Threads
 from aiograph.server._worker import Worker
 
@@ -26,12 +27,13 @@ from aiograph.server._worker import Worker
 class Service:
     """It starts once and stops once, on one loop."""
 
-    def __init__(self, graphs: Mapping[str, Graph], db: Where, limits: Limits, expose_errors: bool) -> None:
-        self._storage = storage = Storage(db, graphs)
+    def __init__(
+        self, graphs: Mapping[str, Graph], storage: Storage, limits: Limits, expose_errors: bool
+    ) -> None:
+        self.storage = storage
         assistants = Assistants({name: storage.equip(graph) for name, graph in graphs.items()})
-        self.site = Site(
-            assistants, storage.saver, storage.store, storage.ledger, limits, Metrics(), expose_errors
-        )
+        ledger = Ledger(storage.database, storage.saver._store.seal)
+        self.site = Site(assistants, storage.saver, storage.store, ledger, limits, Metrics(), expose_errors)
         self._executor: Executor = Worker(self.site)
         self.threads = Threads(self.site)
         self.runs = Runs(self.site, self.threads, self._executor)
@@ -44,15 +46,19 @@ class Service:
     def is_draining(self) -> bool:
         return self._draining is not None
 
+    def outlived_its_loop(self) -> bool:
+        """As it does under a test client that has a loop for each request. It then lets go of the signals."""
+        if self._starting is None or not self._starting.get_loop().is_closed():
+            return False
+        self._signals.close()
+        return True
+
     async def start(self) -> None:
         starting = self._starting
         if starting is None or (starting.done() and starting.exception() is not None):
             starting = self._starting = asyncio.ensure_future(self._start())
         elif starting.get_loop() is not asyncio.get_running_loop():
-            raise RuntimeError(
-                "This Server was started on another event loop. Give your app `lifespan=server.lifespan`, "
-                "and use a TestClient in a `with` block."
-            )
+            raise RuntimeError("This Server runs on another event loop. Make one for each loop.")
         if not starting.done():
             await asyncio.shield(starting)
 
@@ -75,7 +81,8 @@ class Service:
             await self._begin_drain()
         finally:
             self._signals.close()
-            await self._storage.close()
+            await self.site.ledger.settle()
+            await self.storage.close()
 
     async def cancel_and_wait(self, rows: Sequence[RunRow], action: str) -> None:
         await self.runs.cancel(rows, action)

@@ -12,7 +12,6 @@ from aiograph.checkpoint.base import BaseCheckpointSaver
 from aiograph.checkpoint.sqlite import SqliteSaver
 from aiograph.graph._compiled import CompiledStateGraph
 from aiograph.server._ledger.database import Database
-from aiograph.server._ledger.ledger import Ledger
 from aiograph.server._ledger.sqlite import SqliteDatabase
 from aiograph.server._problems import logger
 from aiograph.store.base import BaseStore
@@ -44,9 +43,8 @@ class Storage:
         self.saver: BaseCheckpointSaver = db
         for name in own.keys() - {db._store.backend.name}:
             logger.warning("Threads are kept in %s, not in the graph's own %s.", db._store.backend.name, name)
-        database, store = _beside(db)
+        self.database, store = _beside(db)
         self._to_close.append(store)
-        self.ledger = Ledger(database, db._store.seal)
         self.store: BaseStore = next((g.store for g in graphs.values() if g.store is not None), store)
         """What the API's store routes use, and graphs that have none of their own."""
 
@@ -56,8 +54,7 @@ class Storage:
         )
 
     async def close(self) -> None:
-        await self.ledger.close()
-        for part in self._to_close:
+        for part in (self.database, *self._to_close):
             await in_thread(part.close)
 
 

@@ -11,14 +11,13 @@ from contextvars import Context
 from aiograph.checkpoint._owners import new_owner
 from aiograph.runtime import RunControl
 from aiograph.server._execution import Execution
+from aiograph.server._executor import POLL_SECONDS
 from aiograph.server._ledger import events, runs, workers
 from aiograph.server._ledger.runs import RunRow
 from aiograph.server._orders import Order
 from aiograph.server._problems import Problem, logger
 from aiograph.server._site import Site
 
-POLL_SECONDS = 0.05
-"""How soon one process notices what another has put in the ledger."""
 _UPKEEP_SECONDS = 1.0
 _RENEW_SECONDS = workers.LEASE_SECONDS / 6
 _UNWIND_SECONDS = 3.0

@@ -12,6 +12,7 @@ from langchain_core.messages import AIMessage
 from langgraph_sdk.client import LangGraphClient
 from langgraph_sdk.errors import NotFoundError
 from pydantic import BaseModel, SecretStr
+from starlette.testclient import TestClient
 
 from aiograph import func
 from aiograph.checkpoint.codec import AESCipher
@@ -127,6 +128,13 @@ async def test_an_entrypoint_takes_any_input():
         assert await client.runs.join(thread, run["run_id"]) == 5
         assert await client.runs.join(thread, run["run_id"]) == 5
         assert (await client.assistants.get_schemas("graph"))["graph_id"] == "graph"
+
+
+def test_a_test_client_without_a_lifespan_works():
+    http = TestClient(Server({"graph": line("a")}, db=":memory:"), base_url="http://localhost")
+    body = {"assistant_id": "graph", "input": {}, "if_not_exists": "create"}
+    results = [http.post("/threads/1/runs/wait", json=body).json() for _ in range(2)]
+    assert results == [{"log": ["a"]}, {"log": ["a", "a"]}]
 
 
 def test_any_value_becomes_json():

@@ -44,11 +44,11 @@ class Ledger:
         """
         return self._writes.add(change, item)
 
-    async def close(self) -> None:
+    async def settle(self) -> None:
+        """Wait for the calls that have been made."""
         for lane in (self._writes, self._reads):
             if lane.task is not None:
                 await lane.task
-        await in_thread(self._database.close)
 
 
 class _Lane:
