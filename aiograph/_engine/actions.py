@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from aiograph import _foreign
 from aiograph._context import require
-from aiograph._engine import policies
+from aiograph._engine import policies, queues
 from aiograph._engine.calls import Call, gather_calls
 from aiograph._engine.perform import as_async
 from aiograph._engine.plan import Action, HasPlan, Invoke, Node
@@ -203,11 +203,12 @@ def make_node(
     *,
     handler: Node | None = None,
     spread: bool = False,
+    task_queue: str | None = None,
 ) -> Node:
-    """From the outside in: handler, cache, retries, limits, finishing, timeout, action."""
+    """From the outside in: handler, cache, task queue, retries, limits, finishing, timeout, action."""
     node = Node(name, as_async(action), read, is_async=action.is_async, source=source, timeout=rules.timeout)
     finishes = finishes_on_cancel(source)
-    if rules == NO_POLICIES and not finishes:
+    if rules == NO_POLICIES and not finishes and task_queue is None:
         node.plain = None if action.is_async else action
         return node
     if rules.timeout is not None and not action.is_async:
@@ -223,6 +224,9 @@ def make_node(
         node.window = min(limit.concurrency or _RATE_WINDOW for limit in rules.limits)
     if rules.retry:
         call = policies.with_retries(call, rules.retry)
+    if task_queue is not None:
+        node.queue, node.window = (task_queue, call), queues.WINDOW
+        call = policies.finishing(queues.dispatching(call)) if finishes else queues.dispatching(call)
     if rules.cache is not None:
         from aiograph._engine.caching import cache_namespace, with_cache
 

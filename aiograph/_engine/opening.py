@@ -73,7 +73,7 @@ async def start(run: Run, input: Any) -> None:
             await _repeat_result(run, previous)
             return
         if saved is not None and _was_applied(run, saved, previous, input):
-            input, arrived_at = None, time.time()
+            input, arrived_at, run.options.seen = None, time.time(), None
     if input is None or isinstance(input, Command):
         if saved is not None:
             await _continue(run, saved, input, arrived_at, {})
@@ -276,6 +276,8 @@ def _answer(run: Run, saved: Saved, command: Command[Any] | None, arrived_at: fl
     resume = None if command is None else command.resume
     checkpoint = saved.checkpoint
     is_new = saved.is_head and questions.came_after(checkpoint.created_at, arrived_at)
+    if (seen := run.options.seen) is not None:
+        is_new = saved.is_head and checkpoint.id not in seen
     thread_id = thread_of(run.given)
     if resume is None:
         if is_new and run.tasks and not saved.tasks and _at_breakpoint(run, saved):
@@ -294,7 +296,7 @@ def _answer(run: Run, saved: Saved, command: Command[Any] | None, arrived_at: fl
     has_questions = any(task.interrupts for task in run.tasks)
     if run.tasks and not has_questions and not is_new and not questions.is_by_id(resume):
         return ()
-    return questions.bind(run.tasks, resume, arrived_at, thread_id)
+    return questions.bind(run.tasks, resume, arrived_at, thread_id, seen)
 
 
 def _apply(run: Run, command: Command[Any]) -> None:

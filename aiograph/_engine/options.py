@@ -56,10 +56,12 @@ class Options:
     observers: tuple[Observer, ...] = ()
     adopts: bool = False
     """Whether the call only continues what a dead process left, and so passes no pause."""
+    seen: frozenset[str] | None = None
+    """For a call that was queued elsewhere: the ids of the checkpoint and the questions that it met."""
 
 
 DEFAULTS = Options()
-_PUBLIC = [name for name in Options.__slots__ if name not in ("observers", "adopts")]
+_PUBLIC = [name for name in Options.__slots__ if name not in ("observers", "adopts", "seen")]
 
 
 def parse_options(plan: Plan, given: dict[str, Any]) -> Options:

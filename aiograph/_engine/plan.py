@@ -62,6 +62,8 @@ class Node:
     defer: bool = False
     window: int | None = None
     """How many of its tasks are worth starting at once under its limits."""
+    queue: tuple[str, AsyncInvoke] | None = None
+    """Its task queue, and the part of `call` that a worker of that queue runs."""
     is_async: bool = True
     has_policies: bool = False
     retries: bool = False

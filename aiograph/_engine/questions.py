@@ -74,7 +74,9 @@ def came_after(moment: float, arrived_at: float) -> bool:
     return arrived_at < moment <= time.time()
 
 
-def bind(tasks: Sequence[Task], resume: Any, arrived_at: float, thread_id: str) -> list[Task]:
+def bind(
+    tasks: Sequence[Task], resume: Any, arrived_at: float, thread_id: str, seen: frozenset[str] | None = None
+) -> list[Task]:
     """Give each answer in `resume` to its question, and return the tasks that got one."""
     askers = {question.id: task for task in tasks for question in pending(task)}
 
@@ -91,6 +93,8 @@ def bind(tasks: Sequence[Task], resume: Any, arrived_at: float, thread_id: str) 
         answers = resume
     else:
         known = [id for id, t in askers.items() if not came_after((t.asked_at or {}).get(id, 0), arrived_at)]
+        if seen is not None:
+            known = [id for id in askers if id in seen]
         if not known:
             raise refuse("not_pending", "The question that this answer was for is gone, or was never asked.")
         if len(known) > 1:

@@ -133,7 +133,7 @@ def _node(name: str, spec: NodeSpec, defaults: Policies, schema: Schema, read: R
             label, rules.handler, action, read, Policies(retry=defaults.retry, timeout=defaults.timeout)
         )
     action = to_action(spec.runnable, schema, echo=spec.echo)
-    node = make_node(name, spec.runnable, action, read, rules, handler=handler)
+    node = make_node(name, spec.runnable, action, read, rules, handler=handler, task_queue=spec.task_queue)
     return replace(node, defer=spec.defer, metadata=spec.metadata, trace_policy=spec.trace_policy)
 
 

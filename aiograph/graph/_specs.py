@@ -26,6 +26,7 @@ class NodeSpec:
     echo: bool = True
     former_names: Sequence[str] = ()
     trace_policy: TracePolicy | None = None
+    task_queue: str | None = None
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,7 @@ class _NodeArguments(_PolicyArguments, total=False):
     trace_policy: TracePolicy | None
     echo: bool
     former_names: Sequence[str]
+    task_queue: str | None
 
 
 class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
@@ -131,7 +132,7 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         `defer` holds the node back until nothing else is due. `echo=False` makes a subgraph return only its
         own writes. `former_names` lets threads stored before a rename resume. `destinations` says where the
         node's commands may lead. `retry_policy`, `cache_policy`, `timeout`, `error_handler` and `limit` are
-        its policies.
+        its policies. On Temporal, the workers of its `task_queue` execute it; elsewhere it runs in place.
         """
         if not isinstance(node, str):
             if action is not None:
@@ -150,6 +151,8 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         _refuse_unknown("add_node", options, _NodeArguments.__annotations__)
         if not options.get("echo", True) and not isinstance(action, HasPlan):
             raise ValueError(f"echo=False is for a compiled graph, which the node {name!r} is not.")
+        if (queue := options.get("task_queue")) is not None and not (isinstance(queue, str) and queue):
+            raise TypeError(f"The task_queue of {name!r} must be a name, such as 'gpu', not {queue!r}.")
         annotated, returns = annotations_of(action)
         ends = options.get("destinations")
         if not isinstance(ends, Mapping):
@@ -165,6 +168,7 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
             echo=options.get("echo", True),
             former_names=[former] if isinstance(former, str) else former,
             trace_policy=options.get("trace_policy"),
+            task_queue=queue,
         )
         return self
 
