@@ -36,7 +36,7 @@ class Launcher:
         self.halted = self.is_limited = False
         self._body = body
         self._limit = limit
-        self._live: dict[Task, None] = {}
+        self._live: dict[Task, asyncio.Task[None] | None] = {}
         self._lines: dict[Node | None, _Line] | None = None
         self._settled: asyncio.Future[None] | None = None
 
@@ -78,14 +78,16 @@ class Launcher:
                 self._start(task, context.copy())
 
     def _start(self, task: Task, context: Context | None) -> None:
-        self._live[task] = None
+        live = self._live
+        live[task] = None
         task.loop = loop = self.loop
-        task.handle = loop.create_task(self._body(task, self), context=context)
+        handle = loop.create_task(self._body(task, self), context=context)
+        if task in live:  # Under an eager task factory it may have settled already.
+            live[task] = handle
 
     def settle(self, task: Task) -> None:
         """The last thing that a task's body does."""
         del self._live[task]
-        task.handle = None
         self.unsettled -= 1
         if self._lines is not None:
             if (line := self._lines.get(task.node)) is not None and line.room is not None:
@@ -107,11 +109,11 @@ class Launcher:
         """Cancel every live task, but for those marked to finish, and wait for all, even if cancelled."""
         self.halted = True
         handles = []
-        for task in self._live:
-            if task.handle is not None:
-                handles.append(task.handle)
+        for task, handle in self._live.items():
+            if handle is not None:
+                handles.append(handle)
                 if not task.stopping and not task.shielded:
-                    task.handle.cancel()
+                    handle.cancel()
                 task.stopping = True
         if handles:
             await all_ended(handles)

@@ -53,9 +53,7 @@ def _take_input(run: Run, input: Any, *, first: bool) -> None:
         for key, make in schema.defaults.items():
             if key in schema.reducers and not (keyed and key in input):
                 run.values[key] = make()
-    task = Task(run, plan.entry, input)
-    task.send = Send(plan.entry.name, input)
-    run.tasks, run.fresh = [task], True
+    run.tasks, run.fresh = [Task(run, plan.entry, input, Send(plan.entry.name, input))], True
 
 
 async def start(run: Run, input: Any) -> None:

@@ -77,7 +77,7 @@ class Node:
     """A stored thread names it, but the graph no longer has it."""
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+@dataclass(slots=True, frozen=True, kw_only=True, eq=False, repr=False)
 class Plan:
     name: str
     schema: Schema

@@ -52,6 +52,10 @@ class Recorder:
         self._held = False
         self._late: dict[str, TaskRecord] = {}
 
+    def end(self) -> None:
+        """Let go of the run, so that its state is freed at once and not by the garbage collector."""
+        del self.run
+
     def describe(self, source: Source, step: int, values: Values, tasks: Sequence[Task]) -> Checkpoint:
         """The checkpoint that would follow the current one, with `tasks` due."""
         checkpoint = Checkpoint(

@@ -12,7 +12,7 @@ import asyncio
 import sys
 from collections.abc import Sequence
 from contextvars import copy_context
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from aiograph._engine import claims, events, opening, stopping
@@ -40,14 +40,17 @@ _DIRECT_STEPS = 64
 """Inline nodes skip the event loop, but every so many steps one does not, so that other work gets a turn."""
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Run:
-    """Fields that most runs leave alone have their first values on the class."""
-
+    plan: Plan
+    given: Any
+    """The call's config, and once the run is made, that merged with the graph's."""
+    options: Options
     caller: Task | None = None
     """The task in whose code this call was made."""
     parent: Task | None = None
     """The caller, if this run is its subgraph and not an independent run on a thread of its own."""
-    ordinal = 0
+    ordinal: int = 0
     """How many subgraphs the parent ran before this one."""
     session: Any = None
     recorder: Recorder | None = None
@@ -58,27 +61,27 @@ class Run:
     control: RunControl | None = None
     durability: Durability = "async"
     max_concurrency: int | None = None
-    recursion_limit = RECURSION_LIMIT
+    recursion_limit: int = RECURSION_LIMIT
 
-    alone = False
+    alone: bool = False
     """Whether a lone sync task may run on this thread, which belongs to a sync call."""
-    blocked = 0
+    blocked: int = 0
     """How many sync tasks under this root are running with their loop set aside."""
-    protect = False
+    protect: bool = False
     """Whether somebody keeps earlier states, so that reducers must not change them in place."""
-    answering = False
+    answering: bool = False
     """Whether the call only brings answers, so that tasks which got none need not run."""
     replay: dict[str, str] | None = None
     """For each namespace on the way to a subgraph's snapshot, outermost first, the checkpoint to run from."""
-    fresh = False
+    fresh: bool = False
     """Whether the step's tasks have never run, so that their subgraphs have nothing stored."""
-    eventful = False
+    eventful: bool = False
     """Whether a task of the step did anything but finish in the ordinary way."""
     failures: tuple[Task, ...] = ()
     interrupts: Sequence[Interrupt[Any]] = ()
     status: RunStatus = "running"
-    refused_input = False
-    touched = False
+    refused_input: bool = False
+    touched: bool = False
     """Whether anything has been stored under this root."""
     in_use: dict[str, Run] | None = None
     """The namespaces of `checkpointer=True` subgraphs that are running under this root."""
@@ -88,15 +91,19 @@ class Run:
     _ns: str | None = None
     _records: dict[str, TaskRecord] | None = None
 
-    def __init__(self, plan: Plan, config: Any, options: Options, caller: Task | None) -> None:
-        self.plan = plan
-        self.options = options
-        self.values: Values = {}
-        self.tasks: list[Task] = []
-        self.waiting = Waiting()
-        self.step = 0
-        """The number of the step that `tasks` belong to."""
-        self.last_step = 0
+    values: Values = field(default_factory=dict)
+    tasks: list[Task] = field(default_factory=list)
+    waiting: Waiting = field(default_factory=Waiting)
+    step: int = 0
+    """The number of the step that `tasks` belong to."""
+    last_step: int = 0
+    store: Any = None
+    cache: Any = None
+    pause_before: frozenset[str] = frozenset()
+    pause_after: frozenset[str] = frozenset()
+
+    def __post_init__(self) -> None:
+        plan, config, options, caller = self.plan, self.given, self.options, self.caller
         self.store, self.cache = plan.store, plan.cache
         self.pause_before, self.pause_after = plan.pause_before, plan.pause_after
         self.given = (
@@ -113,7 +120,7 @@ class Run:
             self._apply(options)
 
     def _nest_in(self, caller: Task, config: Any) -> None:
-        self.caller, outer = caller, caller.run
+        outer = caller.run
         self.observers, self.stream = outer.observers, outer.stream
         self.context, self.control, self.protect = outer.context, outer.control, outer.protect
         self.recursion_limit, self.max_concurrency = outer.recursion_limit, outer.max_concurrency
@@ -279,6 +286,8 @@ class Run:
                 for observer in self.observers:
                     observer.run_finished(self, error)
                 self.tasks = []
+                if self.recorder is not None:
+                    self.recorder.end()
                 if langchain is not None:
                     langchain.detach()
                     if langchain.trace is not None and not isinstance(error, GeneratorExit):
@@ -324,12 +333,14 @@ class Run:
 
     def make_tasks(self, due: Sequence[Node], sends: Sequence[Send], values: Values, step: int) -> list[Task]:
         remaining = self.last_step - step
-        tasks = [Task(self, node, node.read(values, remaining)) for node in due]
-        for index, send in enumerate(sends):
+        tasks = []
+        for node in due:
+            tasks.append(Task(self, node, node.read(values, remaining)))
+        for index, send in enumerate(sends) if sends else ():
             node = self.plan.find(send.node)
-            task = Task(self, node if send.timeout is None else _retimed(node, send), send.arg)
-            task.send, task.index = send, index
-            tasks.append(task)
+            tasks.append(
+                Task(self, node if send.timeout is None else _retimed(node, send), send.arg, send, index)
+            )
         return tasks
 
     def pass_barrier(self) -> None:
@@ -340,6 +351,7 @@ class Run:
             values, written = first.reduced or reduce(
                 plan.schema, self.values, finished, protect=self.protect or first.node is plan.entry
             )
+            first.reduced = None  # It refers back to the task, and would keep this state until a collection.
             due, sends = schedule(plan, self.waiting, finished)
             tasks = self.make_tasks(due, sends, values, self.step + 1)
             status: RunStatus = "running" if tasks else "done"

@@ -29,52 +29,32 @@ PREVIOUS = "__previous__"
 
 
 class Task:
-    """Most tasks never use most of these fields, so their first values live on the class."""
+    """Every step reads the fields in slots. The rest, which most tasks never use, start on the class."""
 
-    send: Send | None = None
-    index = 0
-    """The position of `send` among the step's."""
+    __slots__ = (
+        *("__dict__", "calls", "ended", "goto", "input", "last", "loop", "node", "notes", "owner"),
+        *("pushed", "reduced", "routes", "run", "send", "status", "writes"),
+        *("finished_at", "index", "recorded", "started_at"),
+    )
+
     label: str | None = None
     """The name under which it was stored, if its node has been renamed since."""
-    owner: Task | None = None
-    """For a call: the task that made it."""
     hidden = False
     """A call that the engine made for a node, which streams do not show."""
-
-    status: TaskStatus = "pending"
-    writes: Sequence[Write] | None = None
-    pushed: Sequence[Write] = ()
-    """Writes that its code made before returning, with `push_message`."""
-    goto: Sequence[Target] = ()
-    routes: Sequence[Target] = ()
-    reduced: tuple[Values, Values] | None = None
-    """A lone task's writes, reduced for its routers and kept for the barrier."""
     result: Any = None
-    notes: dict[str, Any] | None = None
-    """Stored with it: `handler` ran in its place, `parent` commands, its `subgraph`, `edited` by a caller."""
     error: BaseException | None = None
     errors: Sequence[str] = ()
     interrupts: Sequence[Interrupt[Any]] = ()
     answers: dict[str, Any] | None = None
     asked_at: Mapping[str, float] | None = None
-    started_at = finished_at = 0.0
     cached = False
     was_paused = False
-    recorded = False
-    """Whether its outcome has been handed to the saver."""
-
-    handle: asyncio.Task[None] | None = None
-    loop: asyncio.AbstractEventLoop | None = None
-    """The loop that runs it, unless that loop is set aside while it runs."""
     alone = False
     """Whether its sync code runs on the caller's thread."""
-    shielded = stopping = ended = False
-    last = False
-    """Whether it was the last of its step to end."""
+    shielded = stopping = False
     attempt = 1
     asked = 0
     subgraphs: list[Any] | None = None
-    calls: Calls | None = None
     usage: dict[str, int | float] | None = None
     on_progress: Callable[[], None] | None = None
     on_heartbeat: Callable[[], None] | None = None
@@ -82,10 +62,33 @@ class Task:
     _key: str | None = None
     _config: RunnableConfig | None = None
 
-    def __init__(self, run: Run, node: Node, input: Any) -> None:
+    def __init__(self, run: Run, node: Node, input: Any, send: Send | None = None, index: int = 0) -> None:
         self.run = run
         self.node = node
         self.input = input
+        self.send = send
+        self.index = index
+        """The position of `send` among the step's."""
+        self.owner: Task | None = None
+        """For a call: the task that made it."""
+        self.calls: Calls | None = None
+        self.status: TaskStatus = "pending"
+        self.writes: Sequence[Write] | None = None
+        self.pushed: Sequence[Write] = ()
+        """Writes that its code made before returning, with `push_message`."""
+        self.goto: Sequence[Target] = ()
+        self.routes: Sequence[Target] = ()
+        self.reduced: tuple[Values, Values] | None = None
+        """A lone task's writes, reduced for its routers and kept for the barrier."""
+        self.notes: dict[str, Any] | None = None
+        """Stored with it: a `handler` ran for it, `parent` commands, its `subgraph`, it was `edited`."""
+        self.loop: asyncio.AbstractEventLoop | None = None
+        """The loop that runs it, unless that loop is set aside while it runs."""
+        self.started_at = self.finished_at = 0.0
+        self.recorded = False
+        """Whether its outcome has been handed to the saver."""
+        self.ended = self.last = False
+        """`last` of its step to end."""
 
     @property
     def key(self) -> str:

@@ -2,6 +2,8 @@ import asyncio
 import contextvars
 import gc
 import threading
+import weakref
+from dataclasses import dataclass
 
 import anyio
 import pytest
@@ -264,3 +266,25 @@ def test_secrets_in_the_config_are_not_stored(saver):
     graph.invoke({}, {"configurable": {"thread_id": 1, "api_key": "secret"}, "metadata": {"user": "u"}})
     assert "secret" not in repr([*graph.get_state_history(T)])
     assert graph.get_state(T).metadata["user"] == "u"
+
+
+@pytest.mark.parametrize("stored", [False, True])
+async def test_states_are_freed_without_the_garbage_collector(saver, stored):
+    @dataclass
+    class Payload:
+        step: int
+
+    made = []
+
+    async def node(state):
+        made.append(weakref.ref(payload := Payload(len(made))))
+        return {"value": payload}
+
+    builder = line(("a", node)).add_conditional_edges("a", inline(lambda _: "a" if len(made) < 5 else []))
+    gc.disable()
+    try:
+        await builder.compile(saver if stored else None).ainvoke({}, T)
+        await quiet()
+        assert [ref() for ref in made[:-1]] == [None] * 4
+    finally:
+        gc.enable()

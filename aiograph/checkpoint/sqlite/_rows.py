@@ -54,9 +54,12 @@ class SqliteRows(Rows):
             found += self._all(_repeat(statement, 0, len(group)), *first, *group)
         return found
 
-    def _insert(self, statement: str, rows: Sequence[Sequence[Any]]) -> None:
+    def _insert(self, statement: str, rows: Sequence[Sequence[Any]], *, small_bodies: bool = False) -> None:
         for group in _groups(rows):
-            self._cursor.execute(_repeat(statement, len(group[0]), len(group)), [*chain.from_iterable(group)])
+            width, values = len(group[0]), [*chain.from_iterable(group)]
+            if small_bodies:  # sqlite3 binds a bytearray at once, but looks for an adapter for bytes.
+                values[width - 1 :: width] = map(bytearray, values[width - 1 :: width])
+            self._cursor.execute(_repeat(statement, width, len(group)), values)
 
     def threads(self, thread_ids: Collection[str]) -> list[ThreadRow]:
         return list(map(ThreadRow._make, self._among(_THREADS + " WHERE thread_id IN ({})", thread_ids)))
@@ -122,9 +125,9 @@ class SqliteRows(Rows):
         if batch.runs:
             self._insert(_SAVE_RUNS, batch.runs)
         if batch.checkpoints:
-            self._insert(_SAVE_CHECKPOINTS, batch.checkpoints)
+            self._insert(_SAVE_CHECKPOINTS, batch.checkpoints, small_bodies=True)
         if batch.tasks:
-            self._insert(_SAVE_TASKS, batch.tasks)
+            self._insert(_SAVE_TASKS, batch.tasks, small_bodies=True)
         if batch.pieces:
             pieces = [(thread << 32 | number, body) for thread, number, body in batch.pieces]
             self._insert("REPLACE INTO aiograph_pieces (id, body) VALUES {}", pieces)
