@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -10,20 +12,44 @@ from typing import NoReturn
 
 from aiograph._lazy import import_extra
 from aiograph.cli._exits import CommandError, Exit, need_extra
-from aiograph.errors import StorageError
+from aiograph.errors import StorageError, ThreadBusyError
 
 __all__ = ["main"]
 
-_COMMANDS = ("serve",)
+_COMMANDS = (
+    "run",
+    "resume",
+    "batch",
+    "threads",
+    "history",
+    "show",
+    "diff",
+    "edit",
+    "check",
+    "prune",
+    "import_",
+    "copy",
+    "draw",
+    "serve",
+    "worker",
+    "inspect",
+)
 """Their modules are all imported for `--help`, so each puts off its heavy imports until it runs."""
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run the command line, and exit with its code."""
     try:
-        sys.exit(_run(sys.argv[1:] if arguments is None else arguments))
-    except (CommandError, StorageError) as error:
-        print(f"aiograph: {error}", file=sys.stderr)
+        code = _run(sys.argv[1:] if arguments is None else arguments)
+        sys.stdout.flush()
+        sys.exit(code)
+    except BrokenPipeError:  # Its reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(Exit.OK)
+    except (CommandError, StorageError, ThreadBusyError) as error:
+        from aiograph.cli._printing import tell
+
+        tell(f"aiograph: {error}")
         sys.exit(error.code if isinstance(error, CommandError) else Exit.FAILED)
     except KeyboardInterrupt:
         sys.exit(Exit.INTERRUPTED)
@@ -31,9 +57,11 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 
 def _run(arguments: Sequence[str]) -> int:
     with need_extra():
-        import_extra("cyclopts", "server" if arguments[:1] == ["serve"] else "cli")
+        import_extra("cyclopts", "server" if arguments[:1] in (["serve"], ["inspect"]) else "cli")
     from cyclopts import App, CycloptsError, Parameter
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     app = App(
         name="aiograph",
         help="Run, serve and look into stateful graphs.",

@@ -13,6 +13,8 @@ class Exit(IntEnum):
     """The work failed: the user's code raised, or the database or the port cannot be used."""
     USAGE = 2
     """The command line, or something that it names, is wrong."""
+    PAUSED = 3
+    """The run waits at a question or a breakpoint."""
     INTERRUPTED = 130
 
 

@@ -9,6 +9,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -41,10 +42,12 @@ class Project(NamedTuple):
     """The settings of a `langgraph.json` that have no effect here."""
 
 
-def load_project(targets: Sequence[str]) -> Project:
+def load_project(targets: Sequence[str], *, compat: bool = False) -> Project:
     """The graphs of all `targets` by name, or of ./langgraph.json if there are none."""
     if not targets and not Path(PROJECT_FILE).is_file():
         raise CommandError(f"Name a graph, as there is no {PROJECT_FILE} here. {_FORMS}.")
+    if compat:
+        _install_compat()
     project = Project({}, [])
     for target in targets or [PROJECT_FILE]:
         if target.endswith(".json") or Path(target, PROJECT_FILE).is_file():
@@ -62,7 +65,31 @@ def load_project(targets: Sequence[str]) -> Project:
     return project
 
 
-def _read_project(path: Path) -> Project:
+def _install_compat() -> None:
+    """For `--compat`, before any of the user's code is imported."""
+    from aiograph.compat import install
+
+    install()
+
+
+def load_one(target: str, *, compat: bool = False) -> Graph:
+    """The graph that a command names: a variable, a name in ./langgraph.json, or a project's only graph."""
+    if compat:
+        _install_compat()
+    with redirect_stdout(sys.stderr):  # What a module prints is no part of the command's result.
+        if target.endswith(".json") or Path(target, PROJECT_FILE).is_file():
+            graphs = load_project([target]).graphs
+            if len(graphs) > 1:
+                raise CommandError(
+                    f"{target} has several graphs. In its folder, name one: {', '.join(graphs)}."
+                )
+            return graphs.popitem()[1]
+        if ":" not in target and not target.endswith(".py") and Path(PROJECT_FILE).is_file():
+            return _read_project(Path(PROJECT_FILE), only=target).graphs[target]
+        return load_graph(target)
+
+
+def _read_project(path: Path, only: str | None = None) -> Project:
     try:
         settings = json.loads(path.read_bytes())
     except OSError as error:
@@ -72,12 +99,16 @@ def _read_project(path: Path) -> Project:
     entries = settings.get("graphs") if isinstance(settings, dict) else None
     if not isinstance(entries, dict) or not entries:
         raise CommandError(f'{path} needs "graphs", such as {{"agent": "./agent.py:graph"}}.')
+    if only is not None:
+        if only not in entries:
+            raise CommandError(f"{path} has no graph {only!r}. {suggest(only, entries)}")
+        entries = {only: entries[only]}
     home = path.resolve().parent
     _set_environment(settings.get("env"), home)
     for dependency in settings.get("dependencies") or ():
         for folder in (home / str(dependency) / "src", home / str(dependency)):
             if str(dependency).startswith(".") and folder.is_dir():
-                _search_in(folder)
+                search_in(folder)
     graphs = {}
     for name, entry in entries.items():
         target = entry.get("path") if isinstance(entry, dict) else entry
@@ -127,7 +158,7 @@ def load_object(target: str, home: Path | None = None) -> Any:
     if not place or not all(part.isidentifier() for part in variable.split(".")):
         raise CommandError(f"{target!r} does not name a variable. {_FORMS}.")
     home = home or Path.cwd()
-    _search_in(home)
+    search_in(home)
     value: Any = _import_file(home / place) if place.endswith(".py") else _import_module(place)
     for name in variable.split("."):
         if not hasattr(value, name):
@@ -138,8 +169,8 @@ def load_object(target: str, home: Path | None = None) -> Any:
     return value
 
 
-def _search_in(folder: Path) -> None:
-    if (text := str(folder.resolve())) not in sys.path:
+def search_in(folder: Path | str) -> None:
+    if (text := str(Path(folder).resolve())) not in sys.path:
         sys.path.insert(0, text)
 
 
@@ -164,7 +195,7 @@ def _import_file(path: Path) -> ModuleType:
     root = next(folder for folder in path.parents if not (folder / "__init__.py").is_file())
     parts = path.relative_to(root).with_suffix("").parts
     name = ".".join(parts).removesuffix(".__init__")
-    _search_in(root)
+    search_in(root)
     if _leads_to(name, path):
         return importlib.import_module(name)
     name = "_".join((*path.parts[-3:-1], path.stem)).replace(".", "_")  # Its own name is taken.

@@ -33,6 +33,7 @@ class Settings:
     origins: list[str]
     limits: list[str]
     expose_errors: bool
+    compat: bool
 
     def __call__(self) -> Server:
         server = self.build()[0]
@@ -41,7 +42,7 @@ class Settings:
 
     def build(self) -> tuple[Server, list[str]]:
         """The server, and the settings of a langgraph.json that it does not use."""
-        graphs, unused = load_project(self.graphs)
+        graphs, unused = load_project(self.graphs, compat=self.compat)
         if "auth" in unused and self.auth is None:
             raise CommandError(
                 'This langgraph.json has "auth", which aiograph does not run, so callers would not be kept '
@@ -129,6 +130,7 @@ def run(settings: Settings, host: str, port: int, workers: int) -> None:
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         print(f"Serving {', '.join(server.graphs)} at {url}", flush=True)
         print(f"Threads are kept in {saver._store.backend.name}", flush=True)
+        print(f"The inspector is at {url}/inspector/", flush=True)
         if workers > 1:
             Multiprocess(config, sockets=[listener]).run()
         else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
 
 from aiograph import errors
 
@@ -24,6 +25,7 @@ _BAD_VALUES = (
     LookupError,
     NotImplementedError,
 )
+_CLIENTS_FAULT = (errors.CheckpointNotFoundError, errors.ThreadBusyError, errors.UnstorableValueError)
 _EXPLAINED = (*_CONFLICTS, errors.GraphRecursionError, errors.NodeTimeoutError)
 
 
@@ -57,6 +59,17 @@ def refusal(error: BaseException, field: str) -> Problem | None:
     if isinstance(error, _BAD_VALUES):
         return Problem(422, f"{field}: {error}")
     return None
+
+
+def explained(error: Exception, request: Request) -> HTTPException:
+    if isinstance(error, HTTPException):
+        return error
+    if isinstance(error, _CLIENTS_FAULT) and (problem := refusal(error, "body")):
+        return problem
+    logger.error("%s %r failed.", request.method, request.scope["path"], exc_info=error)
+    if isinstance(error, errors.StorageError):
+        return Problem(503, "The server cannot use its database. Its log has the details.")
+    return Problem(500, "The server failed. Its log has the details.")
 
 
 def describe(error: BaseException, *, expose: bool) -> dict[str, str]:

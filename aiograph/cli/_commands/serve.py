@@ -8,6 +8,7 @@ from cyclopts import Parameter
 
 from aiograph._lazy import import_extra
 from aiograph.cli._exits import CommandError, need_extra
+from aiograph.cli._options import Compat
 
 
 def serve(
@@ -21,6 +22,7 @@ def serve(
     allow_origin: list[str] | None = None,
     limit: list[str] | None = None,
     expose_errors: bool = False,
+    compat: Compat = False,
 ) -> None:
     """Serve graphs over HTTP, with the API of the langgraph-sdk clients.
 
@@ -54,5 +56,5 @@ def serve(
     with need_extra():
         import_extra("uvicorn", "server")
         from aiograph.cli._serving import Settings, run
-    settings = Settings([*graphs], db, token, auth, allow_origin or [], limit or [], expose_errors)
+    settings = Settings([*graphs], db, token, auth, allow_origin or [], limit or [], expose_errors, compat)
     run(settings, host, port, workers)

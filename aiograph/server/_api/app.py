@@ -7,25 +7,23 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeAlias
 
 from starlette.datastructures import Headers
-from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from aiograph.errors import CheckpointNotFoundError, StorageError, ThreadBusyError, UnstorableValueError
 from aiograph.server._api import assistants, openapi, runs, states, store, system, threads
 from aiograph.server._api.parsing import Fields, Object, read_body, read_query
 from aiograph.server._api.routing import Call, Endpoint, Routes
 from aiograph.server._guard import LOOPBACK_ORIGINS, Guard
-from aiograph.server._problems import Problem, logger, refusal
+from aiograph.server._inspector.app import inspector_routes
+from aiograph.server._inspector.view import CallersView
+from aiograph.server._problems import Problem, explained
 from aiograph.server._responses import Json
 from aiograph.server._service import Service
 
 Started: TypeAlias = Callable[[], Awaitable[Service]]
-
-_CLIENTS_FAULT = (CheckpointNotFoundError, ThreadBusyError, UnstorableValueError)
 
 routes = Routes(
     [*runs.routes, *threads.routes, *states.routes, *assistants.routes, *store.routes, *system.routes]
@@ -45,6 +43,11 @@ def build_app(
     for endpoint in routes:
         by_path.setdefault(endpoint.path, {})[endpoint.method] = endpoint
     paths = [Route(path, _Path(methods, started, guard)) for path, methods in by_path.items()]
+
+    async def view(request: Request) -> CallersView:
+        return CallersView((await started()).site, await guard.admit(request))
+
+    paths += inspector_routes(view)
     router = Router(
         [*paths, Route("/{rest:path}", _Path({}, started, guard))], redirect_slashes=False, lifespan=lifespan
     )
@@ -79,7 +82,7 @@ class _Path:
         except ClientDisconnect:
             return
         except Exception as error:
-            problem = _explained(error, request)
+            problem = explained(error, request)
             if service is not None:
                 service.site.metrics.refused(problem.status_code)
             response = Json({"detail": problem.detail}, problem.status_code, problem.headers)
@@ -105,14 +108,3 @@ class _Path:
         if isinstance(result, Response):
             return result
         return Response(status_code=204) if result is None else Json(result)
-
-
-def _explained(error: Exception, request: Request) -> HTTPException:
-    if isinstance(error, HTTPException):
-        return error
-    if isinstance(error, _CLIENTS_FAULT) and (problem := refusal(error, "body")):
-        return problem
-    logger.error("%s %r failed.", request.method, request.scope["path"], exc_info=error)
-    if isinstance(error, StorageError):
-        return Problem(503, "The server cannot use its database. Its log has the details.")
-    return Problem(500, "The server failed. Its log has the details.")

@@ -1,0 +1,1 @@
+"""Running the rows of a file through a graph."""

@@ -1,0 +1,92 @@
+"""A cell's text as the type that the graph declares for its key."""
+
+from __future__ import annotations
+
+import re
+from collections import abc
+from decimal import Decimal
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin
+
+import msgspec
+
+from aiograph._engine.hints import fields_of, unwrap
+from aiograph.cli._values import parse_json, read_answer
+
+_TRUTH = {
+    "true": True,
+    "yes": True,
+    "y": True,
+    "1": True,
+    "false": False,
+    "no": False,
+    "n": False,
+    "0": False,
+}
+_SPACES = "[ '\u2019\u00a0\u202f]"
+_NUMBER = {
+    mark: re.compile(
+        rf"[-+]?(?:\d+|[1-9]\d{{0,2}}(?:(?:\{other}|{_SPACES})\d{{3}})+|(?=\{mark}\d))"
+        rf"(?:\{mark}\d*)?(?:[eE][-+]?\d{{1,3}})?"
+    )
+    for mark, other in (".,", ",.")
+}
+
+
+def read_cell(key: str, text: str, hint: Any, decimal: str | None, delimiter: str) -> dict[str, Any]:
+    """The key with its value, or nothing for an empty cell. A `ValueError` says what the cell is not."""
+    kind = unwrap(hint)[0]
+    kinds = [unwrap(each)[0] for each in get_args(kind)] if get_origin(kind) in (Union, UnionType) else [kind]
+    if not text:
+        return {key: None} if NoneType in kinds else {key: ""} if str in kinds else {}
+    if str in kinds or Any in kinds or object in kinds:
+        return {key: text}
+    errors = []
+    for kind in kinds:
+        try:
+            if kind is not NoneType:
+                return {key: _read(key, text, kind, decimal, delimiter)}
+        except ValueError as error:
+            errors.append(error)
+    raise errors[0] if errors else ValueError("must be empty")
+
+
+def _read(key: str, text: str, kind: Any, decimal: str | None, delimiter: str) -> Any:
+    if kind is bool:
+        if text.lower() not in _TRUTH:
+            raise ValueError("is neither true nor false")
+        return _TRUTH[text.lower()]
+    if kind in (int, float, Decimal):
+        return kind(_number(text.replace("\u2212", "-"), kind is int, decimal, delimiter))
+    container = get_origin(kind) or kind
+    if isinstance(container, type) and not issubclass(container, str | bytes):
+        if key == "messages" and not isinstance(read_answer(text), list | dict):
+            return [{"role": "user", "content": text}]
+        if issubclass(container, abc.Collection) or (text.startswith("{") and fields_of(container)):
+            try:
+                value = parse_json(text)
+            except ValueError:
+                value = None
+            if not isinstance(value, dict if text.startswith("{") else list):
+                raise ValueError('is not a JSON array or object, such as ["a", "b"]')
+            return value
+    try:
+        return msgspec.convert(text, kind, strict=False)
+    except (msgspec.ValidationError, TypeError) as error:
+        dates = " (write a date as 2024-01-31)" if "RFC3339" in str(error) else ""
+        raise ValueError(f"does not fit its type: {error}{dates}") from None
+
+
+def _number(text: str, whole: bool, decimal: str | None, delimiter: str) -> Decimal:
+    readings = {}
+    for mark in decimal or ".,":
+        if _NUMBER[mark].fullmatch(text):
+            readings[mark] = Decimal(re.sub(rf"[^-+\deE{mark}]", "", text).replace(",", "."))
+    if delimiter != ";" and "." in readings and "," not in text:
+        readings.pop(",", None)  # Where commas are decimal marks, semicolons separate cells.
+    numbers = {number for number in readings.values() if not whole or number == number.to_integral_value()}
+    if len(numbers) > 1:
+        raise ValueError("could have a decimal mark or a thousands mark. Pass --decimal . or --decimal ,")
+    if not numbers:
+        raise ValueError("is not a whole number" if whole else "is not a number")
+    return numbers.pop()

@@ -1,0 +1,106 @@
+"""Running the rows that have no result yet, a bounded number at a time."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from contextlib import aclosing
+from typing import Any
+
+from aiograph._engine.batching import as_completed
+from aiograph._engine.options import merge_configs
+from aiograph._engine.progress import Board
+from aiograph.checkpoint.backend import UnavailableError
+from aiograph.checkpoint.base import BaseCheckpointSaver
+from aiograph.cli._batch.results import Results
+from aiograph.cli._batch.rows import Row
+from aiograph.cli._exits import CommandError, Exit
+from aiograph.cli._faults import print_traceback
+from aiograph.cli._loading import Graph
+from aiograph.cli._printing import brief, tell
+from aiograph.cli._running import Outcome
+from aiograph.errors import ClaimLostError
+from aiograph.graph._drawing import printable
+
+_REPORTED = 20
+
+
+class Batch:
+    def __init__(self, graph: Graph, results: Results, config: Any, context: Any) -> None:
+        self._graph, self._results, self._config, self._context = graph, results, config, context
+        self._board = Board(results.total - results.done - results.failed, is_batch=True)
+        self._has_shown_traceback = False
+
+    def run(self, rows: Iterable[Row], concurrency: int) -> None:
+        results = self._results
+        if results.done or results.failed:
+            retry = " --retry-failed runs those again." if results.failed else ""
+            tell(f"From an earlier run: {results.done:,} done, {results.failed:,} failed.{retry}")
+        try:
+            if self._board.total:
+                with self._board:
+                    asyncio.run(self._run(rows, concurrency))
+        except KeyboardInterrupt:
+            raise CommandError("Stopped. The same command continues the batch.", Exit.INTERRUPTED) from None
+
+    async def _run(self, rows: Iterable[Row], concurrency: int) -> None:
+        async def waiting() -> AsyncIterator[tuple[int, Row]]:
+            for number, row in enumerate(rows, 1):
+                if not self._results.has(number):
+                    yield number, row
+                elif number % 1000 == 0:
+                    await asyncio.sleep(0)  # So that Ctrl-C is heard.
+
+        ended = as_completed(waiting(), lambda _, pair: self._run_row(*pair), concurrency, False)
+        async with aclosing(ended):
+            async for _ in ended:
+                pass
+
+    async def _run_row(self, number: int, row: Row) -> None:
+        line: dict[str, Any] = {"row": number, "line": row.line, "input_hash": row.digest}
+        if row.problem is not None:
+            line["error"] = {"type": "BadRow", "message": row.problem}
+        else:
+            if self._graph.checkpointer is not None:
+                line["thread_id"] = f"{self._results.name}-{number}-{line['input_hash'][:8]}"
+            try:
+                line.update(await self._call(row.input, line.get("thread_id")))
+            except (UnavailableError, ClaimLostError):
+                raise  # No fault of the row's, and every other would fail too.
+            except Exception as error:
+                line["error"] = {"type": type(error).__name__, "message": str(error)}
+                if not self._has_shown_traceback:
+                    self._has_shown_traceback = True
+                    print_traceback(error)
+        self._results.add(line)
+        self._count(line)
+
+    async def _call(self, input: Any, thread_id: str | None) -> dict[str, Any]:
+        outcome, config, saver = Outcome(), self._config, self._graph.checkpointer
+        options: dict[str, Any] = {"context": self._context, "_observers": (self._board, outcome)}
+        if thread_id is not None:
+            own = {"configurable": {"thread_id": thread_id}, "metadata": {"batch": self._results.name}}
+            config = merge_configs(config, own)
+            assert isinstance(saver, BaseCheckpointSaver)
+            # A thread that `resume` or the inspector has taken to its end only has to give its result.
+            if self._results.is_continued and (info := await saver.aget_thread(thread_id)):
+                input = None if info.status == "done" else input
+            options["request_key"] = None if input is None else "batch"
+        output = await self._graph.ainvoke(input, config, **options)
+        if not outcome.is_paused:
+            return {"output": output}
+        why = f"It asks {brief([q.value for q in outcome.questions])}" if outcome.questions else "It paused"
+        fix = "Resume its thread, then pass --retry-failed" if thread_id else "With --db it could be resumed"
+        return {"error": {"type": "Paused", "message": f"{why}. {fix}."}}
+
+    def _count(self, line: dict[str, Any]) -> None:
+        if (error := line.get("error")) is None:
+            self._board.done += 1
+            return
+        self._board.failed += 1
+        if self._board.failed <= _REPORTED:
+            tell(
+                printable(f"Row {line['row']}, line {line['line']}: {error['type']}: {error['message']:.300}")
+            )
+        elif self._board.failed == _REPORTED + 1:
+            tell("Further errors are only in the output file.")

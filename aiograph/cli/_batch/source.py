@@ -1,0 +1,106 @@
+"""An input file: its encoding, its format, and its rows as inputs of one graph."""
+
+from __future__ import annotations
+
+import io
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+from aiograph._suggest import suggest
+from aiograph.cli._batch import csv_rows, json_rows
+from aiograph.cli._batch.rows import Row
+from aiograph.cli._exits import CommandError
+from aiograph.cli._loading import Graph
+from aiograph.cli._printing import tell
+from aiograph.cli._values import input_keys
+
+_PEEK = 1 << 16
+_NAMED = 12
+_DEPTH = 100
+_BINARY = {
+    b"PK\3\4": "a workbook",
+    b"\xd0\xcf\x11\xe0": "a workbook",
+    b"\x1f\x8b": "compressed",
+    b"PAR1": "Parquet",
+}
+
+
+class Source:
+    def __init__(self, path: Path, graph: Graph, encoding: str | None, decimal: str | None) -> None:
+        if not path.is_file():
+            raise CommandError(f"There is no file {path}. A batch reads its input twice, so not from a pipe.")
+        self._path, self._decimal = path, decimal
+        schema, keys = graph._plan.schema, input_keys(graph)
+        self._hints = None if keys is None else {k: schema.keys[schema.aliases.get(k, k)] for k in keys}
+        self._unused: set[str] = set()
+        try:
+            with path.open("rb") as file:
+                start = file.read(4)
+            self._encoding = encoding or json.detect_encoding(start)
+            io.TextIOWrapper(io.BytesIO(), self._encoding)
+        except OSError as error:
+            raise CommandError(f"Cannot read {path}: {error.strerror}.") from None
+        except LookupError:
+            raise CommandError(f"There is no encoding {encoding!r}. Try cp1252 or utf-8.") from None
+        for magic, what in _BINARY.items():
+            if start.startswith(magic):
+                raise CommandError(f"{path} is {what}, not text. Save it as CSV or JSON Lines.")
+
+    def rows(self) -> Iterator[Row]:
+        try:
+            with self._path.open(encoding=self._encoding, errors="surrogateescape") as file:
+                yield from map(self._checked, self._read(file))
+        except UnicodeError:
+            raise CommandError(
+                f"{self._path} is not {self._encoding} throughout. Save it as UTF-8, or give --encoding."
+            ) from None
+
+    def _read(self, file: TextIO) -> Iterator[Row]:
+        start, suffix = file.read(_PEEK).lstrip(), self._path.suffix.lower()
+        file.seek(0)
+        by_line = suffix in (".jsonl", ".ndjson")
+        if suffix in (".csv", ".tsv") or not (by_line or suffix == ".json" or start.startswith(("{", "["))):
+            return csv_rows.read_table(file, self._hints, self._decimal, self._unused)
+        first = start.partition("\n")[0].rstrip()
+        is_array = first.startswith("[") and (not by_line or self._hints is not None)
+        if is_array or first in ("{", "[") or not (by_line or first.endswith("}")):
+            return json_rows.read_document(file)
+        return json_rows.read_lines(file)
+
+    def _checked(self, row: Row) -> Row:
+        keys = self._hints
+        if row.problem is not None:
+            return row
+        if _is_deep(row.input):
+            return Row(row.line, None, f"It is nested deeper than the limit of {_DEPTH} levels.")
+        if keys is None:
+            return row
+        if not isinstance(row.input, dict):
+            return Row(row.line, None, f"It is not a JSON object. The graph's keys are: {', '.join(keys)}.")
+        unknown = [key for key in row.input if key not in keys]
+        if unknown and len(unknown) == len(row.input):
+            hint = suggest(unknown[0], keys)
+            return Row(
+                row.line, None, f"The graph takes none of its keys, such as {unknown[0]!r:.60}. {hint}"
+            )
+        if len(self._unused) < _NAMED:
+            self._unused.update(unknown)
+        return row._replace(input={key: value for key, value in row.input.items() if key in keys})
+
+    def report_unused(self) -> None:
+        if self._unused:
+            names = ", ".join(f"{name!r:.60}" for name in sorted(self._unused)[:_NAMED])
+            tell(f"Left out, as the graph's input has no such key: {names}.")
+
+
+def _is_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(_DEPTH + 1):
+        inside = (
+            item.values() if type(item) is dict else item for item in level if type(item) in (dict, list)
+        )
+        if not (level := [item for items in inside for item in items]):
+            return False
+    return True

@@ -1,0 +1,105 @@
+"""Opening the database that a command names, and finding threads and steps in it."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from aiograph._inspection.history import History
+from aiograph._suggest import suggest
+from aiograph.checkpoint._open import open_saver
+from aiograph.checkpoint._records import Saved
+from aiograph.checkpoint.base import BaseCheckpointSaver, ThreadInfo
+from aiograph.checkpoint.sqlite import SqliteSaver
+from aiograph.cli._exits import CommandError, need_extra
+from aiograph.cli._loading import Graph
+from aiograph.cli._options import DEFAULT_DB
+from aiograph.store.base import BaseStore
+
+
+def open_db(db: str, *, read_only: bool = False, create: bool = False) -> BaseCheckpointSaver:
+    if not db:
+        raise CommandError("--db is empty. Give a path or a postgresql:// URL.")
+    try:
+        with need_extra():
+            saver = open_saver(os.path.expanduser(db), read_only=read_only)
+    except ValueError as error:
+        raise CommandError(str(error)) from None
+    name = saver._store.backend.name
+    if not create and isinstance(saver, SqliteSaver) and not os.path.exists(name) and "file:" not in name:
+        raise CommandError(f"There is no database {name}. Name one with --db.")
+    return saver
+
+
+def own_saver(graph: Graph) -> BaseCheckpointSaver | None:
+    """The graph's saver, if its threads outlast the process."""
+    saver = graph.checkpointer
+    return saver if isinstance(saver, BaseCheckpointSaver) and not saver._store.backend.in_memory else None
+
+
+def saver_for(
+    graph: Graph, db: str | None, *, read_only: bool = False, create: bool = False
+) -> BaseCheckpointSaver:
+    own = own_saver(graph)
+    if db is None and own is not None:
+        return own
+    saver = open_db(DEFAULT_DB if db is None else db, read_only=read_only, create=create)
+    same = own is not None and own._store.backend.name == saver._store.backend.name
+    return own if own is not None and same else saver  # Its own may have a cipher.
+
+
+def equip(graph: Graph, saver: BaseCheckpointSaver) -> Graph:
+    """The graph on this saver. Unless it has a store, it gets one in the same database, as when served."""
+    return graph.copy({"checkpointer": saver, "store": _store(saver) if graph.store is None else graph.store})
+
+
+def _store(saver: BaseCheckpointSaver) -> BaseStore | None:
+    backend = saver._store.backend
+    if isinstance(saver, SqliteSaver):
+        from aiograph.store.sqlite import SqliteStore
+
+        return SqliteStore(":memory:" if backend.in_memory else backend.name)
+    if (database := getattr(backend, "_database", None)) is None:
+        return None
+    from psycopg.conninfo import make_conninfo
+
+    from aiograph.store.postgres import PostgresStore
+
+    return PostgresStore(make_conninfo(**database._parameters))
+
+
+async def find_thread(saver: BaseCheckpointSaver, thread_id: str) -> ThreadInfo:
+    if (info := await saver.aget_thread(check_thread_id(thread_id))) is None:
+        latest = [info.thread_id for info in await saver.alist_threads(limit=200)]
+        raise CommandError(
+            f"There is no thread {thread_id!r} in {saver._store.backend.name}. {suggest(thread_id, latest)}"
+        )
+    return info
+
+
+def check_thread_id(thread_id: str) -> str:
+    if not thread_id or re.search("[\ud800-\udfff]", thread_id):
+        raise CommandError(f"A thread's id is text of at least one character, not {thread_id!r}.")
+    return thread_id
+
+
+async def find_checkpoint(history: History, at: str | None) -> Saved:
+    """The checkpoint that `--at` names."""
+    await find_thread(history.saver, history.thread_id)
+    is_step = at is not None and re.fullmatch(r"-?[0-9]{1,12}", at)
+    id = await history.find_step(int(at)) if at and is_step else at
+    if (is_step and id is None) or (saved := await history.load(id)) is None:
+        what = f"step {at} on its newest branch" if is_step else f"checkpoint {at!r}" if at else "checkpoint"
+        where = f" in the subgraph {history.ns!r}" if history.ns else ""
+        raise CommandError(
+            f"Thread {history.thread_id!r} has no {what}{where}. `aiograph history` lists what it has."
+        )
+    return saved
+
+
+async def position(history: History, at: str | None) -> dict[str, object]:
+    """The `configurable` that names the thread, or one of its checkpoints."""
+    checkpoint = (await find_checkpoint(history, at)).checkpoint
+    if at is None and not history.ns:
+        return {"thread_id": history.thread_id}
+    return {"thread_id": history.thread_id, "checkpoint_ns": history.ns, "checkpoint_id": checkpoint.id}

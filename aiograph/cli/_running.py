@@ -1,0 +1,159 @@
+"""One run at the command line: shown as it goes, asking its questions, and printing its result."""
+
+from __future__ import annotations
+
+import asyncio
+import shlex
+import sys
+from collections.abc import Sequence
+from contextlib import aclosing, redirect_stdout
+from typing import TYPE_CHECKING, Any
+
+from aiograph._engine.events import Observer
+from aiograph._engine.options import merge_configs
+from aiograph._engine.stream import RETRY, with_interrupts
+from aiograph.cli._exits import CommandError, Exit
+from aiograph.cli._faults import explain
+from aiograph.cli._loading import Graph
+from aiograph.cli._printing import brief, lines, print_json, print_state, tell, whole
+from aiograph.cli._values import read_answer
+from aiograph.errors import is_invalid_resume
+from aiograph.graph._drawing import printable
+from aiograph.types import Command, Interrupt
+
+if TYPE_CHECKING:
+    from aiograph._engine.run import Run
+
+
+class Outcome(Observer):
+    """How a call ended. Its result alone does not tell a breakpoint from the end."""
+
+    def __init__(self) -> None:
+        self.run: Run | None = None
+        self.is_paused = False
+        self.questions: Sequence[Interrupt[Any]] = ()
+
+    def run_started(self, run: Run, input: Any) -> None:
+        self.run = self.run or run
+
+    def run_finished(self, run: Run, error: BaseException | None) -> None:
+        if run is self.run and error is None:
+            self.is_paused, self.questions = run.status == "paused", run.interrupts
+
+
+class _Transcript:
+    """A line for each task that finishes, and the tokens of models as they come."""
+
+    def __init__(self) -> None:
+        self._speaker: str | None = None
+
+    def add(self, ns: Sequence[str], mode: str, data: Any) -> None:
+        outer = [part.rpartition(":")[0] or part for part in ns]
+        if mode == "messages":
+            self._token(outer, *data)
+            return
+        for node, update in data.items():
+            if node not in ("__interrupt__", "__metadata__"):
+                self.end_line()
+                wrote = "" if update is None else f"  {brief(update)}"
+                tell(printable(f"{' > '.join((*outer, node))}{wrote}"))
+
+    def _token(self, outer: list[str], message: Any, metadata: dict[str, Any]) -> None:
+        fields = message if isinstance(message, dict) else getattr(message, "__dict__", {"content": message})
+        content = "[trying again]" if RETRY in metadata else fields.get("content")
+        if isinstance(content, list):
+            content = "".join(c.get("text", "") if isinstance(c, dict) else str(c) for c in content)
+        if not content or (fields.get("role") or fields.get("type")) in ("user", "human", "system", "tool"):
+            return
+        if self._speaker != metadata.get("langgraph_checkpoint_ns", ""):
+            self.end_line()
+            self._speaker = metadata.get("langgraph_checkpoint_ns", "")
+            sys.stderr.write(printable(" > ".join((*outer, metadata.get("langgraph_node", "")))) + ": ")
+        sys.stderr.write(lines(str(content)))
+        sys.stderr.flush()
+
+    def end_line(self) -> None:
+        if self._speaker is not None:
+            self._speaker = None
+            tell("")
+
+
+async def _call(graph: Graph, input: Any, config: Any, context: Any, progress: bool) -> Outcome:
+    outcome, transcript = Outcome(), _Transcript()
+    options: dict[str, Any] = {"context": context, "on_busy": "reject", "_observers": (outcome,)}
+    if progress:
+        await graph.ainvoke(input, config, progress=True, **options)
+        return outcome
+    stream = graph.astream(input, config, stream_mode=["updates", "messages"], subgraphs=True, **options)
+    try:
+        async with aclosing(stream):
+            async for chunk in stream:
+                transcript.add(*chunk)
+    finally:
+        transcript.end_line()
+    return outcome
+
+
+def _text(question: Interrupt[Any]) -> str:
+    return question.value if isinstance(question.value, str) else whole(question.value)
+
+
+def _ask(questions: Sequence[Interrupt[Any]]) -> Command[Any] | None:
+    """The answers, up to the first that the person does not give."""
+    answers = {}
+    for question in questions if sys.stdin.isatty() and sys.stderr.isatty() else ():
+        tell(f"? {_text(question)}")
+        if question.response_schema:
+            tell(f"  The answer is JSON that fits {whole(question.response_schema)}")
+        print("> ", end="", file=sys.stderr, flush=True)
+        if not (line := sys.stdin.readline().strip()):
+            break
+        answers[question.id] = read_answer(line)
+    return Command(resume=answers) if answers else None
+
+
+def run_to_end(
+    graph: Graph, input: Any, config: Any, context: Any, *, resume: str, progress: bool, json: bool
+) -> Exit:
+    """`resume` is the command that continues the thread."""
+    later = merge_configs(config)
+    later["configurable"].update(checkpoint_id=None, checkpoint_ns="")
+    outcome = None
+    with asyncio.Runner() as runner, redirect_stdout(sys.stderr):  # What nodes print is not the result.
+        while True:
+            try:
+                outcome = runner.run(_call(graph, input, config, context, progress))
+            except KeyboardInterrupt:
+                raise CommandError(f"Stopped. Go on with: {resume}", Exit.INTERRUPTED) from None
+            except Exception as error:
+                if outcome is None or not is_invalid_resume(error):
+                    raise explain(error, f"Finished steps are kept. Go on with: {resume}") from None
+                tell(f"The answer does not fit: {error}")
+                outcome.questions = runner.run(graph.aget_state(later)).interrupts
+            if (input := _ask(outcome.questions)) is None:
+                break
+            config = later
+    assert outcome.run is not None
+    if json:
+        print_json(with_interrupts(outcome.run.output(), outcome.questions))
+    else:
+        print_state(outcome.run.output())
+    if not outcome.is_paused:
+        return Exit.OK
+    sys.stdout.flush()
+    for question in outcome.questions:
+        tell(f"Question {question.id}: {_text(question)}")
+    answer = {0: "", 1: " --answer ANSWER"}.get(len(outcome.questions), " --question ID --answer ANSWER")
+    tell(f"Paused. Go on with: {resume}{answer}")
+    return Exit.PAUSED
+
+
+def resume_command(
+    graph: str, thread: str, db: str | None, context: str | None, config: str | None, compat: bool
+) -> str:
+    """What may hold a secret is left for the user to fill in."""
+    words = ["aiograph", "resume", graph, thread]
+    words += [] if db is None else ["--db", "URL" if "://" in db else db]
+    words += [] if context is None else ["--context", "CONTEXT"]
+    words += [] if config is None else ["--config", "CONFIG"]
+    return shlex.join([*words, *(["--compat"] if compat else [])])

@@ -1,0 +1,131 @@
+"""What the page asks for. These routes are the page's own, and no part of the API."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, TypeAlias
+from weakref import WeakKeyDictionary
+
+import msgspec
+
+from aiograph._engine.position import not_found
+from aiograph._engine.snapshots import mentions
+from aiograph._inspection.changes import changes
+from aiograph._inspection.history import History
+from aiograph._inspection.steps import describe_step, parent_of, unfinished_paths, values_of
+from aiograph._inspection.threads import describe_thread
+from aiograph._threads import in_thread
+from aiograph.checkpoint._records import ThreadStatus
+from aiograph.checkpoint.base import ThreadInfo
+from aiograph.server._api.parsing import Fields, Object
+from aiograph.server._inspector.layout import lay_out, observed
+from aiograph.server._inspector.view import View
+from aiograph.server._problems import Problem
+from aiograph.server._storage import Graph
+
+MOST_TASKS = 200
+_OBSERVED_STEPS = 1000
+_Text: TypeAlias = Annotated[str, msgspec.Meta(pattern=r"^[^\x00]*$")]
+_Size: TypeAlias = Annotated[int, msgspec.Meta(ge=1, le=10_000)]
+_layouts: WeakKeyDictionary[Graph, Object] = WeakKeyDictionary()
+
+
+async def graphs(view: View, query: Fields) -> list[Object]:
+    return [
+        {"name": name, "keys": [key for key in plan.schema.keys if key in plan.input_keys]}
+        for name, graph in view.graphs.items()
+        for plan in [graph._plan]
+    ]
+
+
+class Search(Fields):
+    text: str = ""
+    status: ThreadStatus | None = None
+    limit: _Size = 100
+
+
+def _thread(view: View, info: ThreadInfo) -> Object:
+    return {**describe_thread(info), "error": info.error and view.error(info.error)}
+
+
+async def threads(view: View, query: Search) -> list[Object]:
+    return [_thread(view, info) for info in await view.search(query.text, query.status, query.limit)]
+
+
+class Place(Fields):
+    thread: _Text
+    ns: _Text = ""
+
+
+async def thread(view: View, query: Place) -> Object:
+    """Where it stands, and while it runs, the nodes that are at work."""
+    info, history = await view.thread(query.thread), History(view.saver, query.thread)
+    running = await unfinished_paths(history, await history.load()) if info.status == "running" else []
+    return {**_thread(view, info), "served_as": await view.graph_of(info), "running": running}
+
+
+class Page(Place):
+    before: _Text | None = None
+    after: _Text | None = None
+    limit: _Size = 1000
+
+
+async def steps(view: View, query: Page) -> list[Object]:
+    await view.thread(query.thread)
+    history = History(view.saver, query.thread, query.ns)
+    return await history.page(query.limit, before=query.before, after=query.after)
+
+
+class Step(Place, kw_only=True):
+    checkpoint: _Text
+
+
+async def step(view: View, query: Step) -> Object:
+    await view.thread(query.thread)
+    history = History(view.saver, query.thread, query.ns)
+    if (saved := await history.load(query.checkpoint)) is None:
+        raise not_found(query.thread, query.ns, query.checkpoint)
+    parent = await parent_of(history, saved)
+    found = await describe_step(history, saved, parent)
+    before = {} if parent is None else values_of(parent)
+    found["changes"] = await in_thread(changes, before, values_of(saved))
+    found["waiting"] = await unfinished_paths(history, saved) if saved.is_head else []
+    found["is_newest"] = saved.is_head
+    for name in ("tasks", "next"):
+        found[f"{name}_count"] = len(found[name])
+        found[name] = [
+            {**task, "errors": [*map(view.error, task["errors"])]} for task in _notable(found[name])
+        ]
+    return found
+
+
+def _notable(tasks: list[Object]) -> list[Object]:
+    """Of a wide step: the tasks that ask or failed, and then the slowest."""
+    if len(tasks) <= MOST_TASKS:
+        return tasks
+    ranked = sorted(tasks, key=lambda t: (not t["interrupts"], not t["errors"], -(t["seconds"] or 0)))
+    return ranked[:MOST_TASKS]
+
+
+class Subject(Fields):
+    graph: str | None = None
+    thread: _Text = ""
+    ns: _Text = ""
+
+
+async def layout(view: View, query: Subject) -> Object:
+    """A served graph, or else the way that a thread took."""
+    try:
+        if (graph := view.graphs.get(query.graph or "")) is not None:
+            if graph not in _layouts:
+                _layouts[graph] = await in_thread(lay_out, graph.get_graph(xray=True))
+            return _layouts[graph]
+        await view.thread(query.thread)
+        history = History(view.saver, query.thread, query.ns)
+        newest = await history.load()
+        due = sorted(mentions(newest.checkpoint)) if newest else []
+        return await in_thread(lay_out, observed(await history.page(_OBSERVED_STEPS), due))
+    except ModuleNotFoundError as error:
+        raise Problem(501, str(error)) from None
+
+
+ROUTES: dict[str, Any] = {route.__name__: route for route in (graphs, threads, thread, steps, step, layout)}

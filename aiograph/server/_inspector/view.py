@@ -1,0 +1,80 @@
+"""What one request to the inspector may see."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from aiograph.checkpoint.base import BaseCheckpointSaver, ThreadInfo
+from aiograph.server._ledger import threads
+from aiograph.server._problems import Problem
+from aiograph.server._site import Site
+from aiograph.server._storage import Graph
+
+_FIRST_SCAN = 256
+
+
+class View:
+    """A whole database, without any graph."""
+
+    def __init__(self, saver: BaseCheckpointSaver) -> None:
+        self.saver = saver
+        self.graphs: Mapping[str, Graph] = {}
+
+    async def visible(self, found: Sequence[ThreadInfo]) -> Sequence[ThreadInfo]:
+        return found
+
+    async def graph_of(self, info: ThreadInfo) -> str | None:
+        """The name of the served graph that can continue a thread."""
+        return None
+
+    def error(self, text: str) -> str:
+        """What is shown of a stored error."""
+        return text
+
+    async def thread(self, thread_id: str) -> ThreadInfo:
+        info = await self.saver.aget_thread(thread_id)
+        if info is None or not await self.visible([info]):
+            raise Problem(404, f"There is no thread {thread_id!r}.")
+        return info
+
+    async def search(self, text: str, status: Any, limit: int) -> list[ThreadInfo]:
+        """Metadata may be encrypted, so the database cannot match it."""
+        found: dict[str, ThreadInfo] = {}
+        words, offset, size = text.casefold().split(), 0, _FIRST_SCAN
+        while len(found) < limit:
+            page = await self.saver.alist_threads(status=status, limit=size, offset=offset)
+            matching = [info for info in page if _has(info, words)]
+            found.update((info.thread_id, info) for info in await self.visible(matching))
+            if len(page) < size:
+                break
+            offset, size = offset + size, size * 2
+        return [*found.values()][:limit]
+
+
+def _has(info: ThreadInfo, words: list[str]) -> bool:
+    text = f"{info.thread_id} {info.graph or ''} {[*info.metadata.values()]}".casefold() if words else ""
+    return all(word in text for word in words)
+
+
+class CallersView(View):
+    """One caller's part of a server."""
+
+    def __init__(self, site: Site, owner: str) -> None:
+        super().__init__(site.saver)
+        self.graphs = {assistant.name: assistant.graph for assistant in site.assistants}
+        self._site, self._owner = site, owner
+
+    async def visible(self, found: Sequence[ThreadInfo]) -> Sequence[ThreadInfo]:
+        owners = await self._site.ledger.read(threads.owners, [info.thread_id for info in found])
+        return [info for info in found if owners.get(info.thread_id, "") == self._owner]
+
+    async def graph_of(self, info: ThreadInfo) -> str | None:
+        row = await self._site.ledger.read(threads.get, info.thread_id)
+        if row is not None and row.graph_id in self.graphs:
+            return row.graph_id
+        return next((name for name, graph in self.graphs.items() if info.graph in (None, graph.name)), None)
+
+    def error(self, text: str) -> str:
+        name = text.partition("(")[0]  # It is stored as a repr, and may hold a secret.
+        return text if self._site.expose_errors else name if name.isidentifier() else "Exception"

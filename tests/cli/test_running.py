@@ -1,0 +1,118 @@
+"""`run`, `resume` and `edit`."""
+
+import json
+import os
+import signal
+
+import pytest
+
+from tests.cli.commands import ORDER, graph
+
+
+def test_pause_edit_resume_and_fork(shell):
+    paused = shell.json("run", graph("orders"), "--input", ORDER, "--thread", "t", code=3)
+    assert [question["value"] for question in paused["__interrupt__"]] == ["Ship for $530?"]
+    assert 'fraud > score  {"risk":"high"}' in shell.err
+    assert "t --answer ANSWER" in shell.err
+    assert shell.json("edit", graph("orders"), "t", "--values", '{"total": 7}')["next"] == ["approve"]
+    done = shell.json("resume", graph("orders"), "t", "--answer", "false")
+    assert done["notes"] == ["in stock", "answer: False", "shipped for 7"]
+    assert "No question waits" in shell.refused("resume", graph("orders"), "t", "--answer", "again")
+
+    assert "530" in shell("resume", graph("orders"), "t", "--at", "1", code=3)
+    steps = shell.json("history", "t")
+    fork = next(step for step in steps if step["source"] == "fork")
+    assert [step["nodes"] for step in steps if step["checkpoint_id"] == fork["parent_id"]] == [["price"]]
+    assert shell("history", "t").count(fork["parent_id"]) == 2
+    assert shell.json("show", "t", "--at", "2")["checkpoint_id"] == fork["checkpoint_id"]
+
+
+def test_input_from_a_file_or_a_pipe(shell):
+    (shell.folder / "in.json").write_text('{"text": "é"}\r\n', encoding="utf-16")
+    assert shell.json("run", graph("items"), "--input", "in.json", "--progress") == {"text": "é"}
+    assert "5 tokens" in shell.err
+    assert shell.json("run", graph("items"), "--input", "-", stdin='\ufeff{"count": 2}') == {"count": 2}
+
+
+def test_a_terminal_is_asked_and_asked_again(shell):
+    pty = pytest.importorskip("pty")
+    ours, theirs = pty.openpty()
+    with shell.start("run", graph("survey"), "--json", stdin=theirs, stderr=theirs) as process:
+        os.close(theirs)
+        for awaited, answer in [(b"A number?", b"many"), (b"Anything?", b"sure"), (b"not fit", b"3")]:
+            screen = b""
+            while awaited not in screen or not screen.endswith(b"> "):
+                screen += os.read(ours, 4096)
+            os.write(ours, answer + b"\n")
+        os.write(ours, b"\x04")
+        assert json.loads(process.stdout.read()) == {"seen": [3, "sure"]}
+    os.close(ours)
+    assert process.returncode == 0
+
+
+def test_several_questions_are_answered_by_id(shell):
+    first, second = shell.json("run", graph("survey"), "--thread", "t", code=3)["__interrupt__"]
+    resume = ("resume", graph("survey"), "t")
+    assert second["id"] in shell.refused(*resume, "--answer", "1")
+    shell(*resume, "--question", second["id"], "--answer", "null", code=3)
+    assert "does not fit" in shell.refused(*resume, "--answer", "many")
+    assert shell.json(*resume, "--answer", "-4") == {"seen": [-4, None]}
+
+
+def test_only_a_fault_in_a_node_has_a_traceback(shell):
+    shell("run", graph("items"), "--input", '{"text": "boom"}', "--thread", "t", code=1)
+    assert 'raise KeyError("the secret")' in shell.err
+    assert "_engine" not in shell.err
+    (shell.folder / "mended").touch()
+    assert shell.json("resume", graph("items"), "t") == {"text": "boom"}
+    assert (shell.folder / "calls.txt").read_text().count("boom") == 1
+    endless = ("--input", '{"n": 0, "until": 9}', "--config", '{"recursion_limit": 3}')
+    assert "GraphRecursionError" in shell.refused("run", graph("counter"), *endless, code=1)
+
+
+def test_ctrl_c_leaves_the_thread_ready_to_resume(shell):
+    with shell.start("run", graph("items"), "--input", '{"text": "slow"}', "--thread", "t") as process:
+        assert "held\n" in process.stderr
+        process.send_signal(signal.SIGINT)
+        assert "aiograph resume" in process.stderr.read()
+    assert process.returncode == 130
+    (shell.folder / "gate").touch()
+    assert shell.json("resume", graph("items"), "t") == {"text": "slow"}
+
+
+CHAT = """
+from langgraph.graph import START, MessagesState, StateGraph
+from langchain_core.language_models import GenericFakeChatModel
+
+def reply(state, runtime):
+    model = GenericFakeChatModel(messages=iter([f"Hello there {runtime.context['name']}"]))
+    return {"messages": [model.invoke(state["messages"])]}
+
+graph = StateGraph(MessagesState).add_node(reply).add_edge(START, "reply").compile()
+"""
+
+
+def test_compat_runs_a_langgraph_project_and_shows_its_tokens(shell):
+    (shell.folder / "chat.py").write_text(CHAT)
+    (shell.folder / "langgraph.json").write_text('{"graphs": {"chat": "chat.py:graph", "b": "gone:graph"}}')
+    call = ("--input", '{"messages": ["hi"]}', "--context", '{"name": "Ada"}', "--thread", "t")
+    state = shell.json("run", "chat", *call, "--compat")
+    assert [message["content"] for message in state["messages"]] == ["hi", "Hello there Ada"]
+    assert "reply: Hello there Ada\n" in shell.err
+    assert "Hello there Ada" in shell("show", "t")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        (["--input", "{text: 1}"], "neither a file nor JSON"),
+        (["--input", '{"txet": 1}'], "Did you mean 'text'"),
+        (["--input", '{"text": 1, "text": 2}'], "twice"),
+        (["--input", "[1]"], "must be a JSON object"),
+        (["--config", '{"recursion_limit": 0}'], "recursion_limit"),
+        (["--db", "mysql://db"], "postgresql://"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_runs(shell, arguments, named):
+    assert named in shell.refused("run", graph("items"), *arguments)
+    assert os.listdir(shell.folder) == []
