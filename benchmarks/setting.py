@@ -23,6 +23,8 @@ class Setting:
     """Where its database goes."""
     stack: AsyncExitStack
     """Closed after the job, outside the measurement."""
+    url: str | None = None
+    """A PostgreSQL database to use in place of `path`."""
     parked_bytes: int = 0
     _parked: int = 0
     _all_parked: asyncio.Event = field(default_factory=asyncio.Event)

@@ -9,6 +9,7 @@ import pytest
 
 from tests.postgres_server import shared_server
 from tests.support import ROOT
+from tests.temporal_server import shared_temporal
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -27,6 +28,8 @@ def test_the_code_runs(page, tmp_path):
     env = dict(os.environ)
     if "<!-- needs: postgres -->" in text:
         env["DATABASE_URL"] = shared_server().new_database()
+    if "<!-- needs: temporal -->" in text:
+        env["TEMPORAL_ADDRESS"] = shared_temporal().address
     done = subprocess.run(
         [sys.executable, "page.py"], cwd=tmp_path, env=env, capture_output=True, text=True, timeout=100
     )

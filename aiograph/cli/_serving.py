@@ -34,6 +34,7 @@ class Settings:
     limits: list[str]
     expose_errors: bool
     compat: bool
+    temporal: str | None
 
     def __call__(self) -> Server:
         server = self.build()[0]
@@ -58,6 +59,7 @@ class Settings:
                 allow_origins=self.origins,
                 limits=self.parse_limits(),
                 expose_errors=self.expose_errors,
+                temporal=self.temporal,
             )
         except (TypeError, ValueError) as error:
             raise CommandError(str(error)) from None

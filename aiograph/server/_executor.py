@@ -27,7 +27,7 @@ class Executor(Protocol):
     def check_room(self) -> None:
         """Raise a `Problem` if no run can be accepted now."""
 
-    def take(self, row: RunRow, order: Order) -> Execution | None:
+    def take(self, row: RunRow, order: Order, *, background: bool = False) -> Execution | None:
         """See to a run that the ledger has just accepted. Return its execution, if that is here."""
 
     def find(self, run_id: str) -> Execution | None:

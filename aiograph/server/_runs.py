@@ -54,6 +54,8 @@ class Terms:
     request_key: str | None
     streamed: bool = False
     """Whether the request reads the run's events from the start."""
+    background: bool = False
+    """Whether the request ends without waiting for the run."""
     must_recover: bool = True
     """Whether to refuse an order that cannot be stored."""
 
@@ -170,7 +172,10 @@ class Runs:
                     taken.set_exception(error)
                 return
             run, is_new = decided.result()
-            ticket = Ticket(run, self._executor.take(run, order), Cursor(0)) if is_new else self.ticket(run)
+            if is_new:
+                ticket = Ticket(run, self._executor.take(run, order, background=terms.background), Cursor(0))
+            else:
+                ticket = self.ticket(run)
             if not taken.done():
                 if terms.streamed and ticket.execution is not None:
                     ticket.execution.log.attach(ticket.cursor)

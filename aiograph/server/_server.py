@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import quote
 
 from starlette.requests import Request
@@ -28,6 +28,9 @@ from aiograph.server._service import Service
 from aiograph.server._storage import Graph, Storage, Where
 from aiograph.types import StreamMode
 
+if TYPE_CHECKING:
+    from aiograph.temporal._connection import Address
+
 _OnDisconnect = Literal["cancel", "continue"]
 _OPTIONS = ("context", "interrupt_before", "interrupt_after", "durability", "on_unfinished", "output_keys")
 
@@ -40,7 +43,8 @@ class Server:
     is used, or else `aiograph.db`. With a `token`, every request must carry it. `auth` takes a request and
     returns the caller's name, or `None` for a 401; callers are kept apart. Without either, the API answers
     only its own machine. `allow_origins` are the web origins that may call it, besides its own and local
-    ones. `expose_errors` sends the text of a node's exception to clients.
+    ones. `expose_errors` sends the text of a node's exception to clients. With `temporal`, a `host:port` or
+    a `temporalio` client, background runs go to `aiograph worker` processes.
     """
 
     def __init__(
@@ -53,11 +57,18 @@ class Server:
         allow_origins: Sequence[str] = (),
         limits: Limits | None = None,
         expose_errors: bool = False,
+        temporal: Address = None,
     ) -> None:
         if not isinstance(graphs, Mapping) or not graphs:
             raise TypeError("A Server takes its graphs by name, as in Server({'agent': graph}).")
         compiled = {name: _compiled(name, graph) for name, graph in graphs.items()}
         self._assemble = partial(Service, compiled, limits=limits or Limits(), expose_errors=expose_errors)
+        if temporal is not None:
+            from aiograph.server._temporal import Forwarder
+            from aiograph.temporal._connection import Connection
+
+            executor = partial(Forwarder, connection=Connection(temporal))
+            self._assemble = partial(self._assemble, executor=executor)
         self._new_storage = partial(Storage, db, compiled)
         self._service = self._assemble(self._new_storage())
         self._guard = Guard(token, auth, allow_origins)

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 
-from aiograph.server._assistants import Assistants
 from aiograph.server._executor import Executor
 from aiograph.server._following import Following, ShuttingDownError
-from aiograph.server._ledger.ledger import Ledger
 from aiograph.server._ledger.runs import RunRow
 from aiograph.server._limits import Limits
-from aiograph.server._metrics import Metrics
 from aiograph.server._problems import Problem
 from aiograph.server._responses import EventStream, LateJson
 from aiograph.server._runs import Runs, Ticket
@@ -28,13 +25,16 @@ class Service:
     """It starts once and stops once, on one loop."""
 
     def __init__(
-        self, graphs: Mapping[str, Graph], storage: Storage, limits: Limits, expose_errors: bool
+        self,
+        graphs: Mapping[str, Graph],
+        storage: Storage,
+        limits: Limits,
+        expose_errors: bool,
+        executor: Callable[[Site], Executor] = Worker,
     ) -> None:
         self.storage = storage
-        assistants = Assistants({name: storage.equip(graph) for name, graph in graphs.items()})
-        ledger = Ledger(storage.database, storage.saver._store.seal)
-        self.site = Site(assistants, storage.saver, storage.store, ledger, limits, Metrics(), expose_errors)
-        self._executor: Executor = Worker(self.site)
+        self.site = Site.of(graphs, storage, limits, expose_errors)
+        self._executor = executor(self.site)
         self.threads = Threads(self.site)
         self.runs = Runs(self.site, self.threads, self._executor)
         self.following = Following(self.site, self._executor)

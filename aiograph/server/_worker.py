@@ -36,7 +36,7 @@ class Worker:
         self._nudged = asyncio.Event()
 
     async def start(self) -> None:
-        self.name = new_owner()
+        self.name = self._new_name()
         await self._renew()
         await self._adopt()
         # A chore belongs to no request, even if a request was the occasion to start it.
@@ -52,6 +52,9 @@ class Worker:
             )
         ]
 
+    def _new_name(self) -> str:
+        return new_owner()
+
     def check_room(self) -> None:
         if self._control.drain_requested:
             raise Problem(503, "This server is shutting down. Send the request again.")
@@ -60,7 +63,7 @@ class Worker:
                 429, f"This server has {limit} unfinished runs, which is its limit. Try again soon."
             )
 
-    def take(self, row: RunRow, order: Order | None) -> Execution:
+    def take(self, row: RunRow, order: Order | None, *, background: bool = False) -> Execution | None:
         execution = self._executions[row.run_id] = Execution(self._site, row, order, self._control)
         if self._control.drain_requested:
             execution.hand_back()
@@ -135,9 +138,12 @@ class Worker:
     async def _disown_strays(self) -> None:
         """A commit can apply and still report a failure. A run that is missing here twice is such a one."""
         earlier = self._strays
-        self._strays = await self._site.ledger.read(workers.held_by, self.name) - self._executions.keys()
+        self._strays = await self._site.ledger.read(workers.held_by, self.name) - self._in_hand()
         if lost := earlier & self._strays:
             await self._site.ledger.write(workers.disown, self.name, [*lost])
+
+    def _in_hand(self) -> set[str]:
+        return {*self._executions}
 
     async def _expire(self) -> None:
         await self._site.ledger.write(runs.expire)

@@ -33,7 +33,11 @@ def builder_of(setting: Setting, schema: Any) -> Any:
 
 
 async def saver_of(setting: Setting) -> Any:
-    opening = module(setting, "checkpoint.sqlite.aio").AsyncSqliteSaver.from_conn_string(str(setting.path))
+    if setting.url is None:
+        kind = module(setting, "checkpoint.sqlite.aio").AsyncSqliteSaver
+    else:
+        kind = module(setting, "checkpoint.postgres.aio").AsyncPostgresSaver
+    opening = kind.from_conn_string(setting.url or str(setting.path))
     saver = await setting.stack.enter_async_context(opening)
     await saver.setup()
     return saver

@@ -110,6 +110,11 @@ class Database:
         self._own_place = threading.Semaphore(1)
         self._setting_up = threading.Lock()
 
+    def beside(self, schema: Schema) -> Database:
+        """Other tables in the same database, on connections of their own."""
+        address = self._psycopg.conninfo.make_conninfo(**self._parameters)
+        return Database(address, schema, self._size, self._patience, self._read_only)
+
     def close(self) -> None:
         with suppress(IndexError):
             while True:

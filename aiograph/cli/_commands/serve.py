@@ -22,6 +22,7 @@ def serve(
     allow_origin: list[str] | None = None,
     limit: list[str] | None = None,
     expose_errors: bool = False,
+    temporal: str | None = None,
     compat: Compat = False,
 ) -> None:
     """Serve graphs over HTTP, with the API of the langgraph-sdk clients.
@@ -48,6 +49,8 @@ def serve(
         NAME=NUMBER, for a field of aiograph.server.Limits. Repeat it for more.
     expose_errors
         Send the text of a node's exception to clients.
+    temporal
+        Temporal's host:port. Background runs then go to `aiograph worker` processes.
     """
     if not 0 <= port <= 65535:
         raise CommandError(f"--port is from 0 to 65535, not {port}.")
@@ -55,6 +58,10 @@ def serve(
         raise CommandError(f"--workers is at least 1, not {workers}.")
     with need_extra():
         import_extra("uvicorn", "server")
+        if temporal is not None:
+            import_extra("temporalio", "temporal")
         from aiograph.cli._serving import Settings, run
-    settings = Settings([*graphs], db, token, auth, allow_origin or [], limit or [], expose_errors, compat)
+    settings = Settings(
+        [*graphs], db, token, auth, allow_origin or [], limit or [], expose_errors, compat, temporal
+    )
     run(settings, host, port, workers)

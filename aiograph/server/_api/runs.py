@@ -53,7 +53,9 @@ class RunCreate(Fields):
     on_completion: Literal["delete", "keep"] | None = None
 
 
-async def _start(call: Call, thread_id: str | None, body: RunCreate, *, streamed: bool = False) -> Ticket:
+async def _start(
+    call: Call, thread_id: str | None, body: RunCreate, *, streamed: bool = False, background: bool = False
+) -> Ticket:
     assistant = call.service.site.assistants.find(body.assistant_id)
     plan = assistant.graph._plan
     if body.command is not None and body.input is not None:
@@ -88,6 +90,7 @@ async def _start(call: Call, thread_id: str | None, body: RunCreate, *, streamed
         strategy=body.multitask_strategy,
         request_key=call.request.headers.get("idempotency-key"),
         streamed=streamed,
+        background=background,
     )
     return await call.service.runs.start(assistant, order, terms)
 
@@ -124,7 +127,7 @@ async def wait_for_run(call: Call, body: RunCreate, thread_id: str | None = None
 @routes.add("POST", "/threads/{thread_id}/runs")
 async def create_run(call: Call, body: RunCreate, thread_id: str | None = None) -> Response:
     """Start a run in the background."""
-    ticket = await _start(call, thread_id, body)
+    ticket = await _start(call, thread_id, body, background=True)
     return Json(views.run(ticket.row, call.service.site), headers=_links(ticket.row))
 
 

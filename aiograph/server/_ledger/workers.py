@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, cast
 
 from aiograph.checkpoint._owners import is_held
@@ -12,6 +12,8 @@ from aiograph.server._ledger import runs
 from aiograph.server._ledger.database import Sql, for_keys, for_rows
 
 LEASE_SECONDS = 30.0
+TEMPORAL = "temporal"
+"""The holder of a run that waits in Temporal, and how the names of Temporal's workers begin."""
 _LOST_EVENTS = 10**9
 """A dead worker may have sent events that it had not stored. Ids go on from beyond any that it used."""
 
@@ -70,7 +72,10 @@ def orphans(sql: Sql, worker: str, graph_ids: Collection[str]) -> list[runs.RunR
     holders = {name for (name,) in sql("SELECT DISTINCT worker FROM aiograph_server_runs WHERE place > 0")}
     leases = [_Lease(*row) for row in sql("SELECT * FROM aiograph_server_workers")]
     alive = {worker, *(lease.claim for lease in leases if is_held(cast(ThreadRow, lease)))}
-    found = [row for gone in holders - alive for row in runs.select(sql, "worker = ? AND place > 0", [gone])]
+    found = []
+    for gone in holders - alive:  # Temporal finds its runs a new worker, but a cancelled one needs none.
+        only = " AND cancel <> ''" if gone.partition("/")[0] == TEMPORAL else ""
+        found += runs.select(sql, f"worker = ? AND place > 0{only}", [gone])
     return [row for row in found if row.graph_id in graph_ids or row.cancel]
 
 
@@ -81,10 +86,20 @@ def adopt(sql: Sql, worker: str, graph_ids: Collection[str]) -> list[runs.RunRow
         if row.graph_id not in graph_ids:  # Cancelling frees a thread even if its graph is no longer served.
             ending = runs.Ending(row.run_id, row.thread_id, row.worker, "interrupted", expires_at=time.time())
             runs.end(sql, [ending])
-            continue
-        if row.worker and row.status == "running":
+        else:
+            adopted.append(row)
+    sql("DELETE FROM aiograph_server_workers WHERE expires_at < ?", [time.time()])
+    return _transfer(sql, worker, adopted, lambda holder: holder not in ("", TEMPORAL))
+
+
+def _transfer(
+    sql: Sql, worker: str, rows: Sequence[runs.RunRow], was_lost: Callable[[str], bool]
+) -> list[runs.RunRow]:
+    adopted = []
+    for row in rows:
+        if was_lost(row.worker) and row.status == "running":
             row = row._replace(crashes=row.crashes + 1, drained=0)
-        if row.worker:
+        if was_lost(row.worker):
             row = row._replace(last_event=row.last_event + _LOST_EVENTS)
         adopted.append(row._replace(worker=worker, status="pending"))
     for_rows(
@@ -94,5 +109,30 @@ def adopt(sql: Sql, worker: str, graph_ids: Collection[str]) -> list[runs.RunRow
         FROM (VALUES {}) AS v WHERE run_id = v.column1""",
         [(row.run_id, worker, row.crashes, row.drained, row.last_event) for row in adopted],
     )
-    sql("DELETE FROM aiograph_server_workers WHERE expires_at < ?", [time.time()])
     return adopted
+
+
+def hand_over(sql: Sql, held: list[tuple[str, str]]) -> list[None]:
+    """Leave runs to Temporal, each with the worker that has it. One that has been seized already stays."""
+    statement = f"""UPDATE aiograph_server_runs SET worker = '{TEMPORAL}', status = 'pending'
+        FROM (VALUES {{}}) AS v WHERE run_id = v.column1 AND worker = v.column2"""
+    for_rows(sql, statement, held)
+    return [None] * len(held)
+
+
+def is_cancelled(sql: Sql, run_id: str) -> bool:
+    return bool(sql("SELECT 1 FROM aiograph_server_runs WHERE run_id = ? AND cancel <> ''", [run_id]))
+
+
+def ahead_of(sql: Sql, run_id: str) -> int | None:
+    """How many runs stand before this one in its thread's queue, or `None` if it has finished."""
+    found = sql("SELECT thread_id, place FROM aiograph_server_runs WHERE run_id = ? AND place > 0", [run_id])
+    statement = "SELECT count(*) FROM aiograph_server_runs WHERE thread_id = ? AND place > 0 AND place < ?"
+    return int(sql(statement, found[0])[0][0]) if found else None
+
+
+def seize(sql: Sql, worker: str, run_id: str) -> runs.RunRow | None:
+    """Give `worker` the run that Temporal has brought it, unless that has finished."""
+    if (row := runs.get(sql, run_id)) is None or not row.place:
+        return None
+    return _transfer(sql, worker, [row], lambda holder: holder.startswith(f"{TEMPORAL}/"))[0]

@@ -1,0 +1,93 @@
+"""`aiograph worker`."""
+
+from __future__ import annotations
+
+import asyncio
+import signal
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING
+
+from aiograph.cli._exits import CommandError, Exit, need_extra
+from aiograph.cli._options import Compat
+
+if TYPE_CHECKING:
+    from aiograph.temporal import Worker
+
+
+def worker(
+    *graphs: str,
+    db: str | None = None,
+    temporal: str | None = None,
+    task_queue: list[str] | None = None,
+    max_runs: int = 100,
+    max_batches: int = 4,
+    drain_seconds: float = 20.0,
+    compat: Compat = False,
+) -> None:
+    """Execute the runs and tasks that Temporal hands out.
+
+    Parameters
+    ----------
+    graphs
+        Each is module:variable, file.py:variable or a langgraph.json. The default is ./langgraph.json.
+    db
+        A postgresql:// URL. The default is each graph's own saver.
+    temporal
+        Temporal's host:port. The default is TEMPORAL_ADDRESS, or else localhost:7233.
+    task_queue
+        A graph's name, for its runs, or the task_queue of a node. Repeat it for more. The default is all.
+    max_runs
+        How many runs of a graph it executes at once.
+    max_batches
+        How many batches of tasks it executes at once for each queue.
+    drain_seconds
+        After SIGTERM, how long a step may take to end before it is cancelled.
+    """
+    from aiograph.checkpoint import open_saver
+    from aiograph.cli._loading import load_project
+
+    with need_extra():
+        from aiograph.temporal import Worker
+    if db is not None and not db.startswith(("postgresql://", "postgres://")):
+        raise CommandError("Workers share their threads through PostgreSQL, so --db is a postgresql:// URL.")
+    served = load_project(graphs, compat=compat).graphs
+    with ExitStack() as exits:
+        try:
+            if db is not None:
+                exits.callback((saver := open_saver(db)).close)
+                for name, graph in served.items():
+                    own = getattr(graph.checkpointer, "_store", None)
+                    if own is None or own.backend.name != saver._store.backend.name:
+                        served[name] = graph.copy({"checkpointer": saver})  # Else keep its cipher and lease.
+            process = Worker(
+                served,
+                temporal=temporal,
+                task_queues=task_queue,
+                max_runs=max_runs,
+                max_batches=max_batches,
+                drain_seconds=drain_seconds,
+            )
+        except (TypeError, ValueError) as error:
+            raise CommandError(str(error)) from None
+        try:
+            import uvloop
+
+            run = uvloop.run
+        except ModuleNotFoundError:
+            run = asyncio.run  # type: ignore[assignment]
+        try:
+            run(_work(process))
+        except ConnectionError as error:
+            raise CommandError(str(error), Exit.FAILED) from None
+
+
+async def _work(process: Worker) -> None:
+    loop = asyncio.get_running_loop()
+    async with process:
+        working = asyncio.create_task(process._failure())
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(working.cancel))
+        print(f"Working on the task queues {', '.join(process.task_queues)}", flush=True)
+        with suppress(asyncio.CancelledError):
+            await working
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # A second Ctrl-C does not wait for the drain.

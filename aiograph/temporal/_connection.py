@@ -1,0 +1,68 @@
+"""Reaching Temporal."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeAlias
+from weakref import WeakKeyDictionary
+
+from temporalio.client import Client
+from temporalio.envconfig import ClientConfig
+from temporalio.service import RPCError, RPCStatusCode
+
+Address: TypeAlias = str | Client | None
+
+_PASSING = (
+    RPCStatusCode.UNAVAILABLE,
+    RPCStatusCode.DEADLINE_EXCEEDED,
+    RPCStatusCode.RESOURCE_EXHAUSTED,
+    RPCStatusCode.CANCELLED,
+    RPCStatusCode.UNKNOWN,
+)
+
+
+class TemporalAway(ConnectionError):
+    """The call may succeed later."""
+
+
+class Connection:
+    """Connects on first use, from any loop."""
+
+    def __init__(self, temporal: Address) -> None:
+        is_address = isinstance(temporal, str) and temporal and "://" not in temporal
+        if not (is_address or temporal is None or isinstance(temporal, Client)):
+            raise ValueError(
+                f"Temporal's address is host:port, such as localhost:7233, not {temporal!r:.80}."
+            )
+        self._address = temporal if isinstance(temporal, str) else None
+        self._client = temporal if isinstance(temporal, Client) else None
+        self._locks: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakKeyDictionary()
+
+    async def client(self) -> Client:
+        if self._client is None:
+            async with self._locks.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
+                self._client = self._client or await self._connect()
+        return self._client
+
+    async def _connect(self) -> Client:
+        settings = ClientConfig.load_client_connect_config()  # The namespace, TLS and an API key.
+        address = settings["target_host"] = self._address or settings.get("target_host") or "localhost:7233"
+        try:
+            return await Client.connect(**settings)
+        except (RuntimeError, ValueError) as error:
+            raise TemporalAway(
+                f"Cannot connect to Temporal at {address}. Check the address, and that the server is "
+                f"running; `temporal server start-dev` starts one for development. ({error!s:.300})"
+            ) from None
+
+
+@contextmanager
+def reaching(client: Client) -> Iterator[None]:
+    try:
+        yield
+    except RPCError as error:
+        where = f"Temporal at {client.service_client.config.target_host}, namespace {client.namespace!r}"
+        kind = TemporalAway if error.status in _PASSING else ConnectionError
+        raise kind(f"A call to {where} failed: {error.message}") from error

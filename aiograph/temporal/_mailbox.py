@@ -1,0 +1,175 @@
+"""What passes between a job's caller and its worker, in the saver's database and under its cipher.
+
+Each of Temporal's attempts at a job is a *turn*. Writes from an earlier turn are dropped, so a worker that
+stalled cannot undo its successor's work. Each change can be repeated after a commit that broke off.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+from aiograph._threads import in_thread
+from aiograph.checkpoint._seal import salt_of
+from aiograph.checkpoint.postgres._backend import PostgresBackend
+from aiograph.checkpoint.postgres._database import READ, Database, Schema, Transaction, begin_write
+
+_T = TypeVar("_T")
+_SCHEMA = Schema(
+    "aiograph_jobs_version",
+    [
+        [
+            """CREATE TABLE aiograph_jobs (
+                id text COLLATE "C" PRIMARY KEY, namespace text NOT NULL, thread_id text COLLATE "C",
+                parent text COLLATE "C", turn integer NOT NULL DEFAULT 0, held boolean NOT NULL DEFAULT false,
+                crashes integer NOT NULL DEFAULT 0, cancelled boolean NOT NULL DEFAULT false,
+                touched_at timestamptz NOT NULL DEFAULT now(), body bytea, outcome bytea)""",
+            "CREATE INDEX aiograph_jobs_by_thread ON aiograph_jobs (thread_id) WHERE thread_id IS NOT NULL",
+            "CREATE INDEX aiograph_jobs_by_parent ON aiograph_jobs (parent) WHERE parent IS NOT NULL",
+            """CREATE TABLE aiograph_job_chunks (
+                job text COLLATE "C" REFERENCES aiograph_jobs ON DELETE CASCADE, number bigint,
+                body bytea NOT NULL, PRIMARY KEY (job, number))""",
+        ]
+    ],
+)
+_PAGE = 64
+_MINE = "id = $1 AND turn = $2 AND outcome IS NULL"
+
+
+class Turn(NamedTuple):
+    id: str
+    number: int
+    crashes: int
+    """How many workers took the job and neither finished it nor gave it back."""
+    body: bytes | None
+    """`None` if there is nothing to do, as the job has ended or was cancelled."""
+
+
+class Standing(NamedTuple):
+    cancelled: bool
+    outcome: bytes | None
+
+
+class Mailbox:
+    def __init__(self, saver: object) -> None:
+        store = getattr(saver, "_store", None)
+        if store is None or not isinstance(store.backend, PostgresBackend):
+            raise ValueError(
+                f"Workers share their threads through PostgreSQL, but this graph's saver is {saver!r}. "
+                "Compile it with checkpointer=PostgresSaver(url), or give `aiograph worker` a --db URL."
+            )
+        self.name: str = store.backend.name
+        self.lease: float = store._lease
+        self._seal = store.seal
+        self._database: Database = store.backend._database.beside(_SCHEMA)
+        self._write = begin_write(self.lease)
+
+    def close(self) -> None:
+        self._database.close()
+
+    async def _do(self, begin: str, job: Callable[[Transaction], _T]) -> _T:
+        def once() -> _T:
+            with self._database.transaction(begin) as sql:
+                return job(sql)
+
+        return await in_thread(self._database.attempt, once)
+
+    async def _change(self, statement: str, *parameters: object) -> None:
+        await self._do(self._write, lambda sql: sql.run(statement, *parameters))
+
+    def _close(self, id: str, part: int, data: bytes) -> bytes:
+        return bytes(self._seal.close(data, salt_of(id, part)))
+
+    def _open(self, id: str, part: int, sealed: bytes | None) -> bytes | None:
+        return None if sealed is None else self._seal.open(sealed, salt_of(id, part))
+
+    # The caller's side.
+
+    async def post(
+        self, id: str, namespace: str, body: bytes, thread_id: str | None, parent: str | None
+    ) -> None:
+        await self._change(
+            """INSERT INTO aiograph_jobs (id, namespace, thread_id, parent, body) VALUES ($1, $2, $3, $4, $5)
+            ON CONFLICT DO NOTHING""",
+            *(id, namespace, thread_id, parent, self._close(id, 0, body)),
+        )
+
+    async def look(self, id: str) -> Standing | None:
+        statement = "SELECT cancelled, outcome FROM aiograph_jobs WHERE id = $1"
+        rows = await self._do(READ, lambda sql: sql.all(statement, id))
+        return Standing(rows[0][0], self._open(id, 1, rows[0][1])) if rows else None
+
+    async def chunks(self, id: str, after: int) -> list[tuple[int, bytes]]:
+        statement = "SELECT number, body FROM aiograph_job_chunks WHERE job = $1 AND number > $2 ORDER BY 1"
+        rows = await self._do(READ, lambda sql: sql.all(f"{statement} LIMIT {_PAGE}", id, after))
+        return [(number, self._seal.open(body, salt_of(id, number))) for number, body in rows]
+
+    async def unfinished(self, thread_id: str) -> list[str]:
+        statement = "SELECT id FROM aiograph_jobs WHERE thread_id = $1 AND outcome IS NULL AND NOT cancelled"
+        return [id for (id,) in await self._do(READ, lambda sql: sql.all(statement, thread_id))]
+
+    async def cancel(self, ids: Sequence[str]) -> None:
+        statement = "UPDATE aiograph_jobs SET cancelled = true WHERE id = ANY ($1) AND outcome IS NULL"
+        await self._change(statement, [*ids])
+
+    async def any_held(self, ids: Sequence[str]) -> bool:
+        statement = "SELECT 1 FROM aiograph_jobs WHERE id = ANY ($1) AND held"
+        return bool(await self._do(READ, lambda sql: sql.all(statement, [*ids])))
+
+    async def remove(self, id: str) -> None:
+        await self._change("DELETE FROM aiograph_jobs WHERE id = $1", id)
+
+    # The worker's side.
+
+    async def take(self, id: str, number: int) -> Turn | None:
+        rows = await self._do(
+            self._write,
+            lambda sql: sql.all(
+                """UPDATE aiograph_jobs SET turn = $2, crashes = crashes + (held AND turn < $2)::integer,
+                    held = outcome IS NULL AND NOT cancelled
+                WHERE id = $1 AND turn <= $2 RETURNING turn, crashes, CASE WHEN held THEN body END""",
+                id,
+                number,
+            ),
+        )
+        return Turn(id, rows[0][0], rows[0][1], self._open(id, 0, rows[0][2])) if rows else None
+
+    async def drop_batches(self, parent: str) -> None:
+        """Stop the batches that an earlier worker of a run sent out. Nobody will read their outcomes."""
+        await self._change("UPDATE aiograph_jobs SET cancelled = true WHERE parent = $1", parent)
+
+    async def wanted(self, ids: Sequence[str]) -> set[tuple[str, int]]:
+        """The turns of these jobs that should go on."""
+        statement = "SELECT id, turn FROM aiograph_jobs WHERE id = ANY ($1) AND NOT cancelled"
+        return {*await self._do(READ, lambda sql: sql.all(statement, [*ids]))}
+
+    async def send(self, turn: Turn, serial: int, chunks: bytes) -> None:
+        number = turn.number << 32 | serial
+        await self._change(
+            f"""INSERT INTO aiograph_job_chunks
+            SELECT id, $3, $4 FROM aiograph_jobs WHERE {_MINE} FOR SHARE ON CONFLICT DO NOTHING""",
+            *(turn.id, turn.number, number, self._close(turn.id, number, chunks)),
+        )
+
+    async def finish(self, turn: Turn, outcome: bytes) -> None:
+        await self._change(
+            f"""UPDATE aiograph_jobs SET held = false, body = NULL, outcome = $3, touched_at = now()
+            WHERE {_MINE}""",
+            *(turn.id, turn.number, self._close(turn.id, 1, outcome)),
+        )
+
+    async def give_back(self, turn: Turn) -> None:
+        await self._change(f"UPDATE aiograph_jobs SET held = false WHERE {_MINE}", turn.id, turn.number)
+
+    async def expire(self, namespace: str, seconds: float) -> list[str]:
+        """Remove the jobs that ended that long ago, and return some of the unfinished ones as old."""
+        old = "namespace = $1 AND touched_at < now() - make_interval(secs => $2)"
+
+        def job(sql: Transaction) -> list[str]:
+            ended = "(outcome IS NOT NULL OR cancelled)"
+            sql.run(f"DELETE FROM aiograph_jobs WHERE {old} AND {ended}", namespace, seconds)
+            some = f"SELECT id FROM aiograph_jobs WHERE {old} LIMIT 1000"
+            statement = f"UPDATE aiograph_jobs SET touched_at = now() WHERE id IN ({some}) RETURNING id"
+            return [id for (id,) in sql.all(statement, namespace, seconds)]
+
+        return await self._do(self._write, job)

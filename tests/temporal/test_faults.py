@@ -1,0 +1,130 @@
+"""Worker processes that are stopped, killed and frozen."""
+
+import asyncio
+import signal
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+
+from aiograph import Command, InMemorySaver
+from tests.postgres_server import PostgresServer, execute, free_port, shared_server
+from tests.support import ROOT
+from tests.temporal import graphs
+from tests.temporal.graphs import arrivals
+from tests.temporal.running import thread, until
+from tests.temporal_server import need_temporal, shared_temporal
+
+RUNS = 200
+
+
+def client_of(name, url, monkeypatch):
+    from aiograph.temporal import TemporalGraph
+
+    monkeypatch.setenv("DATABASE_URL", url)
+    return TemporalGraph(name, getattr(graphs, name)(), temporal=shared_temporal().address)
+
+
+async def conversation(graph, n, folder):
+    result = await graph.ainvoke({"n": n, "folder": str(folder), "log": [f"input {n}"]}, thread(n))
+    return await graph.ainvoke(Command(resume=-n), thread(n)) if "__interrupt__" in result else result
+
+
+@pytest.mark.timeout(300)
+async def test_200_runs_outlast_killed_and_frozen_workers_and_a_database_crash(spawn, tmp_path, monkeypatch):
+    with PostgresServer() as database:
+        url = database.new_database()
+        workers = {}
+
+        async def add_worker():
+            worker = await spawn(url, "tests.temporal.graphs:ordeal", "--max-runs", str(RUNS)).ready()
+            workers[worker.pid] = worker.process
+
+        async def all_at(gate, but=None):
+            """The busiest worker, once every run stands at `gate`, and none of them on the worker `but`."""
+
+            def there():
+                assert not runs.done(), runs.result()
+                found = arrivals(tmp_path, gate)
+                return len(found) == RUNS and but not in found.values() and found
+
+            return Counter((await until(there)).values()).most_common(1)[0][0]
+
+        await asyncio.gather(*(add_worker() for _ in range(3)))
+        remote = client_of("ordeal", url, monkeypatch)
+        runs = asyncio.gather(*(conversation(remote, n, tmp_path) for n in range(RUNS)))
+
+        workers[killed := await all_at("one")].kill()
+        await add_worker()
+        await all_at("one", but=killed)
+        (tmp_path / "one").touch()
+
+        workers[frozen := await all_at("two")].send_signal(signal.SIGSTOP)
+        await all_at("two", but=frozen)  # Its leases have run out.
+        (tmp_path / "two").touch()
+        workers[frozen].send_signal(signal.SIGCONT)  # It finds the gate open, and tries to write.
+
+        busiest = await all_at("three")
+        (tmp_path / "three").touch()
+        await until(lambda: execute(url, "SELECT 1 FROM aiograph_threads WHERE status = 'done'"))
+        workers[busiest].kill()
+        await asyncio.gather(asyncio.to_thread(database.restart, crash=True), add_worker())
+
+        local = graphs.ordeal_builder(None).compile(InMemorySaver())
+        results = await runs
+        assert results == [await conversation(local, n, tmp_path) for n in range(RUNS)]
+        assert results == [(await remote.aget_state(thread(n))).values for n in range(RUNS)]
+
+
+async def test_sigterm_lets_the_step_end_and_passes_the_run_on(spawn, tmp_path, monkeypatch):
+    url = shared_server().new_database()
+    old = await spawn(url, "tests.temporal.graphs:draining").ready()
+    remote = client_of("draining", url, monkeypatch)
+    stream = remote.astream({"n": 0, "folder": str(tmp_path), "log": []}, thread(), stream_mode="custom")
+    assert await anext(stream) == "waiting at one"
+    old.process.terminate()
+    new = await spawn(url, "tests.temporal.graphs:draining").ready()
+    (tmp_path / "one").touch()
+    assert await anext(stream) == "waiting at two"
+    assert await asyncio.to_thread(old.process.wait) == 0
+    (tmp_path / "two").touch()
+    assert [chunk async for chunk in stream] == []
+    assert [arrivals(tmp_path, gate) for gate in ("one", "two")] == [{0: old.pid}, {0: new.pid}]
+
+
+async def test_a_batch_outlasts_its_worker(spawn, tmp_path, monkeypatch):
+    url = shared_server().new_database()
+    home, stage = await asyncio.gather(
+        *(spawn(url, "tests.temporal.graphs:staged", "--task-queue", q).ready() for q in ("staged", "stage"))
+    )
+    remote = client_of("staged", url, monkeypatch)
+    run_id = await remote.asubmit({"n": 0, "folder": str(tmp_path), "log": []}, thread())
+    assert await until(lambda: arrivals(tmp_path, "one")) == {0: stage.pid}
+    stage.process.kill()
+    spare = spawn(url, "tests.temporal.graphs:staged", "--task-queue", "stage")
+    for gate in ("one", "two"):
+        (tmp_path / gate).touch()
+    assert (await remote.ajoin(run_id))["log"] == ["one after 0", "two after 1"]
+    assert [arrivals(tmp_path, gate) for gate in ("one", "two")] == [{0: spare.pid}, {0: home.pid}]
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "text"),
+    [
+        ([], 2, "--db URL"),
+        (["--db", "threads.db"], 2, "postgresql:// URL"),
+        (["--db", "URL", "--task-queue", "unsave"], 2, "'unsaved'"),
+        (["--db", "URL"], 1, "Cannot connect to Temporal"),
+    ],
+)
+def test_the_command_explains_what_is_wrong(flags, code, text):
+    need_temporal()
+    flags = [shared_server().url() if flag == "URL" else flag for flag in flags]
+    command = ["worker", "tests.temporal.graphs:unsaved", "--temporal", f"127.0.0.1:{free_port()}", *flags]
+    done = subprocess.run(
+        [sys.executable, "-m", "aiograph", *command], cwd=ROOT, capture_output=True, text=True, timeout=60
+    )
+    assert (done.returncode, text in done.stderr, "Traceback" in done.stderr) == (code, True, False), (
+        done.stderr
+    )
