@@ -101,6 +101,7 @@ class Batch:
     pieces: list[PieceRow] = field(default_factory=list)
 
     def extend(self, other: Batch) -> None:
+        """Add the rows of `other`."""
         self.threads += other.threads
         self.runs += other.runs
         self.checkpoints += other.checkpoints

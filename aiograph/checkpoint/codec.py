@@ -49,7 +49,8 @@ def former_names(*names: str) -> Callable[[_C], _C]:
 class Cipher(Protocol):
     """What a saver's `cipher=` takes. Both methods are called from several threads."""
 
-    def encrypt(self, data: bytes, /) -> bytes: ...
+    def encrypt(self, data: bytes, /) -> bytes:
+        """What to store in place of `data`."""
 
     def decrypt(self, data: bytes, /) -> bytes:
         """Raises any exception if the key is wrong or `data` was changed."""
@@ -66,10 +67,12 @@ class AESCipher:
         self._keys = [aead.AESGCM(each) for each in (key, *old_keys)]
 
     def encrypt(self, data: bytes, /) -> bytes:
+        """Encrypt with the first key."""
         nonce = os.urandom(12)
         return nonce + bytes(self._keys[0].encrypt(nonce, data, None))
 
     def decrypt(self, data: bytes, /) -> bytes:
+        """Decrypt with whichever key fits."""
         for key in self._keys:
             try:
                 return bytes(key.decrypt(data[:12], data[12:], None))

@@ -64,7 +64,9 @@ class ToolCallRequest:
 
 
 ToolCallWithContext = TypedDict("ToolCallWithContext", {"tool_call": ToolCall, "__type": str, "state": Any})
-"""The argument of a `Send` for one call with a state of its own. `__type` is "tool_call_with_context"."""
+ToolCallWithContext.__doc__ = (
+    'A `Send` argument: one call and its state. `__type` is "tool_call_with_context".'
+)
 
 ToolCallWrapper: TypeAlias = Callable[[ToolCallRequest, Callable[[ToolCallRequest], Any]], Any]
 AsyncToolCallWrapper: TypeAlias = Callable[
