@@ -1,6 +1,6 @@
 """The public surface, as facts that stay true for as long as nothing breaks, and as a reference page.
 
-`python -m tests.surface` adds new facts to surface.txt and rewrites docs/reference.md. It never removes a fact.
+`python -m tests.surface` adds new facts to surface.txt, never removing one, and rewrites docs/reference.md.
 """
 
 import dataclasses
@@ -25,7 +25,7 @@ from tests.support import ROOT, line
 RECORD, REFERENCE = ROOT / "tests" / "surface.txt", ROOT / "docs" / "reference.md"
 _HEAD = """# Reference
 
-Every public name, with the first paragraph of its docstring; `help()` has the rest. Names that are not here are
+Every public name, with the first paragraph of its docstring; `help()` has the rest. Other names are
 private. A method that starts with `a` is listed with its sync twin. The errors are under
 [`aiograph.errors`](#aiographerrors).
 """
@@ -230,10 +230,8 @@ def reference():
                     rows.append(f"| {shown}{twin} | {max(texts, key=len)} |")
         if rows or others:
             table = "\n".join(["| Name | |", "|---|---|", *rows, "\n"]) if rows else ""
-            parts.append(
-                f"## `{module.__name__}`\n\n{table}{'Also: ' * bool(rows and others)}{', '.join(others)}".strip()
-                + "\n"
-            )
+            rest = "Also: " * bool(rows and others) + ", ".join(others)
+            parts.append(f"## `{module.__name__}`\n\n{table}{rest}".strip() + "\n")
     return "\n".join(parts)
 
 

@@ -1,6 +1,8 @@
 """Random graphs do what the sequential model does, however they are paused, edited and rewound."""
 
+import asyncio
 import random
+from types import NoneType
 
 import pytest
 
@@ -73,3 +75,44 @@ async def test_edits_and_rewinds(saver):
         for model, snapshot in seen:
             again = await graph.aget_state(snapshot.config)
             assert (again.values, again.next) == ({"log": model.log}, model.next), seed
+
+
+class Trouble(list):
+    """Stands in for the list of calls, and now and then fails the node or cancels the run."""
+
+    def __init__(self, seed):
+        self.rng, self.loop = random.Random(seed), asyncio.get_running_loop()
+        self.call, self.left = None, 8
+
+    def append(self, entry):
+        roll = self.rng.random()
+        if roll < 0.3 and self.left:
+            self.left -= 1
+            if roll < 0.15:
+                raise ConnectionError(entry)
+            self.loop.call_soon_threadsafe(self.call.cancel)
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+@pytest.mark.parametrize("durability", ["async", "exit"])
+async def test_failures_and_cancels_change_nothing(saver, durability, streaming):
+    async def call(graph, input, config):
+        modes = {"stream_mode": "updates", "subgraphs": True} if streaming else {}
+        await graph.ainvoke(input, config, durability=durability, **modes)
+
+    troubles = 0
+    for seed in range(60):
+        shape, trouble, config = shape_of(seed, control=True), Trouble(seed), thread(seed)
+        graph, input = build(shape, OURS, saver, pauses=True, calls=trouble), INPUT
+        while True:
+            trouble.call = asyncio.create_task(call(graph, input, config))
+            (outcome,) = await asyncio.gather(trouble.call, return_exceptions=True)
+            assert isinstance(outcome, NoneType | ConnectionError | asyncio.CancelledError), (seed, outcome)
+            troubles += outcome is not None
+            state = await graph.aget_state(config)
+            if not state.next:
+                break
+            answers = {question.id: answer_to(question.value) for question in state.interrupts}
+            input = OURS.Command(resume=answers) if answers else None
+        assert state.values == {"log": Model.start(shape, ["in"]).finish().log}, seed
+    assert troubles > 60
