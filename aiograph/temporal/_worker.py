@@ -33,8 +33,8 @@ logger = logging.getLogger("aiograph.temporal")
 
 _LISTEN_SECONDS = 0.1
 _SWEEP_SECONDS = 600.0
-_BEATS = 5
-"""Heartbeats in one lease."""
+_BEATS = 3
+"""Heartbeats in one lease. Each is a write for Temporal."""
 
 
 class Worker:
@@ -141,7 +141,7 @@ class Worker:
             build_id="aiograph",  # The default is a hash of every loaded module.
             max_cached_workflows=0,  # Or a workflow would wait for the dead worker that has it in its cache.
             max_concurrent_activities=slots,
-            max_heartbeat_throttle_interval=timedelta(seconds=lease / _BEATS),
+            max_heartbeat_throttle_interval=timedelta(seconds=lease / _BEATS / 2),
             graceful_shutdown_timeout=timedelta(seconds=self._drain_seconds),
         )
 

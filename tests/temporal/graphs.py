@@ -9,8 +9,6 @@ from typing import Annotated, TypedDict
 from aiograph import START, Send, StateGraph, interrupt
 from aiograph.checkpoint.postgres import PostgresSaver
 
-LEASE = 4
-
 
 class State(TypedDict, total=False):
     n: int
@@ -25,7 +23,7 @@ def gate(name):
             arrivals.write(f"{state['n']} {os.getpid()}\n")
         writer(f"waiting at {name}")
         while not path.exists():
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(0.2)
         return {"log": [f"{name} after {len(state['log'])}"]}
 
     return wait
@@ -55,12 +53,12 @@ def ordeal_builder(queue):
     return builder.add_conditional_edges("three", spread).add_edge("square", "last")
 
 
-def _stored(builder):
-    return builder.compile(PostgresSaver(os.environ["DATABASE_URL"], lease=LEASE))
+def _stored(builder, lease=3):
+    return builder.compile(PostgresSaver(os.environ["DATABASE_URL"], lease=lease))
 
 
 def ordeal():
-    return _stored(ordeal_builder("squares"))
+    return _stored(ordeal_builder("squares"), 8)  # More heartbeats would swamp the development server.
 
 
 def _two_gates(**options):
