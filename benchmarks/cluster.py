@@ -36,6 +36,12 @@ ENGINES = ("aiograph", "LangGraph", "LangGraph tuned")
 WORKLOADS = [each for each in BY_NAME.values() if each.function.startswith("sqlite_")]
 _SIZE = """SELECT sum(pg_total_relation_size(oid)) FROM pg_class
     WHERE relkind = 'r' AND relnamespace = current_schema()::regnamespace"""
+_VALUES = """SELECT string_agg(
+        format('(SELECT coalesce(sum(octet_length(%I%s)), 0) FROM %I)',
+            column_name, CASE data_type WHEN 'jsonb' THEN '::text' END, table_name), ' + ')
+    FROM information_schema.columns
+    WHERE table_schema = current_schema() AND data_type IN ('bytea', 'text', 'jsonb')"""
+"""Makes an expression for the size of all values before PostgreSQL compresses the large ones."""
 
 
 def _sql(url: str, statement: str) -> Any:
@@ -68,7 +74,11 @@ async def _once(url: str, engine: str, name: str, size: int) -> dict[str, float]
             result = await job()
             seconds = time.perf_counter() - started
         check(f"{name} on {engine}", result, workload.expected(size))
-        return {"rate": size / seconds, "bytes": float(_sql(own, _SIZE))}
+        return {
+            "rate": size / seconds,
+            "on disk": float(_sql(own, _SIZE)),
+            "before compression": float(_sql(own, f"SELECT {_sql(own, _VALUES)}")),
+        }
 
 
 async def stored(url: str, engine: str, name: str, size: int) -> dict[str, float] | None:
@@ -93,10 +103,10 @@ def compare_savers(url: str, quick: bool) -> None:
         cells = [f"{each['rate']:,.0f}" if each else "" for each in found]
         ratio = found[0]["rate"] / found[1]["rate"]
         print(f"| {name}, {workload.unit}s a second | {' | '.join(cells)} | {ratio:.1f} times as many |")
-        if workload.function == "sqlite_chat":
-            cells = [f"{each['bytes'] / 1e6:,.2f}" for each in found]
-            ratio = found[1]["bytes"] / found[0]["bytes"]
-            print(f"| {name}, MB after {size} turns | {' | '.join(cells)} | 1/{ratio:.1f} |", flush=True)
+        for kind in ("on disk", "before compression") if workload.function == "sqlite_chat" else ():
+            cells = [f"{each[kind] / 1e6:,.2f}" for each in found]
+            ratio = found[1][kind] / found[0][kind]
+            print(f"| {name} of {size} turns, MB {kind} | {' | '.join(cells)} | 1/{ratio:.1f} |", flush=True)
 
 
 # The workers.

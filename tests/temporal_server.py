@@ -1,4 +1,4 @@
-"""A private Temporal development server for tests, in memory, on free ports of the loopback address."""
+"""A private Temporal development server for tests, on free ports of the loopback address."""
 
 import atexit
 import functools
@@ -20,11 +20,16 @@ def need_temporal():
 
 
 class TemporalServer:
-    def __init__(self):
+    def __init__(self, file=None):
+        """With a `file` for its data, it can be closed and started again."""
         need_temporal()
-        port = free_port()
+        port = str(free_port())
         self.address = f"127.0.0.1:{port}"
-        command = ["temporal", "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(port)]
+        self._flags = ["--ip", "127.0.0.1", "--port", port, *(["--db-filename", file] if file else [])]
+        self.start()
+
+    def start(self):
+        command = ["temporal", "server", "start-dev", "--headless", *self._flags]
         with tempfile.TemporaryFile("w+") as log:
             self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
             probe = ["temporal", "workflow", "count", "--address", self.address]

@@ -109,6 +109,12 @@ async def test_a_batch_outlasts_its_worker(spawn, tmp_path, monkeypatch):
     assert [arrivals(tmp_path, gate) for gate in ("one", "two")] == [{0: spare.pid}, {0: home.pid}]
 
 
+def test_a_worker_that_temporal_refuses_exits(spawn, tmp_path, monkeypatch):
+    monkeypatch.setenv("TEMPORAL_NAMESPACE", "absent")
+    assert spawn(shared_server().new_database(), "tests.temporal.graphs:draining").process.wait(60) == 1
+    assert "Check its namespace" in (tmp_path / "workers.log").read_text()
+
+
 @pytest.mark.parametrize(
     ("flags", "code", "text"),
     [

@@ -3,6 +3,7 @@ import json
 import operator
 import subprocess
 import sys
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
@@ -12,6 +13,7 @@ from aiograph import START, Command, InMemorySaver, StateGraph, interrupt
 from aiograph.errors import ThreadBusyError, UnknownInterruptError, UnstorableValueError
 from tests.postgres_server import execute, free_port
 from tests.temporal.running import thread, until
+from tests.temporal_server import TemporalServer
 
 
 class Log(TypedDict):
@@ -225,6 +227,20 @@ async def test_a_rewind_that_changes_workers_forks_once(cluster):
     await cluster.start(graph)
     assert await remote.ajoin(run_id) == {"log": ["first", "wait"]}
     assert len([s async for s in graph.aget_state_history(thread(), filter={"source": "fork"})]) == 1
+
+
+async def test_a_run_outlasts_a_restart_of_temporal(cluster, tmp_path):
+    gate = Gate()
+    graph = chain(first, gate.wait).compile(cluster.saver)
+    with closing(TemporalServer(tmp_path / "temporal.db")) as server:
+        cluster.address = server.address
+        async with cluster.worker(graph):
+            call = asyncio.create_task(cluster.client(graph).ainvoke({"log": []}, thread()))
+            await gate.reached.wait()
+            server.close()
+            await asyncio.to_thread(server.start)
+            gate.open.set()
+            assert await call == {"log": ["first", "wait"]}
 
 
 async def test_a_run_that_keeps_losing_its_worker_is_given_up(cluster):
