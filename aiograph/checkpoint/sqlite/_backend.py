@@ -19,6 +19,7 @@ from aiograph.checkpoint.sqlite._connect import (
     explain,
     file_of,
     patiently,
+    read_only_target,
     refuse_url,
 )
 from aiograph.checkpoint.sqlite._rows import SqliteRows
@@ -54,7 +55,7 @@ class SqliteBackend(Backend):
         self._synchronous = synchronous
         self._read_only = read_only
         self._writer: sqlite3.Connection | None = None
-        self._level = ""
+        self._level = self._target = ""
         self._ready = False
         self._idle: list[sqlite3.Connection] = []
         self._new_locks()
@@ -93,7 +94,7 @@ class SqliteBackend(Backend):
             return self._idle.pop()
         if not self._read_only:
             return connect(self.name)
-        connection = connect_read_only(self.name)
+        connection = connect_read_only(self._target or self.name)
         try:
             version = patiently(_schema.version_of, _cursor(connection), self.name)
             if version < len(_schema.MIGRATIONS):
@@ -152,6 +153,9 @@ class SqliteBackend(Backend):
             if not (self._ready or self._read_only):
                 with self._writing:
                     self._open_writer()
+            if self._read_only and not self._target:
+                with self._writing:  # Once, or a second reader would take the first one's log for a writer's.
+                    self._target = self._target or read_only_target(self.name)
             with self._reading:
                 connection = self._open_reader()
                 try:
@@ -175,6 +179,7 @@ class SqliteBackend(Backend):
             self._reading.acquire()
         while self._idle:
             self._idle.pop().close()
+        self._target = ""
         if self._writer is not None and not self.in_memory:
             self._writer.close()
             self._writer = None

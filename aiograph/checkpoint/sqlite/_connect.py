@@ -41,8 +41,8 @@ def connect(target: str) -> sqlite3.Connection:
     )
 
 
-def connect_read_only(path: str) -> sqlite3.Connection:
-    """Leaves the file as it is, and no new file beside it."""
+def read_only_target(path: str) -> str:
+    """The URI that leaves the file as it is, and no new file beside it."""
     if path.startswith("file:"):
         target = path
     elif not os.path.isfile(path):
@@ -53,7 +53,11 @@ def connect_read_only(path: str) -> sqlite3.Connection:
         target = Path(path).as_uri() + "?mode=rw"  # Only such a connection removes the log that it creates.
     else:
         target = Path(path).as_uri() + "?immutable=1"
-    connection = connect(target)
+    return target
+
+
+def connect_read_only(path: str) -> sqlite3.Connection:
+    connection = connect(read_only_target(path))
     connection.execute("PRAGMA query_only = ON")
     return connection
 
