@@ -54,6 +54,8 @@ class Board(Observer):
 
     def __exit__(self, *_: object) -> None:
         self._live.stop()
+        if not self._live.console.is_terminal:
+            self._live.console.line()  # There rich leaves its last line open.
 
     def _line(self, task: Task) -> _Line:
         name, outer = task.node.name, task.run.caller

@@ -45,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         sys.exit(code)
     except BrokenPipeError:  # Its reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(Exit.OK)
+        sys.exit(Exit.FAILED)
     except (CommandError, StorageError, ThreadBusyError) as error:
         from aiograph.cli._printing import tell
 

@@ -50,7 +50,7 @@ def load_project(targets: Sequence[str], *, compat: bool = False) -> Project:
         _install_compat()
     project = Project({}, [])
     for target in targets or [PROJECT_FILE]:
-        if target.endswith(".json") or Path(target, PROJECT_FILE).is_file():
+        if target.lower().endswith(".json") or Path(target, PROJECT_FILE).is_file():
             graphs, unused = _read_project(
                 Path(target, PROJECT_FILE) if os.path.isdir(target) else Path(target)
             )
@@ -77,7 +77,7 @@ def load_one(target: str, *, compat: bool = False) -> Graph:
     if compat:
         _install_compat()
     with redirect_stdout(sys.stderr):  # What a module prints is no part of the command's result.
-        if target.endswith(".json") or Path(target, PROJECT_FILE).is_file():
+        if target.lower().endswith(".json") or Path(target, PROJECT_FILE).is_file():
             graphs = load_project([target]).graphs
             if len(graphs) > 1:
                 raise CommandError(
@@ -123,10 +123,10 @@ def _set_environment(env: object, home: Path) -> None:
     if isinstance(env, str):
         from dotenv import load_dotenv
 
-        load_dotenv(home / env)
+        load_dotenv(home / env, encoding="utf-8-sig")
     elif isinstance(env, dict):
         for name, value in env.items():
-            os.environ.setdefault(name, str(value))
+            os.environ.setdefault(name, os.fsdecode(str(value).encode()))
 
 
 def load_graph(target: str, home: Path | None = None) -> Graph:

@@ -13,16 +13,18 @@ from aiograph._engine.events import Observer
 from aiograph._engine.options import merge_configs
 from aiograph._engine.stream import RETRY, with_interrupts
 from aiograph.cli._exits import CommandError, Exit
-from aiograph.cli._faults import explain
+from aiograph.cli._faults import explain, users_frames
 from aiograph.cli._loading import Graph
 from aiograph.cli._printing import brief, lines, print_json, print_state, tell, whole
 from aiograph.cli._values import read_answer
-from aiograph.errors import is_invalid_resume
+from aiograph.constants import START
+from aiograph.errors import InvalidUpdateError, is_invalid_resume
 from aiograph.graph._drawing import printable
 from aiograph.types import Command, Interrupt
 
 if TYPE_CHECKING:
     from aiograph._engine.run import Run
+    from aiograph._engine.task import Task
 
 
 class Outcome(Observer):
@@ -30,11 +32,14 @@ class Outcome(Observer):
 
     def __init__(self) -> None:
         self.run: Run | None = None
-        self.is_paused = False
+        self.is_paused = self.has_run_a_node = False
         self.questions: Sequence[Interrupt[Any]] = ()
 
     def run_started(self, run: Run, input: Any) -> None:
         self.run = self.run or run
+
+    def task_started(self, task: Task) -> None:
+        self.has_run_a_node = self.has_run_a_node or task.node.name != START
 
     def run_finished(self, run: Run, error: BaseException | None) -> None:
         if run is self.run and error is None:
@@ -78,12 +83,14 @@ class _Transcript:
             tell("")
 
 
-async def _call(graph: Graph, input: Any, config: Any, context: Any, progress: bool) -> Outcome:
-    outcome, transcript = Outcome(), _Transcript()
+async def _call(
+    graph: Graph, input: Any, config: Any, context: Any, progress: bool, outcome: Outcome
+) -> None:
+    transcript = _Transcript()
     options: dict[str, Any] = {"context": context, "on_busy": "reject", "_observers": (outcome,)}
     if progress:
         await graph.ainvoke(input, config, progress=True, **options)
-        return outcome
+        return
     stream = graph.astream(input, config, stream_mode=["updates", "messages"], subgraphs=True, **options)
     try:
         async with aclosing(stream):
@@ -91,7 +98,6 @@ async def _call(graph: Graph, input: Any, config: Any, context: Any, progress: b
                 transcript.add(*chunk)
     finally:
         transcript.end_line()
-    return outcome
 
 
 def _text(question: Interrupt[Any]) -> str:
@@ -112,27 +118,36 @@ def _ask(questions: Sequence[Interrupt[Any]]) -> Command[Any] | None:
     return Command(resume=answers) if answers else None
 
 
+def _is_bad_input(error: Exception, input: Any, outcome: Outcome) -> bool:
+    is_new = input is not None and not isinstance(input, Command) and not outcome.has_run_a_node
+    return is_new and isinstance(error, ValueError | InvalidUpdateError) and users_frames(error) is None
+
+
 def run_to_end(
     graph: Graph, input: Any, config: Any, context: Any, *, resume: str, progress: bool, json: bool
 ) -> Exit:
     """`resume` is the command that continues the thread."""
     later = merge_configs(config)
     later["configurable"].update(checkpoint_id=None, checkpoint_ns="")
-    outcome = None
+    is_first = True
     with asyncio.Runner() as runner, redirect_stdout(sys.stderr):  # What nodes print is not the result.
         while True:
+            outcome = Outcome()
             try:
-                outcome = runner.run(_call(graph, input, config, context, progress))
+                runner.run(_call(graph, input, config, context, progress, outcome))
             except KeyboardInterrupt:
                 raise CommandError(f"Stopped. Go on with: {resume}", Exit.INTERRUPTED) from None
             except Exception as error:
-                if outcome is None or not is_invalid_resume(error):
+                if _is_bad_input(error, input, outcome):
+                    raise CommandError(f"--input does not fit the graph: {error}") from None
+                if is_first or not is_invalid_resume(error):
                     raise explain(error, f"Finished steps are kept. Go on with: {resume}") from None
                 tell(f"The answer does not fit: {error}")
+                outcome.is_paused = True
                 outcome.questions = runner.run(graph.aget_state(later)).interrupts
             if (input := _ask(outcome.questions)) is None:
                 break
-            config = later
+            config, is_first = later, False
     assert outcome.run is not None
     if json:
         print_json(with_interrupts(outcome.run.output(), outcome.questions))

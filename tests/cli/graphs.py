@@ -116,4 +116,12 @@ survey = StateGraph(Count).add_edge(START, "a").add_edge(START, "b")
 survey.add_node("a", lambda _: {"seen": [interrupt("A number?", response_schema=int)]})
 survey = survey.add_node("b", lambda _: {"seen": [interrupt("Anything?")]}).compile(name="survey")
 
+
+def checked():
+    from pydantic import create_model
+
+    model = create_model("Weighed", kilos=(int, ...))
+    return StateGraph(model).add_node("weigh", lambda _: None).add_edge(START, "weigh")
+
+
 odd = StateGraph(Item).add_node(ODD, lambda _: {"text": ODD}).add_edge(START, ODD).compile(name="odd")

@@ -15,13 +15,14 @@ ROWS = [
     {"text": "007", "count": 3},
 ]
 CSV = 'text,count,price,urgent,tags\n"é, ""x""\n]",1200,2.5,true,"[""a""]"\n007,3,,,\n'
-EUROPEAN = 'sep=;\nOrders;;\n\n Text ;COUNT;Price;Urgent;Tags;\n"é, ""x""\n]";1 200;2,5;YES;["a"];\n;;;;\n007;3.0;;;;'
+EUROPEAN = "sep=;\nOrders;;\n\n Text ;COUNT;Price;Urgent;Tags;\n"
+EUROPEAN += '"é, ""x""\n]";1 200;2,5;YES;["a"];\n;;;;\n007;3.0;;;;'
 LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n\n" for row in ROWS)
 FILES = [
     ("in.csv", CSV),
     ("in.txt", EUROPEAN),
     ("in.jsonl", LINES),
-    ("in.json", LINES),
+    ("in.json", LINES.replace("1200", '"1200"').replace("true", '"true"')),
     ("in.json", json.dumps(ROWS)),
     ("in.jsonl", json.dumps(ROWS, indent=2)),
     ("in.jsonl", "".join(json.dumps(row, indent=2) for row in ROWS)),

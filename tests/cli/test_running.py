@@ -27,6 +27,13 @@ def test_pause_edit_resume_and_fork(shell):
     assert shell.json("show", "t", "--at", "2")["checkpoint_id"] == fork["checkpoint_id"]
 
 
+def test_a_subgraph_is_edited_and_run_again(shell):
+    shell("run", graph("orders"), "--input", ORDER, "--thread", "t", code=3)
+    (ns,) = (task["subgraph"] for task in shell.json("show", "t")["tasks"] if task["subgraph"])
+    shell("edit", graph("orders"), "t", "--subgraph", ns, "--at", "0", "--values", '{"total": 1}')
+    assert shell.json("resume", graph("orders"), "t", "--subgraph", ns, code=3)["total"] == 1
+
+
 def test_input_from_a_file_or_a_pipe(shell):
     (shell.folder / "in.json").write_text('{"text": "é"}\r\n', encoding="utf-16")
     assert shell.json("run", graph("items"), "--input", "in.json", "--progress") == {"text": "é"}
@@ -51,7 +58,7 @@ def test_a_terminal_is_asked_and_asked_again(shell):
 
 
 def test_several_questions_are_answered_by_id(shell):
-    first, second = shell.json("run", graph("survey"), "--thread", "t", code=3)["__interrupt__"]
+    _, second = shell.json("run", graph("survey"), "--thread", "t", code=3)["__interrupt__"]
     resume = ("resume", graph("survey"), "t")
     assert second["id"] in shell.refused(*resume, "--answer", "1")
     shell(*resume, "--question", second["id"], "--answer", "null", code=3)
@@ -68,6 +75,10 @@ def test_only_a_fault_in_a_node_has_a_traceback(shell):
     assert (shell.folder / "calls.txt").read_text().count("boom") == 1
     endless = ("--input", '{"n": 0, "until": 9}', "--config", '{"recursion_limit": 3}')
     assert "GraphRecursionError" in shell.refused("run", graph("counter"), *endless, code=1)
+
+
+def test_an_input_that_the_schema_refuses(shell):
+    assert "--input does not fit" in shell.refused("run", graph("checked"), "--input", '{"kilos": "many"}')
 
 
 def test_ctrl_c_leaves_the_thread_ready_to_resume(shell):

@@ -33,10 +33,19 @@ _NUMBER = {
 }
 
 
+def _kinds(hint: Any) -> list[Any]:
+    kind = unwrap(hint)[0]
+    return [unwrap(each)[0] for each in get_args(kind)] if get_origin(kind) in (Union, UnionType) else [kind]
+
+
+def is_scalar(hint: Any) -> bool:
+    """Whether a key takes only numbers or truth values."""
+    return all(kind in (int, float, bool, NoneType) for kind in _kinds(hint))
+
+
 def read_cell(key: str, text: str, hint: Any, decimal: str | None, delimiter: str) -> dict[str, Any]:
     """The key with its value, or nothing for an empty cell. A `ValueError` says what the cell is not."""
-    kind = unwrap(hint)[0]
-    kinds = [unwrap(each)[0] for each in get_args(kind)] if get_origin(kind) in (Union, UnionType) else [kind]
+    kinds = _kinds(hint)
     if not text:
         return {key: None} if NoneType in kinds else {key: ""} if str in kinds else {}
     if str in kinds or Any in kinds or object in kinds:

@@ -10,6 +10,7 @@ from typing import Any, TextIO
 
 from aiograph._suggest import suggest
 from aiograph.cli._batch import csv_rows, json_rows
+from aiograph.cli._batch.cells import is_scalar, read_cell
 from aiograph.cli._batch.rows import Row
 from aiograph.cli._exits import CommandError
 from aiograph.cli._loading import Graph
@@ -35,6 +36,7 @@ class Source:
         schema, keys = graph._plan.schema, input_keys(graph)
         self._hints = None if keys is None else {k: schema.keys[schema.aliases.get(k, k)] for k in keys}
         self._unused: set[str] = set()
+        self._last = Row(0, None)
         try:
             with path.open("rb") as file:
                 start = file.read(4)
@@ -51,7 +53,9 @@ class Source:
     def rows(self) -> Iterator[Row]:
         try:
             with self._path.open(encoding=self._encoding, errors="surrogateescape") as file:
-                yield from map(self._checked, self._read(file))
+                for row in self._read(file):
+                    self._last = row
+                    yield self._checked(row)
         except UnicodeError:
             raise CommandError(
                 f"{self._path} is not {self._encoding} throughout. Save it as UTF-8, or give --encoding."
@@ -87,9 +91,21 @@ class Source:
             )
         if len(self._unused) < _NAMED:
             self._unused.update(unknown)
-        return row._replace(input={key: value for key, value in row.input.items() if key in keys})
+        input = {key: value for key, value in row.input.items() if key in keys}
+        for key, value in [*input.items()]:
+            if isinstance(value, str) and is_scalar(keys[key]):  # Exports often quote their numbers.
+                del input[key]
+                try:
+                    input.update(read_cell(key, value.strip(), keys[key], self._decimal, ","))
+                except ValueError as error:
+                    return Row(row.line, None, f"The value {value!r:.60} of {key!r} {error}.")
+        return row._replace(input=input)
 
-    def report_unused(self) -> None:
+    def remark(self) -> None:
+        """After a reading, say what the user may not expect."""
+        first = next(iter(self._last.input.values()), "") if isinstance(self._last.input, dict) else ""
+        if isinstance(first, str) and first.lower().rstrip(":") in ("total", "totals", "grand total", "sum"):
+            tell(f"Line {self._last.line} looks like a total, but runs as a row. Remove it if it is one.")
         if self._unused:
             names = ", ".join(f"{name!r:.60}" for name in sorted(self._unused)[:_NAMED])
             tell(f"Left out, as the graph's input has no such key: {names}.")

@@ -67,7 +67,7 @@ def batch(
             loaded = equip(loaded, stack.enter_context(saver_for(loaded, db, create=True)))
         results = stack.enter_context(Results(output, keeps_threads=loaded.checkpointer is not None))
         results.reconcile(source.rows(), retry_failed=retry_failed)
-        source.report_unused()
+        source.remark()
         Batch(loaded, results, settings, given).run(source.rows(), concurrency)
     if json:
         print_json({"rows": results.total, "done": results.done, "failed": results.failed})

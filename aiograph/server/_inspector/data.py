@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Annotated, Any, TypeAlias
 from weakref import WeakKeyDictionary
 
 import msgspec
 
+from aiograph._engine.plan import Plan
 from aiograph._engine.position import not_found
 from aiograph._engine.snapshots import mentions
 from aiograph._inspection.changes import changes
@@ -16,6 +18,7 @@ from aiograph._inspection.threads import describe_thread
 from aiograph._threads import in_thread
 from aiograph.checkpoint._records import ThreadStatus
 from aiograph.checkpoint.base import ThreadInfo
+from aiograph.constants import ROOT, START
 from aiograph.server._api.parsing import Fields, Object
 from aiograph.server._inspector.layout import lay_out, observed
 from aiograph.server._inspector.view import View
@@ -30,10 +33,17 @@ _layouts: WeakKeyDictionary[Graph, Object] = WeakKeyDictionary()
 
 
 async def graphs(view: View, query: Fields) -> list[Object]:
+    """A graph's keys are `None` where it declares none."""
+
+    def keys(plan: Plan, allowed: Collection[str]) -> list[str] | None:
+        if plan.schema.is_root or plan.entry.name != START:
+            return None
+        aliases = [alias for alias, key in plan.schema.aliases.items() if key in allowed]
+        return [*(key for key in plan.schema.keys if key in allowed), *aliases]
+
     return [
-        {"name": name, "keys": [key for key in plan.schema.keys if key in plan.input_keys]}
-        for name, graph in view.graphs.items()
-        for plan in [graph._plan]
+        {"name": name, "input_keys": keys(plan, plan.input_keys), "keys": keys(plan, plan.schema.keys)}
+        for name, plan in ((name, graph._plan) for name, graph in view.graphs.items())
     ]
 
 
@@ -89,7 +99,7 @@ async def step(view: View, query: Step) -> Object:
     before = {} if parent is None else values_of(parent)
     found["changes"] = await in_thread(changes, before, values_of(saved))
     found["waiting"] = await unfinished_paths(history, saved) if saved.is_head else []
-    found["is_newest"] = saved.is_head
+    found["is_newest"], found["has_keys"] = saved.is_head, ROOT not in saved.checkpoint.values
     for name in ("tasks", "next"):
         found[f"{name}_count"] = len(found[name])
         found[name] = [

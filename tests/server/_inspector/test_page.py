@@ -58,7 +58,9 @@ def test_run_pause_edit_resume_and_fork_by_keyboard(page, tmp_path):
         expect(part(page, "Next")).to_contain_text("ship waits for approve")
         expect(part(page, "Changes")).to_contain_text("in stock")
         expect(page.get_by_role("button", name="Edit state")).to_be_visible()
-        fill_in(page, "e", "Update", '{"total": 12345678901234567891}')
+        fill_in(page, "e", "Update", '{"totl": 1}')
+        expect(page.get_by_role("dialog")).to_contain_text('no key "totl"')
+        fill_in(page, "End", "Update", '{"total": 12345678901234567891}')
         expect(part(page, "Changes")).to_contain_text("12345678901234567891")
         page.keyboard.press("a")
         page.keyboard.type("yes\n")
@@ -81,6 +83,15 @@ def test_run_pause_edit_resume_and_fork_by_keyboard(page, tmp_path):
         page.get_by_role("button", name="notes").click()
         fill_in(page, "End", "Update", '{"notes": ["only this"]}')
         expect(part(page, "State")).to_contain_text('notes["only this"]')
+
+
+def test_a_state_without_keys_is_edited_whole(page, tmp_path):
+    store(tmp_path, graphs.untyped, "t", {"old": 1})
+    with inspector(tmp_path, graph("untyped")) as url:
+        page.goto(url)
+        expect(page.get_by_role("button", name="Edit state")).to_be_visible()
+        fill_in(page, "e", "Update", '{"new": 2}')
+        expect(part(page, "State")).to_have_text("Statenew2")
 
 
 def test_a_database_alone_is_shown_as_text_and_left_as_it_is(page, tmp_path):

@@ -62,7 +62,8 @@ export class Actions {
 
   /** What can be done from one step. */
   at({ thread_id: thread, served_as: graph, status }, step) {
-    if (!graph || status === "running" || this.busy.has(thread)) return {};
+    const isReachable = graph && !thread.includes("/"); // The API takes no such id.
+    if (!isReachable || status === "running" || this.busy.has(thread)) return {};
     const { checkpoint_ns, checkpoint_id } = step;
     const checkpoint = step.is_newest && !checkpoint_ns ? null : { checkpoint_ns, checkpoint_id };
     const run = (body) => this.#run(thread, graph, body).catch(this.page.report);
@@ -72,7 +73,7 @@ export class Actions {
       answer: (id, text) => run({ command: { resume: { [id]: answerOf(text) } } }),
       send: !checkpoint_ns && (() => this.#askInput("Send input", own, thread, checkpoint)),
       edit: () =>
-        askEdit(step, async (values, as_node) => {
+        askEdit(step, checkpoint_ns ? null : own[0].keys, async (values, as_node) => {
           await post(`${threadPath(thread)}/state`, { values, as_node, checkpoint });
           this.page.follow(thread, checkpoint_ns);
         }),

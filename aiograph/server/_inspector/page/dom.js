@@ -28,7 +28,8 @@ export const badge = (status) => html("span", { class: `badge ${status}` }, stat
 export const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
 /** Seconds since the epoch, with the microseconds that a Date drops. */
-export const moment = (text) => Date.parse(text.replace(/\.\d+/, "")) / 1000 + Number(text.match(/\.\d+/) ?? 0);
+export const moment = (text) =>
+  Date.parse(text.replace(/\.\d+/, "")) / 1000 + Number(text.match(/\.\d+/) ?? 0);
 
 export function duration(seconds) {
   if (seconds < 0.01) return `${(seconds * 1000).toFixed(1)} ms`;

@@ -52,7 +52,15 @@ export class Picture {
       return group;
     };
     const [across, down] = [width + 2 * MARGIN, height + 2 * MARGIN];
-    const tip = { id: "tip", viewBox: "0 0 8 8", refX: 8, refY: 4, markerWidth: 6, markerHeight: 6, orient: "auto" };
+    const tip = {
+      id: "tip",
+      viewBox: "0 0 8 8",
+      refX: 8,
+      refY: 4,
+      markerWidth: 6,
+      markerHeight: 6,
+      orient: "auto",
+    };
     const picture = svg(
       "svg",
       {
@@ -72,6 +80,7 @@ export class Picture {
   light(lights) {
     this.#lights = lights;
     for (const group of this.#shapes.values()) delete group.dataset.state;
-    for (const [path, state] of lights) this.#shapes.get(JSON.stringify(path))?.setAttribute("data-state", state);
+    for (const [path, state] of lights)
+      this.#shapes.get(JSON.stringify(path))?.setAttribute("data-state", state);
   }
 }

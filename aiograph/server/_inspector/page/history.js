@@ -11,7 +11,8 @@ const LANE = 14;
 const LANES = 8; // Further branches share the last.
 const SOURCES = { input: "input", update: "edit", fork: "fork" };
 
-export const titleOf = (step) => SOURCES[step.source] ?? step.nodes.join(", ").replace(/^__start__$/, "start");
+export const titleOf = (step) =>
+  SOURCES[step.source] ?? step.nodes.join(", ").replace(/^__start__$/, "start");
 
 /** Give each step its `lane`, the lanes that end in it from above, and those that go on below it. */
 function assignLanes(steps) {

@@ -92,7 +92,16 @@ export class List {
   #press(event) {
     const page = Math.floor(this.root.clientHeight / this.height);
     const all = this.items.length + 1;
-    const moves = { ArrowDown: 1, j: 1, ArrowUp: -1, k: -1, PageDown: page, PageUp: -page, End: all, Home: -all };
+    const moves = {
+      ArrowDown: 1,
+      j: 1,
+      ArrowUp: -1,
+      k: -1,
+      PageDown: page,
+      PageUp: -page,
+      End: all,
+      Home: -all,
+    };
     if (!(event.key in moves) || event.ctrlKey || event.metaKey || event.altKey) return;
     event.preventDefault();
     this.#choose(this.index + moves[event.key]);

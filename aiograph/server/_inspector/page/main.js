@@ -38,14 +38,30 @@ const threads = new Threads((thread) => follow(thread.thread_id), report);
 const steps = new History(({ checkpoint_id: id }) => {
   go({ ...place, step: id === steps.newest ? "" : id }, { replace: true });
 }, report);
-const actions = new Actions({ follow, refresh, report, get graphs() { return graphs; } });
+const actions = new Actions({
+  follow,
+  refresh,
+  report,
+  get graphs() {
+    return graphs;
+  },
+});
 
 /** The names of the nodes that a namespace runs through. */
-const pathOf = (ns) => ns.split("|").filter((part) => !/^\d*$/.test(part)).map((part) => part.split(":")[0]);
+const pathOf = (ns) =>
+  ns
+    .split("|")
+    .filter((part) => !/^\d*$/.test(part))
+    .map((part) => part.split(":")[0]);
 
 function arrive() {
   const before = place;
-  place = { thread: "", ns: "", step: "", ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))) };
+  place = {
+    thread: "",
+    ns: "",
+    step: "",
+    ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))),
+  };
   if (place.thread !== before.thread || place.ns !== before.ns) {
     shown = {};
     steps.open(place.thread, place.ns);
@@ -121,6 +137,7 @@ async function refresh() {
   if (isRefreshing) return;
   clearTimeout(timer);
   [isRefreshing, isStale] = [true, false];
+  const began = Date.now();
   try {
     if (place.thread) await update();
     if (pollError && byId("notice").firstChild?.textContent === pollError) show(byId("notice"));
@@ -130,23 +147,28 @@ async function refresh() {
     pollError = error.message;
   }
   if (Date.now() > listedAt) {
-    const began = Date.now();
     listedAt = Infinity;
-    threads.refresh().then(chooseFirst, report).finally(() => {
-      if (listedAt) listedAt = Date.now() + Math.max(POLL.threads, 10 * (Date.now() - began));
-    });
+    threads
+      .refresh()
+      .then(chooseFirst, report)
+      .finally(() => {
+        if (listedAt) listedAt = Date.now() + Math.max(POLL.threads, 10 * (Date.now() - began));
+      });
   }
   isRefreshing = false;
   const isLive = shown.status === "running" || actions.busy.has(place.thread);
   if (isStale) refresh();
-  else if (!document.hidden) timer = setTimeout(refresh, isLive ? POLL.running : POLL.resting);
+  else if (!document.hidden)
+    timer = setTimeout(refresh, Math.max(isLive ? POLL.running : POLL.resting, 3 * (Date.now() - began)));
 }
 
 function chooseFirst() {
   if (place.thread) return;
   if (threads.list.items.length) return go({ thread: threads.list.items[0].thread_id }, { replace: true });
   if (graphs.length) picture.load({ graph: graphs[0].name });
-  const hint = graphs.length ? "There is no thread yet. Start one with New run." : "This database has no threads.";
+  const hint = graphs.length
+    ? "There is no thread yet. Start one with New run."
+    : "This database has no threads.";
   show(byId("step"), html("p", { class: "hint" }, hint));
 }
 
@@ -157,7 +179,8 @@ document.addEventListener("keydown", (event) => {
   if (event.key === "Escape") return byId("history").focus();
   if (event.target.matches("input, textarea, select")) return;
   const pane = FOCUS[event.key] && document.querySelector(FOCUS[event.key]);
-  const button = /^[a-z]$/.test(event.key) && document.querySelector(`[aria-keyshortcuts=${event.key}]:not([hidden])`);
+  const button =
+    /^[a-z]$/.test(event.key) && document.querySelector(`[aria-keyshortcuts=${event.key}]:not([hidden])`);
   if (pane) pane.focus();
   else if (button) button.click();
   if (pane || button) event.preventDefault();

@@ -10,20 +10,28 @@ const section = (title, note, ...content) =>
   html("section", { "aria-label": title }, html("h3", {}, title, html("small", {}, note)), content);
 
 function timeline(tasks, actions) {
-  const timed = tasks.filter((task) => task.started_at);
+  const isTimed = (task) => task.started_at && task.status !== "interrupted";
+  const timed = tasks.filter(isTimed);
   const start = Math.min(...timed.map((task) => moment(task.started_at)));
   const span = Math.max(...timed.map((task) => moment(task.started_at) + task.seconds - start), 1e-6);
   const share = (seconds) => `${(100 * seconds) / span}%`;
 
   function row(task) {
     const retries = task.errors.length - (task.status === "failed");
-    const place = task.started_at && { left: share(moment(task.started_at) - start), width: share(task.seconds) };
+    const place = isTimed(task) && {
+      left: share(moment(task.started_at) - start),
+      width: share(task.seconds),
+    };
     const summary = html(
       "summary",
       {},
       html("b", { title: task.key }, task.key.replace(/^__start__.*/, "start")),
-      html("span", { class: "track" }, place && html("i", { class: task.status, style: place })),
-      html("small", {}, place && task.status !== "interrupted" ? duration(task.seconds) : badge(task.status)),
+      html(
+        "span",
+        { class: place ? "track" : null },
+        place && html("i", { class: task.status, style: place }),
+      ),
+      html("small", {}, place ? duration(task.seconds) : badge(task.status)),
     );
     return html(
       "details",
@@ -78,32 +86,45 @@ const join = ({ node, arrived, waiting_for }) =>
 /** `actions` has `enter`, and as far as they are possible now, `answer`, `edit`, `run` and `send`. */
 export function stepView(step, actions) {
   const button = (label, key, onclick) =>
-    onclick && html("button", { onclick, "aria-keyshortcuts": key }, label, html("kbd", { "aria-hidden": "true" }, key));
+    onclick &&
+    html("button", { onclick, "aria-keyshortcuts": key }, label, html("kbd", { "aria-hidden": "true" }, key));
   const questions = step.next.flatMap((task) => task.interrupts);
   const next = step.is_newest ? step.next : [];
   const later = step.is_newest ? [] : [...new Set(step.next.map((task) => task.node))];
   const waits = [
     next.length > 0 && timeline(next, actions),
     later.length > 0 && html("p", {}, html("b", {}, later.join(", "))),
-    step.next.flatMap((task) => (step.is_newest || task.status === "done" ? [] : task.errors))
+    step.next
+      .flatMap((task) => (step.is_newest || task.status === "done" ? [] : task.errors))
       .map((error) => html("p", { class: "error" }, error)),
     step.joins.map(join),
-    step.deferred.map((node) => html("p", { class: "join" }, html("b", {}, node), " waits for all other work")),
-  ].flat().filter(Boolean);
+    step.deferred.map((node) =>
+      html("p", { class: "join" }, html("b", {}, node), " waits for all other work"),
+    ),
+  ]
+    .flat()
+    .filter(Boolean);
   return [
     html("h2", {}, `Step ${step.step}`, html("span", {}, titleOf(step))),
     html("p", { class: "hint" }, `${when(step.created_at)} · ${step.checkpoint_id}`),
     html(
       "div",
       { class: "actions" },
-      step.next.length > 0 && button(step.is_newest ? "Continue" : "Fork from here", "f", actions.run),
+      step.next.length > 0 &&
+        !(step.is_newest && questions.length) &&
+        button(step.is_newest ? "Continue" : "Fork from here", "f", actions.run),
       button("Edit state", "e", actions.edit),
       button("Send input", "i", actions.send),
     ),
     step.is_newest &&
       questions.length > 0 &&
-      section("Question", "", questions.map((asked) => question(asked, actions.answer))),
-    step.tasks.length > 0 && section("Tasks", portion(step.tasks, step.tasks_count), timeline(step.tasks, actions)),
+      section(
+        "Question",
+        "",
+        questions.map((asked) => question(asked, actions.answer)),
+      ),
+    step.tasks.length > 0 &&
+      section("Tasks", portion(step.tasks, step.tasks_count), timeline(step.tasks, actions)),
     section("Changes", step.changes.length ? "" : "none", inPortions(step.changes, change)),
     waits.length > 0 && section("Next", step.is_newest ? portion(step.next, step.next_count) : "", waits),
     section("State", "", tree(step.values)),

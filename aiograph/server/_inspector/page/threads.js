@@ -26,7 +26,8 @@ export class Threads {
       ],
       onSelect,
       onEnd: () => {
-        if (this.list.items.length === this.#limit && this.#limit < MOST) again(Math.min(2 * this.#limit, MOST));
+        if (this.list.items.length === this.#limit && this.#limit < MOST)
+          again(Math.min(2 * this.#limit, MOST));
       },
     });
     for (const id of ["search", "status"]) byId(id).addEventListener("input", () => again(PAGE));
