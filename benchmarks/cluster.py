@@ -132,7 +132,7 @@ def bench_fan_out() -> Any:
     from aiograph import START, Send, StateGraph
     from aiograph.limits import Limit
 
-    def spin(rounds: int) -> Any:
+    def spin(rounds: Any) -> Any:
         return {"log": [_spin(rounds)]}
 
     builder = StateGraph(graphs.Log).add_node(spin, task_queue="bench_spin", limit=Limit(concurrency=1))
