@@ -31,7 +31,7 @@ def named_batch(
 
     async def start(index: int, input: Any) -> Any:
         # The input is part of the identity, so an item that was corrected runs afresh.
-        thread_id = f"{name}/{index}/{fingerprint(input)[:16]}"
+        thread_id = f"{name}-{index}-{fingerprint(input)[:16]}"
         own = {"configurable": {"thread_id": thread_id}, "metadata": {"batch": name, "batch_index": index}}
         try:
             return await graph.ainvoke(input, merge_configs(config, own), request_key="batch", **options)
