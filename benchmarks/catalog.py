@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -53,7 +54,18 @@ def _turns(size: int) -> tuple[int, str]:
 
 def message(number: int, length: int) -> str:
     """Text that is different for each number, so that no engine can share it."""
-    return (f"{number * 2654435761 % 2**32:x} " * length)[:length]
+    start = number * length % (len(_TEXT) - length)
+    return f"{number} {_TEXT[start : start + length]}"[:length]
+
+
+def _prose() -> str:
+    """Made-up words at the frequencies of real ones, so that it compresses about as real text does."""
+    rng = random.Random(0)
+    words = ["".join(rng.choices("eeettaaoinnshrdlcumwfgyp", k=2 + rank % 7)) for rank in range(5000)]
+    return " ".join(rng.choices(words, [1 / rank for rank in range(1, 5001)], k=120_000))
+
+
+_TEXT = _prose()
 
 
 WORKLOADS = [
