@@ -40,8 +40,7 @@ class Recorder:
         schema = run.plan.schema
         if unset := [key for key in schema.defaults if key not in schema.reducers]:
             metadata[UNSET] = unset
-        outer = None if run.parent is None else run.parent.run.recorder
-        self.journal: Any = run.session.journal(run.ns, base, outer and outer.journal, metadata or None)
+        self.journal: Any = run.session.journal(run.ns, base, metadata or None)
         self.run = run
         self.from_head = base is None or base.is_head
         self.checkpoint: Checkpoint | None = None if base is None else base.checkpoint

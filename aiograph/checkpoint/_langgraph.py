@@ -118,7 +118,7 @@ class _Thread:
             }
             if caller is not None and ":" not in ns:
                 metadata["caller"] = f"{caller.id}.0"
-        journal = self._session.journal(ns, None, None, metadata)
+        journal = self._session.journal(ns, None, metadata)
         journal.put(checkpoint, None, created_at=datetime.fromisoformat(point.checkpoint["ts"]).timestamp())
         self._heads[ns] = checkpoint
         keys = [*checkpoint.due, *(f"{send.node}:{index}" for index, send in enumerate(checkpoint.sends))]
@@ -243,7 +243,7 @@ class _Thread:
             if task.record.status == "pending" and task.inner:  # It stands at a breakpoint inside.
                 task.record.status = "interrupted"
             if task.record.status != "pending" or task.record.answers:
-                self._session.journal(task.ns, None, None, None).put_task(task.checkpoint_id, task.record)
+                self._session.journal(task.ns, None, None).put_task(task.checkpoint_id, task.record)
         head = self._heads[""]
         records = [task.record for task in self._tasks.values() if task.checkpoint_id == head.id]
         if failed := [record for record in records if record.status == "failed"]:

@@ -110,8 +110,6 @@ class Saved:
     """Whether it is the newest checkpoint of its namespace."""
     view: dict[str, Any] | None = None
     """The state that the last pause or failure in the following step showed, if it stored one."""
-    basis: Any = None
-    """The saver's own note of what is stored, against which a journal finds changes."""
 
 
 @dataclass(slots=True)

@@ -198,10 +198,8 @@ class Session:
 
     # Writing.
 
-    def journal(
-        self, ns: str, base: Saved | None, parent: Journal | None, metadata: Mapping[str, Any] | None
-    ) -> Journal:
-        """A journal for one graph run. All of a session's share what they store, whatever their `parent`."""
+    def journal(self, ns: str, base: Saved | None, metadata: Mapping[str, Any] | None) -> Journal:
+        """A journal for one graph run. All of a session's share what they store."""
         if base is not None and ns == "":
             self._head_id = base.checkpoint.id
         return Journal(self, ns, metadata)

@@ -35,9 +35,7 @@ async def _append(saver: BaseCheckpointSaver, thread_id: str, run_id: str = "run
         parent_id = None if base is None else base.checkpoint.id
         entry = _entries(len(log) + 1)[-1]
         checkpoint = Checkpoint(new_id(), parent_id, len(log), "loop", {"log": [*log, entry]})
-        session.journal("", base, None, None).put(
-            checkpoint, None, [TaskRecord("n", "done", [("log", entry)])]
-        )
+        session.journal("", base, None).put(checkpoint, None, [TaskRecord("n", "done", [("log", entry)])])
     finally:
         await session.close("done")
 
@@ -75,7 +73,7 @@ async def a_thread_has_one_writer(saver: BaseCheckpointSaver) -> None:
         await store.claim("t", run_id="second", wait=False)
     with store.writer._committing, store.backend.write(True) as rows:
         rows.save(Batch(threads=[rows.threads(["t"])[0]._replace(claim="another process", expires_at=4e9)]))
-    session.journal("", None, None, None).put(Checkpoint(new_id(), None, 0, "loop", {"log": []}), None)
+    session.journal("", None, None).put(Checkpoint(new_id(), None, 0, "loop", {"log": []}), None)
     with expect_error("a write after the claim was taken", ClaimLostError):
         await session.close("done")
     expect("what the stalled run stored", await _history(saver, "t"), [])
