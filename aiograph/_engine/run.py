@@ -17,7 +17,14 @@ from typing import TYPE_CHECKING, Any
 
 from aiograph._engine import claims, events, opening, stopping
 from aiograph._engine.launcher import Launcher
-from aiograph._engine.options import DEFAULTS, POSITION_KEYS, RECURSION_LIMIT, Options, merge_configs
+from aiograph._engine.options import (
+    DEFAULTS,
+    POSITION_KEYS,
+    RECURSION_LIMIT,
+    SERVER_KEY,
+    Options,
+    merge_configs,
+)
 from aiograph._engine.perform import perform, perform_here
 from aiograph._engine.plan import Node, Plan
 from aiograph._engine.policies import with_timeout
@@ -99,6 +106,8 @@ class Run:
     last_step: int = 0
     store: Any = None
     cache: Any = None
+    user: str = ""
+    """The caller that a server has named. The run has only that caller's part of any store or cache."""
     pause_before: frozenset[str] = frozenset()
     pause_after: frozenset[str] = frozenset()
 
@@ -116,12 +125,21 @@ class Run:
         if self.given is not _NO_CONFIG:
             self.recursion_limit = self.given.get("recursion_limit", self.recursion_limit)
             self.max_concurrency = self.given.get("max_concurrency", self.max_concurrency)
+            if (server := self.given["configurable"].get(SERVER_KEY)) is not None:
+                self.user = self.user or server.user or ""
+        if self.user and plan.store is not None:
+            self.use_store(plan.store)
         if options is not DEFAULTS or plan.debug:
             self._apply(options)
 
+    def use_store(self, store: Any) -> None:
+        from aiograph.store._private import store_for
+
+        self.store = store_for(self.user, store)
+
     def _nest_in(self, caller: Task, config: Any) -> None:
         outer = caller.run
-        self.observers, self.stream = outer.observers, outer.stream
+        self.observers, self.stream, self.user = outer.observers, outer.stream, outer.user
         self.context, self.control, self.protect = outer.context, outer.control, outer.protect
         self.recursion_limit, self.max_concurrency = outer.recursion_limit, outer.max_concurrency
         self.store = outer.store if self.store is None else self.store

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from typing import Unpack
 
 from aiograph.checkpoint.base import BaseCheckpointSaver, SaverOptions
@@ -22,3 +23,24 @@ def open_saver(where: str | os.PathLike[str], **options: Unpack[SaverOptions]) -
         scheme = text.partition("://")[0]  # The rest may hold a password.
         raise ValueError(f"There is no saver for this {scheme}:// URL. Pass a path or a postgresql:// URL.")
     return SqliteSaver(text, **options)
+
+
+def saver_at(
+    where: str | os.PathLike[str], checkpointers: Iterable[object], *, read_only: bool = False
+) -> BaseCheckpointSaver:
+    """The saver at `where` for graphs that were compiled with `checkpointers`.
+
+    It is one of those if it is there. Otherwise it takes their settings, so what they encrypt stays so.
+    """
+    if not os.fspath(where):  # As from an unset variable. SQLite would keep the threads in memory.
+        raise ValueError("The database's name is empty. Give a path or a postgresql:// URL.")
+    own = [saver for saver in checkpointers if isinstance(saver, BaseCheckpointSaver)]
+    own.sort(key=lambda saver: saver._store.seal._cipher is None)
+    options = SaverOptions(read_only=read_only)
+    if own:
+        like = own[0]._store
+        options["cipher"], options["listed_keys"] = like.seal._cipher, like.listed_keys
+        options["busy_timeout"], options["lease"] = like.busy_timeout, like._lease
+    opened = open_saver(where, **options)
+    backend = opened._store.backend
+    return next((s for s in own if s._store.backend.name == backend.name and not backend.in_memory), opened)

@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 
 from aiograph._inspection.history import History
 from aiograph._suggest import suggest
-from aiograph.checkpoint._open import open_saver
+from aiograph.checkpoint._open import saver_at
 from aiograph.checkpoint._records import Saved
 from aiograph.checkpoint.base import BaseCheckpointSaver, ThreadInfo
 from aiograph.checkpoint.sqlite import SqliteSaver
 from aiograph.cli._exits import CommandError, need_extra
 from aiograph.cli._loading import Graph
 from aiograph.cli._options import DEFAULT_DB
+from aiograph.errors import DamagedDataError, UnknownClassError
 from aiograph.store.base import BaseStore
 
 
-def open_db(db: str, *, read_only: bool = False, create: bool = False) -> BaseCheckpointSaver:
-    if not db:
-        raise CommandError("--db is empty. Give a path or a postgresql:// URL.")
+def open_db(
+    db: str, graphs: Iterable[Graph] = (), *, read_only: bool = False, create: bool = False
+) -> BaseCheckpointSaver:
+    """With `graphs`, the saver has the cipher and the settings of theirs."""
     try:
         with need_extra():
-            saver = open_saver(os.path.expanduser(db), read_only=read_only)
+            saver = saver_at(db, [graph.checkpointer for graph in graphs], read_only=read_only)
     except ValueError as error:
         raise CommandError(str(error)) from None
     name = saver._store.backend.name
@@ -43,9 +47,15 @@ def saver_for(
     own = own_saver(graph)
     if db is None and own is not None:
         return own
-    saver = open_db(DEFAULT_DB if db is None else db, read_only=read_only, create=create)
-    same = own is not None and own._store.backend.name == saver._store.backend.name
-    return own if own is not None and same else saver  # Its own may have a cipher.
+    saver = open_db(DEFAULT_DB if db is None else db, [graph], read_only=read_only, create=create)
+    check_readable(saver)
+    return saver
+
+
+def check_readable(saver: BaseCheckpointSaver) -> None:
+    """Open the database. One thread under another cipher than the rest would spoil every listing."""
+    with suppress(DamagedDataError, UnknownClassError):  # Those concern only that thread.
+        saver.list_threads(limit=1)
 
 
 def equip(graph: Graph, saver: BaseCheckpointSaver) -> Graph:

@@ -11,7 +11,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from aiograph.cli._databases import open_db
-from aiograph.cli._exits import CommandError, Exit
+from aiograph.cli._exits import CommandError, Exit, need_extra
 from aiograph.cli._loading import load_project
 from aiograph.cli._options import DEFAULT_DB
 from aiograph.cli._serving import _LOGGING, _listen
@@ -24,7 +24,8 @@ def run(graphs: list[str], db: str | None, port: int, *, browser: bool, compat: 
     if graphs:
         loaded = load_project(graphs, compat=compat).graphs
         try:
-            app = server = Server(loaded, db=db, expose_errors=True)
+            with need_extra():
+                app = server = Server(loaded, db=db, expose_errors=True)
         except (TypeError, ValueError) as error:
             raise CommandError(str(error)) from None
         saver = server._service.site.saver

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from aiograph import _foreign
 from aiograph._bridge import run_sync
 from aiograph._suggest import suggest
-from aiograph.cli._exits import CommandError
+from aiograph.cli._exits import CommandError, Exit
 from aiograph.graph._compiled import CompiledStateGraph
 from aiograph.graph.state import StateGraph
 
@@ -54,6 +54,8 @@ def load_project(targets: Sequence[str], *, compat: bool = False) -> Project:
             graphs, unused = _read_project(
                 Path(target, PROJECT_FILE) if os.path.isdir(target) else Path(target)
             )
+        elif _is_name(target):
+            graphs, unused = _read_project(Path(PROJECT_FILE), only=target)
         else:
             graphs, unused = {target.rpartition(":")[2].rpartition(".")[2]: load_graph(target)}, []
         for name in graphs.keys() & project.graphs.keys():
@@ -61,8 +63,13 @@ def load_project(targets: Sequence[str], *, compat: bool = False) -> Project:
                 f"Two graphs are called {name!r}. Rename one, or name both in a {PROJECT_FILE}."
             )
         project.graphs.update(graphs)
-        project.unused.extend(unused)
+        project.unused.extend(key for key in unused if key not in project.unused)
     return project
+
+
+def _is_name(target: str) -> bool:
+    """Whether it names one of the graphs in ./langgraph.json."""
+    return ":" not in target and not target.endswith(".py") and Path(PROJECT_FILE).is_file()
 
 
 def _install_compat() -> None:
@@ -84,7 +91,7 @@ def load_one(target: str, *, compat: bool = False) -> Graph:
                     f"{target} has several graphs. In its folder, name one: {', '.join(graphs)}."
                 )
             return graphs.popitem()[1]
-        if ":" not in target and not target.endswith(".py") and Path(PROJECT_FILE).is_file():
+        if _is_name(target):
             return _read_project(Path(PROJECT_FILE), only=target).graphs[target]
         return load_graph(target)
 
@@ -105,7 +112,9 @@ def _read_project(path: Path, only: str | None = None) -> Project:
         entries = {only: entries[only]}
     home = path.resolve().parent
     _set_environment(settings.get("env"), home)
-    for dependency in settings.get("dependencies") or ():
+    if not isinstance(dependencies := settings.get("dependencies") or [], list):
+        raise CommandError(f'"dependencies" in {path} must be a list, such as ["."].')
+    for dependency in dependencies:
         for folder in (home / str(dependency) / "src", home / str(dependency)):
             if str(dependency).startswith(".") and folder.is_dir():
                 search_in(folder)
@@ -146,7 +155,10 @@ def load_graph(target: str, home: Path | None = None) -> Graph:
     except TypeError as error:
         raise CommandError(str(error)) from None
     if isinstance(value, StateGraph):
-        return value.compile()
+        try:
+            return value.compile()
+        except (TypeError, ValueError) as error:
+            raise CommandError(f"{target} does not compile: {error}", Exit.FAILED) from None
     if not isinstance(value, CompiledStateGraph):
         raise CommandError(f"{target} is of type {type(value).__name__}. Name a graph instead.")
     return value

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import asyncio
 import gc
 import logging
+import math
 import signal
 import socket
 import sys
@@ -12,7 +12,8 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from aiograph._suggest import suggest
-from aiograph.cli._exits import CommandError, Exit
+from aiograph.cli._databases import check_readable
+from aiograph.cli._exits import CommandError, Exit, need_extra
 from aiograph.cli._loading import load_object, load_project
 from aiograph.server import Limits, Server
 from aiograph.server._guard import is_loopback
@@ -51,16 +52,17 @@ class Settings:
             )
         auth = None if self.auth is None else load_object(self.auth)
         try:
-            server = Server(
-                graphs,
-                db=self.db,
-                token=self.token,
-                auth=auth,
-                allow_origins=self.origins,
-                limits=self.parse_limits(),
-                expose_errors=self.expose_errors,
-                temporal=self.temporal,
-            )
+            with need_extra():
+                server = Server(
+                    graphs,
+                    db=self.db,
+                    token=self.token,
+                    auth=auth,
+                    allow_origins=self.origins,
+                    limits=self.parse_limits(),
+                    expose_errors=self.expose_errors,
+                    temporal=self.temporal,
+                )
         except (TypeError, ValueError) as error:
             raise CommandError(str(error)) from None
         return server, unused
@@ -112,7 +114,8 @@ def run(settings: Settings, host: str, port: int, workers: int) -> None:
     saver = server._service.site.saver
     if workers > 1 and saver._store.backend.in_memory:
         raise CommandError("Workers share their runs through the database, so --db cannot be in memory.")
-    asyncio.run(saver.asetup())  # So that a bad --db is a message, not a traceback from the lifespan.
+    check_readable(saver)  # So that a bad --db is a message, not a traceback from the lifespan.
+    drain = settings.parse_limits().drain_seconds
     config = uvicorn.Config(
         settings if workers > 1 else server,
         factory=workers > 1,
@@ -124,7 +127,7 @@ def run(settings: Settings, host: str, port: int, workers: int) -> None:
         access_log=False,
         timeout_keep_alive=75,
         timeout_worker_healthcheck=30,
-        timeout_graceful_shutdown=int(settings.parse_limits().drain_seconds) + _CLOSING_SECONDS,
+        timeout_graceful_shutdown=None if math.isinf(drain) else int(drain) + _CLOSING_SECONDS,
     )
     with _listen(host, port) as listener:
         if unused:

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from uuid import NAMESPACE_URL, uuid5
 
+from aiograph._engine.options import SERVER_KEY
 from aiograph._suggest import suggest
-from aiograph.server._private_store import PrivateStore
+from aiograph.runtime import ServerInfo
 from aiograph.server._problems import Problem
 from aiograph.server._storage import Graph
 
@@ -21,11 +22,9 @@ class Assistant:
     graph: Graph
     created_at: float
 
-    def graph_for(self, owner: str) -> Graph:
-        """The graph, with the part of the store that `owner` may use."""
-        if not owner or self.graph.store is None:
-            return self.graph
-        return self.graph.copy({"store": PrivateStore(self.graph.store, owner)})
+    def called_by(self, owner: str) -> dict[str, ServerInfo]:
+        """The part of `configurable` that keeps a call to what `owner` may use of stores and caches."""
+        return {SERVER_KEY: ServerInfo(self.id, self.name, owner or None)}
 
 
 class Assistants:

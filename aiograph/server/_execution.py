@@ -147,7 +147,7 @@ class Execution(Observer):
             "on_busy": "wait",
             "_observers": (self,),
         }
-        run = self._assistant.graph_for(row.owner)._run(order.config_for(row, self._assistant), options)
+        run = self._assistant.graph._run(order.config_for(row, self._assistant), options)
         translator = Translator(log, order.modes, order.subgraphs)
         stream = Stream(run, engine_modes(order.modes), subgraphs=order.subgraphs, channel=translator)
         self._run = run

@@ -7,10 +7,8 @@ from typing import Any
 
 import msgspec
 
-from aiograph._engine.options import SERVER_KEY
 from aiograph.checkpoint._codec.decode import loads
 from aiograph.checkpoint._codec.encode import dumps
-from aiograph.runtime import ServerInfo
 from aiograph.server._assistants import Assistant
 from aiograph.server._ledger.runs import RunRow
 from aiograph.types import RunnableConfig
@@ -41,7 +39,7 @@ class Order:
     def config_for(self, run: RunRow, assistant: Assistant) -> RunnableConfig:
         names = {"thread_id": run.thread_id, "graph_id": assistant.name, "assistant_id": assistant.id}
         configurable = {**self.config.get("configurable", {}), **self.checkpoint, **names}
-        configurable[SERVER_KEY] = ServerInfo(assistant.id, assistant.name, run.owner or None)
+        configurable.update(assistant.called_by(run.owner))
         if run.owner:
             configurable["langgraph_auth_user_id"] = run.owner
         metadata = {**self.config.get("metadata", {}), "run_id": run.run_id}

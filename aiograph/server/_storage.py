@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from aiograph._threads import in_thread
-from aiograph.checkpoint._open import open_saver
+from aiograph.checkpoint._open import saver_at
 from aiograph.checkpoint.base import BaseCheckpointSaver
 from aiograph.checkpoint.sqlite import SqliteSaver
 from aiograph.graph._compiled import CompiledStateGraph
@@ -38,12 +38,13 @@ class Storage:
         db = next(iter(own.values()), DEFAULT_PATH) if db is None else db
         self._to_close: list[Any] = []
         if not isinstance(db, BaseCheckpointSaver):
-            self._to_close.append(db := open_saver(db))
-            db = own.get(db._store.backend.name, db)  # A graph's own saver may have a cipher.
+            savers = [graph.checkpointer for graph in graphs.values()]
+            if (db := saver_at(db, savers)) not in savers:
+                self._to_close.append(db)
         self.saver: BaseCheckpointSaver = db
         for name in own.keys() - {db._store.backend.name}:
             logger.warning("Threads are kept in %s, not in the graph's own %s.", db._store.backend.name, name)
-        self.database, store = _beside(db)
+        self.database, store = beside(db)
         self._to_close.append(store)
         self.store: BaseStore = next((g.store for g in graphs.values() if g.store is not None), store)
         """What the API's store routes use, and graphs that have none of their own."""
@@ -58,7 +59,7 @@ class Storage:
             await in_thread(part.close)
 
 
-def _beside(saver: BaseCheckpointSaver) -> tuple[Database, BaseStore]:
+def beside(saver: BaseCheckpointSaver) -> tuple[Database, BaseStore]:
     """A ledger and a store in the database of `saver`."""
     backend = saver._store.backend
     if backend.in_memory or isinstance(saver, SqliteSaver):

@@ -123,7 +123,8 @@ class _DistantRun(Run):
         self.batch = batch
         self._ns, self._run_id, self.step = batch.ns, batch.run_id, batch.step
         self.values, self.last_step = batch.values or {}, self.recursion_limit
-        self.store = graph.store if self.store is None else self.store
+        if self.store is None and graph.store is not None:
+            self.use_store(graph.store)
         self.cache = graph.cache if self.cache is None else self.cache
 
     @property

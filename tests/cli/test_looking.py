@@ -8,10 +8,13 @@ from typing import TypedDict
 from xml.etree import ElementTree
 
 import pytest
+from starlette.testclient import TestClient
 
+from aiograph.server import Server
 from tests.cli.commands import ORDER, Shell, graph
 from tests.cli.graphs import ODD
 from tests.postgres_server import shared_server
+from tests.server import graphs
 
 SPELLED = ODD.replace("\x1b", "\\x1b")
 
@@ -95,6 +98,32 @@ def test_copy_to_postgres_and_go_on_there(stored):
     assert [each["status"] for each in stored.json("threads", "--db", url)] == ["done", "done"]
 
 
+def test_copy_keeps_a_servers_threads_with_their_callers(shell):
+    def serving(db):
+        served = {"steps": graphs.steps, "approval": graphs.approval}
+        return TestClient(Server(served, db=db, auth=graphs.caller), headers={"x-user": "ada"})
+
+    with serving(shell.folder / "aiograph.db") as http:
+        for thread in ("asks", "empty"):
+            http.post("/threads", json={"thread_id": thread, "metadata": {"title": thread}})
+        http.post("/threads/asks/runs/wait", json={"assistant_id": "approval", "input": {"log": []}})
+        before = http.post("/threads/search").json()
+    assert [each["status"] for each in before] == ["idle", "interrupted"]
+    url = shared_server().new_database()
+    assert shell.json("copy", "--to", url) == ["asks", "empty"]
+    assert shell.json("copy", "--to", url) == []
+    shell("copy", "--db", url, "--to", "back.db")
+    for db in (url, shell.folder / "back.db"):
+        with serving(db) as http:
+            assert http.post("/threads/search").json() == before
+            assert http.get("/threads/asks", headers={"x-user": "bob"}).status_code == 404
+
+    with serving(shell.folder / "taken.db") as http:
+        http.post("/threads", json={"thread_id": "asks"}, headers={"x-user": "bob"})
+    assert "Another caller" in shell.refused("copy", "--to", "taken.db", code=1)
+    assert shell.json("threads", "--db", "taken.db") == []
+
+
 def test_import_from_langgraph(shell):
     from langgraph.checkpoint.sqlite import SqliteSaver
     from langgraph.graph import START, StateGraph
@@ -114,6 +143,7 @@ def test_import_from_langgraph(shell):
 def test_any_name_is_drawn(shell):
     assert f"| {SPELLED} |" in shell("draw", graph("odd"))
     assert "<img" not in shell("draw", graph("odd"), "--format", "mermaid")
+    assert "at least 0" in shell.refused("draw", graph("odd"), "--depth", "-1")
     shell("draw", graph("odd"), "--output", "odd.svg")
     assert SPELLED in ElementTree.parse(shell.folder / "odd.svg").getroot().itertext()
     shell("draw", graph("orders"), "--output", "orders.png")

@@ -127,3 +127,21 @@ def test_compat_runs_a_langgraph_project_and_shows_its_tokens(shell):
 def test_a_mistake_is_named_before_anything_runs(shell, arguments, named):
     assert named in shell.refused("run", graph("items"), *arguments)
     assert os.listdir(shell.folder) == []
+
+
+ENCRYPTED = """
+from aiograph import START, SqliteSaver, StateGraph, interrupt
+from aiograph.checkpoint.codec import AESCipher
+
+builder = StateGraph(dict).add_node("ask", lambda state: {**state, "answer": interrupt("Go on?")})
+graph = builder.add_edge(START, "ask").compile(SqliteSaver("own.db", cipher=AESCipher(b"k" * 32)))
+"""
+
+
+def test_a_graphs_cipher_holds_in_another_database(shell):
+    (shell.folder / "app.py").write_text(ENCRYPTED)
+    shell("run", "app:graph", "--db", "other.db", "--thread", "t", "--input", '{"a": "PRIVATE"}', code=3)
+    assert shell.json("resume", "app:graph", "t", "--db", "other.db", "--answer", "yes")["a"] == "PRIVATE"
+    assert not any(b"PRIVATE" in path.read_bytes() for path in shell.folder.glob("*.db*"))
+    for command in ("run", "serve"):
+        assert "is encrypted" in shell.refused(command, "app:builder", "--db", "other.db", code=1)

@@ -20,6 +20,8 @@ class State(TypedDict):
 builder = StateGraph(State).add_node("a", lambda state: {"text": os.environ.get("GREETING", "unset")})
 graph = builder.add_edge(START, "a").compile()
 
+unwired = StateGraph(State).add_edge(START, "nowhere")
+
 async def make():
     return graph
 
@@ -65,6 +67,15 @@ async def test_a_langgraph_json_gives_names_paths_and_variables(project):
     assert (project / "aiograph.db").exists()
 
 
+async def test_one_graph_of_a_langgraph_json_is_served_by_its_name(project):
+    graphs = {"wanted": "agent:graph", "other": "missing:graph"}
+    (project / "langgraph.json").write_text(json.dumps({"graphs": graphs}))
+    with Process(project, "--limit", "drain_seconds=inf", targets=["wanted"]) as server:
+        async with server.client() as client:
+            assert [each["graph_id"] for each in await client.assistants.search()] == ["wanted"]
+    assert server.process.returncode == 0
+
+
 @pytest.mark.parametrize(
     ("arguments", "code", "named"),
     [
@@ -77,17 +88,21 @@ async def test_a_langgraph_json_gives_names_paths_and_variables(project):
         ("agent:per_run", 2, "needs arguments"),
         ("agent:graph agent.py:graph", 2, "Two graphs"),
         ("guarded.json", 2, "--auth"),
+        ("odd.json", 2, "must be a list"),
         ("agent:graph --host 0.0.0.0", 2, "AIOGRAPH_TOKEN"),
         ("agent:graph --prot 1", 2, "--prot"),
         ("agent:graph --limit nestin=3", 2, "Did you mean 'nesting'"),
         ("agent:graph --db :memory: --workers 2", 2, "in memory"),
         ("agent:graph --db no/such/folder.db", 1, "folder must exist"),
+        ("agent:graph --db=", 2, "name is empty"),
+        ("agent:unwired", 1, "does not compile"),
     ],
 )
 def test_a_mistake_gets_a_message(project, monkeypatch, capsys, arguments, code, named):
     from aiograph.cli import main
 
     (project / "guarded.json").write_text('{"graphs": {"a": "agent:graph"}, "auth": {"path": "a.py:auth"}}')
+    (project / "odd.json").write_text('{"graphs": {"a": "agent:graph"}, "dependencies": "./src"}')
     monkeypatch.chdir(project)
     monkeypatch.setattr(sys, "path", [*sys.path])
     try:

@@ -10,6 +10,7 @@ import pytest
 from langgraph_sdk.errors import ConflictError
 
 from aiograph.checkpoint.sqlite import SqliteSaver
+from tests.postgres_server import PostgresServer
 from tests.server import graphs
 from tests.server.running import Process, everything, held_run, new_thread, until
 
@@ -160,3 +161,23 @@ async def test_threads_that_a_program_stored_are_served(tmp_path):
                 "two",
                 "one",
             ]
+
+
+async def test_runs_and_streams_outlast_a_restart_of_the_database(tmp_path):
+    with PostgresServer() as postgres, Process(tmp_path, "--db", postgres.new_database()) as server:
+        async with server.client() as client, server.http() as http:
+            thread, gate = await new_thread(client), server.gate()
+            stream = client.runs.stream(
+                thread, "steps", input={"gate": str(gate)}, stream_mode=["custom", "updates"]
+            )
+            await until(stream, "waiting")
+            queued = await client.runs.create(thread, "steps", input={"log": ["b"]})
+            await asyncio.to_thread(postgres.stop, crash=True)
+            gate.touch()
+            health = await http.get("/ok")
+            assert (health.status_code, health.json()["detail"]) == (503, "The database does not answer.")
+            await asyncio.to_thread(postgres.start)
+            assert (await everything(stream))[-1].data == {"last": {"log": ["last"]}}
+            assert (await client.runs.join(thread, queued["run_id"]))["log"] == [*RUN, "b", *RUN]
+            assert server.calls == RUN * 2
+            assert (await http.get("/ok")).status_code == 200

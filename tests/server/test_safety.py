@@ -3,11 +3,17 @@
 import httpx
 import pytest
 from langgraph_sdk.errors import AuthenticationError, ConflictError
+from starlette.testclient import TestClient
 
+from aiograph.cache.memory import InMemoryCache
 from aiograph.checkpoint.sqlite import SqliteSaver
+from aiograph.graph import END, START, StateGraph
 from aiograph.server import Server
+from aiograph.store.memory import InMemoryStore
+from aiograph.types import CachePolicy
 from tests.server import graphs
 from tests.server.running import GRAPHS, Process, held_run, new_thread
+from tests.support import Log, line
 
 
 async def test_foreign_hosts_and_origins_are_refused(http):
@@ -168,3 +174,39 @@ async def test_a_bad_request(http, request_line, content, status, named):
     response = await http.request(*request_line.split(), content=content)
     assert response.status_code == status
     assert named in response.json()["detail"]
+
+
+@pytest.mark.parametrize("place", ["top", "node", "made in a node"])
+def test_neither_a_subgraphs_store_nor_a_cache_is_shared_by_callers(place):
+    store, cache, calls = InMemoryStore(), InMemoryCache(), []
+
+    def recall(state, runtime):
+        calls.append(runtime.server_info.user)
+        return {"log": [item.key for item in runtime.store.search(("notes",))]}
+
+    builder = StateGraph(Log).add_node(recall, cache_policy=CachePolicy()).add_edge(START, "recall")
+    graph = builder.compile(store=store, cache=cache)
+    if place == "node":
+        graph = line(("inner", graph)).compile(store=store)
+    elif place == "made in a node":
+        graph = line(("inner", lambda state, store: builder.compile(store=store, cache=cache).invoke(state)))
+    with TestClient(Server({"graph": graph}, db=":memory:", auth=graphs.caller)) as http:
+        for user in ("ada", "bob", "ada"):
+            http.headers["x-user"] = user
+            http.put("/store/items", json={"namespace": ["notes"], "key": user, "value": {}})
+            result = http.post("/runs/wait", json={"assistant_id": "graph", "input": {"log": []}})
+            assert result.json() == {"log": [user]}
+    assert calls == ["ada", "bob"]
+
+
+def test_a_router_that_an_edit_runs_has_the_callers_store():
+    def route(state, store):
+        store.put(("notes",), "routed", {})
+        return END
+
+    graph = line("a").add_conditional_edges("a", route)
+    with TestClient(Server({"graph": graph}, db=":memory:", auth=graphs.caller)) as http:
+        http.headers["x-user"] = "ada"
+        http.post("/threads", json={"thread_id": "t"})
+        http.post("/threads/t/state", json={"values": {"log": []}, "as_node": "a"})
+        assert http.post("/store/namespaces").json() == {"namespaces": [["notes"]]}

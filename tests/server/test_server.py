@@ -21,6 +21,7 @@ from aiograph.config import get_stream_writer
 from aiograph.graph import START, StateGraph
 from aiograph.server import Limits, Server
 from aiograph.server._json import encode
+from aiograph.server._ledger.sqlite import SqliteDatabase
 from aiograph.server._log import Cursor, EventLog
 from aiograph.server._pacer import Pacer
 from aiograph.types import Send, interrupt
@@ -60,6 +61,24 @@ async def test_many_streams_at_once_lose_nothing_and_leave_no_task(tmp_path):
     async with serving(line(("talk", talk), ("sync", from_a_thread)), tmp_path / "db") as client:
         await asyncio.gather(*map(chat, range(100)))
     assert not other_tasks()
+
+
+async def test_a_graphs_cipher_holds_in_another_database(tmp_path):
+    with SqliteSaver(tmp_path / "own.db", cipher=AESCipher(b"k" * 32)) as saver:
+        async with serving(line("a").compile(checkpointer=saver), db=tmp_path / "other.db") as client:
+            await client.runs.wait(await new_thread(client), "graph", input={"value": "PRIVATE"})
+    assert not any(b"PRIVATE" in path.read_bytes() for path in tmp_path.iterdir())
+
+
+async def test_a_commit_that_is_repeated_gives_the_same_answer(monkeypatch):
+    """As when the connection to PostgreSQL breaks before a commit is confirmed."""
+    transact = SqliteDatabase.transact
+    monkeypatch.setattr(SqliteDatabase, "transact", lambda *call: [transact(*call), transact(*call)][1])
+    with SqliteSaver(":memory:") as saver:
+        async with serving(line("a"), db=saver) as client:
+            await new_thread(client)
+            assert await client.runs.wait(None, "graph", input={}) == {"log": ["a"]}
+        assert saver.list_threads() == []
 
 
 async def test_a_graphs_own_saver_is_used_and_its_cipher_covers_runs_and_events(tmp_path):

@@ -78,4 +78,11 @@ def served():
     return _stored(_two_gates(task_queue="served-stage"))
 
 
+def recalling():
+    def recall(state, runtime):
+        return {"log": [item.key for item in runtime.store.search(("notes",))]}
+
+    return StateGraph(State).add_node(recall, task_queue="recall").add_edge(START, "recall")
+
+
 unsaved = _two_gates()

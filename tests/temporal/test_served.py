@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.postgres_server import free_port, shared_server
-from tests.server.running import Process, everything, new_thread
+from tests.server.running import GRAPHS, Process, everything, new_thread
 from tests.support import ROOT
 from tests.temporal import graphs
 from tests.temporal.graphs import arrivals
@@ -85,6 +85,18 @@ async def test_any_replica_cancels_a_run_whether_or_not_a_worker_has_it(url, rep
         (tmp_path / gate).touch()
     await cut_off.client().runs.wait(None, "served", input={"n": 3, "folder": str(tmp_path), "log": []})
     assert arrivals(tmp_path, "one")[3] == cut_off.process.pid  # A run that is waited for stays.
+
+
+async def test_a_node_on_a_task_queue_has_its_callers_part_of_the_store(url, spawn, tmp_path):
+    target = f"{graphs.__file__}:recalling"
+    spawn(url, target, "--db", url)
+    flags = ["--db", url, "--temporal", shared_temporal().address, "--auth", f"{GRAPHS}:caller"]
+    with Process(tmp_path, *flags, targets=[target]) as server:
+        for user in ("ada", "bob"):
+            async with server.client(**{"x-user": user}) as client:
+                await client.store.put_item(["notes"], user, {})
+                run = await client.runs.create(thread := await new_thread(client), "recalling", input={})
+                assert await client.runs.join(thread, run["run_id"]) == {"log": [user]}
 
 
 def test_it_needs_postgresql():

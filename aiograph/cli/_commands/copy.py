@@ -14,10 +14,11 @@ def copy(*, to: str, db: Db = DEFAULT_DB, json: Json = False) -> None:
         The other database's path or postgresql:// URL.
     """
     from aiograph.cli._databases import open_db
+    from aiograph.cli._moving import copy_threads
     from aiograph.cli._printing import counted, print_json
 
     with open_db(db, read_only=True) as source, open_db(to, create=True) as target:
-        copied = source.copy_threads(to=target)
+        copied = copy_threads(source, target)
     if json:
         print_json(copied)
     else:

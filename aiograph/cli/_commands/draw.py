@@ -33,6 +33,8 @@ def draw(
     """
     from aiograph.cli._loading import load_one
 
+    if depth is not None and depth < 0:
+        raise CommandError(f"--depth is at least 0, not {depth}.")
     kind = format or ("ascii" if output is None else _SUFFIXES.get(output.suffix.lower()))
     if kind is None:
         raise CommandError(f"Give --format, or an --output that ends in one of {', '.join(_SUFFIXES)}.")

@@ -23,7 +23,8 @@ def inspect(
     Parameters
     ----------
     graphs
-        Each is module:variable, file.py:variable or a langgraph.json. Without any, nothing is changed.
+        Each is module:variable, file.py:variable, a langgraph.json or a name in ./langgraph.json.
+        Without any, nothing is changed.
     port
         The port to listen on, for this machine only. 0 picks a free one.
     browser

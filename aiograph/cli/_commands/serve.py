@@ -30,7 +30,8 @@ def serve(
     Parameters
     ----------
     graphs
-        Each is module:variable, file.py:variable or a langgraph.json. The default is ./langgraph.json.
+        Each is module:variable, file.py:variable, a langgraph.json or a name in ./langgraph.json.
+        The default is all of ./langgraph.json.
     db
         The database's path or URL. The default is the graph's own saver on disk, or else aiograph.db.
     host

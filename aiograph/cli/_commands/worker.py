@@ -29,7 +29,8 @@ def worker(
     Parameters
     ----------
     graphs
-        Each is module:variable, file.py:variable or a langgraph.json. The default is ./langgraph.json.
+        Each is module:variable, file.py:variable, a langgraph.json or a name in ./langgraph.json.
+        The default is all of ./langgraph.json.
     db
         A postgresql:// URL. The default is each graph's own saver.
     temporal
@@ -43,7 +44,7 @@ def worker(
     drain_seconds
         After SIGTERM, how long a step may take to end before it is cancelled.
     """
-    from aiograph.checkpoint import open_saver
+    from aiograph.cli._databases import equip, open_db, own_saver
     from aiograph.cli._loading import load_project
 
     with need_extra():
@@ -52,13 +53,16 @@ def worker(
         raise CommandError("Workers share their threads through PostgreSQL, so --db is a postgresql:// URL.")
     served = load_project(graphs, compat=compat).graphs
     with ExitStack() as exits:
+        shared = None if db is None else open_db(db, served.values())
+        for name, graph in served.items():
+            saver = own_saver(graph)
+            if shared is not None and (
+                saver is None or saver._store.backend.name != shared._store.backend.name
+            ):
+                exits.callback((saver := shared).close)
+            if saver is not None:
+                served[name] = equip(graph, saver)
         try:
-            if db is not None:
-                exits.callback((saver := open_saver(db)).close)
-                for name, graph in served.items():
-                    own = getattr(graph.checkpointer, "_store", None)
-                    if own is None or own.backend.name != saver._store.backend.name:
-                        served[name] = graph.copy({"checkpointer": saver})  # Else keep its cipher and lease.
             process = Worker(
                 served,
                 temporal=temporal,

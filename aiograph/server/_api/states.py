@@ -71,9 +71,10 @@ async def edit(
     if row.status == "busy":
         raise Problem(409, f"Thread {row.thread_id!r} has an unfinished run. Wait for it, or cancel it.")
     assistant = call.service.threads.require_assistant(row)
+    where = {**where, "thread_id": row.thread_id, **assistant.called_by(call.owner)}
     try:
-        config = await assistant.graph_for(call.owner).abulk_update_state(
-            {"configurable": {**where, "thread_id": row.thread_id}}, supersteps, on_busy="reject"
+        config = await assistant.graph.abulk_update_state(
+            {"configurable": where}, supersteps, on_busy="reject"
         )
     except Exception as error:
         if (problem := refusal(error, field)) is None:

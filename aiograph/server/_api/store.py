@@ -10,8 +10,8 @@ import msgspec
 
 from aiograph.server._api.parsing import Fields, Limit, Object, Offset
 from aiograph.server._api.routing import Call, Routes
-from aiograph.server._private_store import store_for
 from aiograph.server._problems import Problem
+from aiograph.store._private import store_for
 from aiograph.store.base import NOT_PROVIDED, BaseStore, InvalidNamespaceError
 
 routes = Routes()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from importlib.metadata import version
 
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -13,6 +14,8 @@ from aiograph.server._ledger import runs
 from aiograph.server._problems import Problem
 
 routes = Routes()
+_HEALTH_SECONDS = 3.0
+"""Other calls wait for a database that has gone away. A probe would give up first."""
 
 
 @routes.add("GET", "/ok", guarded=False)
@@ -20,7 +23,11 @@ async def health(call: Call) -> Object:
     """200 while the database answers and the server takes runs, and otherwise 503."""
     if call.service.is_draining:
         raise Problem(503, "This server is shutting down.")
-    await call.service.site.ledger.read(runs.get, "")
+    try:
+        async with asyncio.timeout(_HEALTH_SECONDS):
+            await call.service.site.ledger.read(runs.get, "")
+    except TimeoutError:
+        raise Problem(503, "The database does not answer.") from None
     return {"ok": True}
 
 

@@ -139,7 +139,17 @@ def end(sql: Sql, endings: list[Ending]) -> list[bool]:
         [(e.thread_id, e.thread_status, now) for e in valid if e.thread_status],
     )
     forget(sql, [ending.run_id for ending in valid if not ending.status])
-    return [holders.get(ending.run_id) == ending.worker for ending in endings]
+    return [holders.get(ending.run_id) == ending.worker or _has_applied(sql, ending) for ending in endings]
+
+
+def _has_applied(sql: Sql, ending: Ending) -> bool:
+    """As it has if the connection broke before its commit said so."""
+    row = get(sql, ending.run_id)
+    return row is not None and (row.place, row.status, row.expires_at) == (
+        0,
+        ending.status,
+        ending.expires_at,
+    )
 
 
 def forget(sql: Sql, run_ids: Sequence[str]) -> None:

@@ -51,7 +51,11 @@ def create(sql: Sql, rows: list[ThreadRow]) -> list[bool]:
     new: dict[str, ThreadRow] = {}
     made = [row.thread_id not in taken and new.setdefault(row.thread_id, row) is row for row in rows]
     insert(sql, [*new.values()])
-    return made
+    # A row is there already if its commit applied, but the connection broke before it said so.
+    return [
+        is_new or (row.thread_id in taken and get(sql, row.thread_id) == row)
+        for row, is_new in zip(rows, made, strict=True)
+    ]
 
 
 def change(sql: Sql, thread_id: str, edit: Callable[[ThreadRow], dict[str, Any]]) -> ThreadRow | None:

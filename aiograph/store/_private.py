@@ -48,4 +48,5 @@ def _outside(result: Any) -> Any:
 
 
 def store_for(owner: str, store: BaseStore) -> BaseStore:
-    return PrivateStore(store, owner) if owner else store
+    """A node may pass its own store on to a graph that it compiles. That one is private already."""
+    return PrivateStore(store, owner) if owner and not isinstance(store, PrivateStore) else store

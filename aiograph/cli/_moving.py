@@ -1,0 +1,55 @@
+"""Copying threads to another database, with what a server knows about them."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from typing import Any
+
+from aiograph.checkpoint.base import BaseCheckpointSaver
+from aiograph.checkpoint.sqlite._backend import SqliteBackend
+from aiograph.cli._exits import CommandError, Exit, need_extra
+
+_TABLE = "aiograph_server_threads"
+
+
+def copy_threads(source: BaseCheckpointSaver, target: BaseCheckpointSaver) -> list[str]:
+    """The server's rows go first, so that no thread is ever there without its owner."""
+    entered = []
+    if served := _served(source):
+        with need_extra():
+            from aiograph.server._ledger import threads
+            from aiograph.server._storage import beside
+
+        there = {info.thread_id for info in target.list_threads()}
+        rows = [
+            row._replace(metadata=target._store.seal.close(source._store.seal.open(row.metadata)))
+            for row in map(threads.ThreadRow._make, served)
+            if row.thread_id not in there
+        ]
+        with closing(beside(target)[0]) as ledger:
+            owners = ledger.transact(False, lambda sql: threads.owners(sql, [row.thread_id for row in rows]))
+            for row in rows:
+                if owners.get(row.thread_id, row.owner) != row.owner:
+                    raise CommandError(
+                        f"Another caller has the id {row.thread_id!r} in {target._store.backend.name}, so "
+                        "nothing was copied. Delete one of the two threads.",
+                        Exit.FAILED,
+                    )
+            ledger.transact(True, lambda sql: threads.create(sql, rows))
+        entered = [row.thread_id for row in rows if row.thread_id not in owners]
+    return [*dict.fromkeys([*source.copy_threads(to=target), *entered])]
+
+
+def _served(saver: BaseCheckpointSaver) -> list[Any]:
+    """Read through the saver's own connection, which neither makes tables nor writes."""
+    backend, query = saver._store.backend, f"SELECT * FROM {_TABLE} WHERE transient = 0"
+    if isinstance(backend, SqliteBackend):
+        with backend._reader() as connection:
+            exists = connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [_TABLE]).fetchall()
+            return connection.execute(query).fetchall() if exists else []
+    from aiograph.checkpoint.postgres._backend import PostgresBackend
+    from aiograph.checkpoint.postgres._database import READ
+
+    assert isinstance(backend, PostgresBackend)
+    with backend._database.transaction(READ) as transaction:
+        return transaction.all(query) if transaction.has_table(_TABLE) else []
