@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from aiograph.checkpoint.base import BaseCheckpointSaver
-from aiograph.server._assistants import Assistants
+from aiograph._engine.snapshots import mentions
+from aiograph._inspection.history import History
+from aiograph.checkpoint.base import BaseCheckpointSaver, ThreadInfo
+from aiograph.server._assistants import Assistant, Assistants
 from aiograph.server._ledger.ledger import Ledger
 from aiograph.server._limits import Limits
 from aiograph.server._metrics import Metrics
@@ -31,3 +33,16 @@ class Site:
         assistants = Assistants({name: storage.equip(graph) for name, graph in graphs.items()})
         ledger = Ledger(storage.database, storage.saver._store.seal)
         return Site(assistants, storage.saver, storage.store, ledger, limits, Metrics(), expose_errors)
+
+    async def assistant_for(self, info: ThreadInfo) -> Assistant | None:
+        """For a thread that a program stored: the graph of its name or, of several, the best fit."""
+        named = [each for each in self.assistants if info.graph in (None, each.graph.name)]
+        if len(named) < 2 or (saved := await History(self.saver, info.thread_id).load()) is None:
+            return next(iter(named), None)
+        nodes, keys = {*saved.checkpoint.nodes, *mentions(saved.checkpoint)}, {*saved.checkpoint.values}
+
+        def lacks(assistant: Assistant) -> int:
+            plan = assistant.graph._plan
+            return len(nodes.difference(plan.nodes)) + len(keys.difference(plan.schema.keys))
+
+        return min(named, key=lacks)

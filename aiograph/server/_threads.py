@@ -54,12 +54,13 @@ class Threads:
         """Anybody's thread. One that a program stored without the server belongs to no named caller."""
         row = await self._ledger.read(threads.get, check_id("thread_id", thread_id))
         if row is None and (info := await self._site.saver.aget_thread(thread_id)) is not None:
-            await self.add(self._from_saver(info))
+            await self.add(await self._from_saver(info))
             return await self._ledger.read(threads.get, thread_id)
         return row
 
-    def _from_saver(self, info: ThreadInfo) -> ThreadRow:
-        graph_id = next((each.name for each in self._site.assistants if each.graph.name == info.graph), "")
+    async def _from_saver(self, info: ThreadInfo) -> ThreadRow:
+        assistant = await self._site.assistant_for(info) if info.graph else None
+        graph_id = "" if assistant is None else assistant.name
         metadata = {key: value for key, value in info.metadata.items() if not str(key).startswith("__")}
         status, sealed = _STATUS.get(info.status, "idle"), self._ledger.seal.close(encode(metadata))
         return ThreadRow(info.thread_id, "", graph_id, status, 0, info.created_at, info.updated_at, sealed)
@@ -69,7 +70,11 @@ class Threads:
         found = await self._site.saver.alist_threads(limit=_PAGE if self._discovered else None)
         known = await self._ledger.read(threads.owners, [info.thread_id for info in found])
         # A thread that the server has run and is now deleting or copying is no discovery.
-        new = [self._from_saver(i) for i in found if i.thread_id not in known and "run_id" not in i.metadata]
+        new = [
+            await self._from_saver(i)
+            for i in found
+            if i.thread_id not in known and "run_id" not in i.metadata
+        ]
         if new:
             await self._ledger.write(threads.create, new)
         self._discovered = True

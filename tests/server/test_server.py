@@ -63,6 +63,15 @@ async def test_many_streams_at_once_lose_nothing_and_leave_no_task(tmp_path):
     assert not other_tasks()
 
 
+def test_a_programs_thread_is_read_with_the_graph_that_it_fits():
+    with SqliteSaver(":memory:") as saver:
+        served = {"one": line("a", "b"), "two": line("a", "c")}
+        served["two"].compile(saver).invoke({}, {"configurable": {"thread_id": "t"}})
+        with TestClient(Server(served, db=saver), base_url="http://localhost") as http:
+            assert http.get("/inspector/data/thread?thread=t").json()["served_as"] == "two"
+            assert http.get("/threads/t").json()["metadata"]["graph_id"] == "two"
+
+
 async def test_a_graphs_cipher_holds_in_another_database(tmp_path):
     with SqliteSaver(tmp_path / "own.db", cipher=AESCipher(b"k" * 32)) as saver:
         async with serving(line("a").compile(checkpointer=saver), db=tmp_path / "other.db") as client:

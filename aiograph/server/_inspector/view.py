@@ -73,7 +73,8 @@ class CallersView(View):
         row = await self._site.ledger.read(threads.get, info.thread_id)
         if row is not None and row.graph_id in self.graphs:
             return row.graph_id
-        return next((name for name, graph in self.graphs.items() if info.graph in (None, graph.name)), None)
+        assistant = await self._site.assistant_for(info)
+        return None if assistant is None else assistant.name
 
     def error(self, text: str) -> str:
         name = text.partition("(")[0]  # It is stored as a repr, and may hold a secret.
