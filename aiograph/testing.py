@@ -78,6 +78,10 @@ async def arun_between(graph: _Graph, first: str, last: str, state: Any, **given
     """
     if unknown := given.keys() - _Given.__annotations__.keys():
         raise TypeError(f"There is no argument {min(unknown)!r}. Give {', '.join(_Given.__annotations__)}.")
+    if isinstance(given.get("answers"), str | Mapping):
+        raise TypeError(f"answers is a list, one for each question. Write answers=[{given['answers']!r}].")
+    if not isinstance(graph, CompiledStateGraph):
+        raise TypeError(f"A test runs a compiled graph, not {graph!r:.100}. Call its compile() first.")
     answers = [*given.get("answers", ())]
     target = Send(first, given["send"]) if "send" in given else first
     stretch = _stretch(graph, target, first, last, stores=bool(answers))

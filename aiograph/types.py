@@ -61,7 +61,10 @@ StreamMode: TypeAlias = Literal[
     "values", "updates", "custom", "messages", "tasks", "checkpoints", "debug", "tools"
 ]
 StreamWriter: TypeAlias = Callable[[Any], Awaitable[None] | None]
-RunnableConfig: TypeAlias = dict[str, Any]
+if TYPE_CHECKING:  # A config passes to and from LangChain's TypedDict of this name, which no dict type can.
+    RunnableConfig: TypeAlias = Any
+else:
+    RunnableConfig: TypeAlias = dict[str, Any]
 
 if TYPE_CHECKING:
     Checkpointer: TypeAlias = BaseCheckpointSaver | bool | None

@@ -59,3 +59,7 @@ def test_mistakes_are_named():
         run_node(graph, "first", {}, answers=["yes"])
     with pytest.raises(TypeError, match="'answer'"):
         run_node(graph, "first", {}, answer="yes")
+    with pytest.raises(TypeError, match=r"answers=\['yes'\]"):
+        run_node(graph, "first", {}, answers="yes")
+    with pytest.raises(TypeError, match="compile"):
+        run_node(line("first"), "first", {})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
@@ -34,6 +35,13 @@ _INJECTED: dict[str, Callable[[Task], Any]] = {
     "previous": lambda task: task.run.values.get(PREVIOUS),
     "error": lambda task: task.result,
 }
+_INJECTED_TYPES = {
+    "config": r"RunnableConfig|\bAny\b",
+    "runtime": r"Runtime|\bAny\b",
+    "writer": r"StreamWriter|Callable|\bAny\b",
+    "store": r"(Base|InMemory|Sqlite|Postgres)Store|\bAny\b",
+}
+"""How annotations spell what is filled in, whether they are strings or not."""
 NODE_PARAMETERS = ("config", "runtime", "writer", "store")
 _NOTHING = object()
 
@@ -99,6 +107,7 @@ def _injecting(fn: Any, parameters: Sequence[str]) -> Invoke:
         for p in declared[1:]
         if p.name in parameters
         and p.name not in bound
+        and not _is_the_users_own(p)
         and p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
     ]
     if not wanted:
@@ -109,6 +118,14 @@ def _injecting(fn: Any, parameters: Sequence[str]) -> Invoke:
         return fn(input, **given)
 
     return invoke
+
+
+def _is_the_users_own(parameter: inspect.Parameter) -> bool:
+    """Whether it only shares a name with what is filled in, as `writer: Agent = poet` does."""
+    default, hint, ours = parameter.default, parameter.annotation, _INJECTED_TYPES.get(parameter.name)
+    if ours is None or default is None or default is parameter.empty or hint is parameter.empty:
+        return False
+    return not re.search(ours, str(hint))
 
 
 def _drain(invoke: Invoke, input: Any, task: Task) -> Any:

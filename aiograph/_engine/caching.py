@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import inspect
+import re
 import threading
 from collections.abc import Mapping
 from hashlib import blake2b
@@ -14,16 +15,19 @@ from typing import Any
 from aiograph._engine.plan import AsyncInvoke, HasPlan
 from aiograph._engine.task import Task
 from aiograph._threads import wake
-from aiograph.types import CachePolicy
+from aiograph.types import CachePolicy, Command
 
 _PLAIN = (str, bytes, int, float, bool, type(None))
+_SETTINGS = (*_PLAIN, tuple, list, dict, set, frozenset)
+_GENERATED_ID = re.compile(r"'lc_[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}'")
+"""The random id that LangChain gives to each message and content block that is made without one."""
 _in_flight: dict[tuple[int, Any], list[asyncio.Future[None]]] = {}
 _lock = threading.Lock()
 
 
 def cache_namespace(name: str, action: Any) -> tuple[str, ...]:
     """Where a node's results are cached. Other code, or the same code with other settings, has its own."""
-    return ("aiograph", name, _digest(_identity(action, set())))
+    return ("aiograph", name, _digest(_identity(action, set()), generated_ids=False))
 
 
 def with_cache(
@@ -39,7 +43,7 @@ def with_cache(
         if policy.key_func is not None:
             subject = policy.key_func(*input[0], **input[1]) if spread else policy.key_func(input)
         try:
-            key = (namespace, fingerprint(subject))
+            key = (namespace, fingerprint((task.run.user, subject) if task.run.user else subject))
         except (TypeError, RecursionError) as error:
             raise TypeError(
                 f"The input of {task.node.name!r} cannot be a cache key ({error}). "
@@ -55,8 +59,8 @@ def with_cache(
                 task.cached = True
                 return found[key]
             result = await call(input, task)
-            if not task.asked:  # An answer belongs to its question, not to an equal input.
-                await cache.aset({key: (result, policy.ttl)})
+            if not _was_answered(task):  # An answer belongs to its question, not to an equal input.
+                await cache.aset({key: (_with_pushed(task, result), policy.ttl)})
             return result
         finally:
             with _lock:
@@ -65,6 +69,18 @@ def with_cache(
                 wake(waiter)
 
     return cached
+
+
+def _was_answered(task: Task) -> bool:
+    """Whether its result can rest on an answer, also to a subgraph or a call that an earlier run finished."""
+    return bool(task.asked or ((task.subgraphs or task.calls is not None) and task.top.answers))
+
+
+def _with_pushed(task: Task, result: Any) -> Any:
+    """A result that also makes the writes which the node pushed before it returned."""
+    if not task.pushed:
+        return result
+    return [Command(update=[*task.pushed]), *(result if type(result) in (list, tuple) else [result])]
 
 
 async def _take_turn(flight: tuple[int, Any]) -> bool:
@@ -79,13 +95,17 @@ async def _take_turn(flight: tuple[int, Any]) -> bool:
     return False
 
 
-def fingerprint(value: Any) -> str:
-    """The same text, in any process, for equal values of equal types."""
-    return _digest(_canonical(value))
+def fingerprint(value: Any, *, generated_ids: bool = True) -> str:
+    """The same text, in any process, for equal values of equal types.
+
+    Without `generated_ids`, it is also the same for messages that the same code makes anew.
+    """
+    return _digest(_canonical(value), generated_ids=generated_ids)
 
 
-def _digest(value: Any) -> str:
-    return blake2b(ascii(value).encode(), digest_size=16).hexdigest()
+def _digest(value: Any, *, generated_ids: bool) -> str:
+    text = ascii(value) if generated_ids else _GENERATED_ID.sub("id", ascii(value))
+    return blake2b(text.encode(), digest_size=16).hexdigest()
 
 
 def _name(value: Any) -> str:
@@ -110,20 +130,20 @@ def _canonical(value: Any) -> Any:
     return _name(cls), _canonical(parts[1:3]), [_canonical([*items]) for items in parts[3:5] if items]
 
 
-def _identity(action: Any, seen: set[int]) -> Any:
-    """An action's code and the immutable settings that it has captured."""
+def _identity(action: Any, seen: set[int], depth: int = 0) -> Any:
+    """An action's code, and the settings that it has captured as they are when its graph is compiled."""
     if type(action) in _PLAIN:
         return action
-    if id(action) in seen or len(seen) > 1000:
+    if id(action) in seen or len(seen) > 1000 or depth > 50:
         return None
     seen.add(id(action))
 
     def each(values: Any) -> list[Any]:
-        return [_identity(value, seen) for value in values]
+        return [_identity(value, seen, depth + 1) for value in values]
 
-    if isinstance(action, tuple):
+    if isinstance(action, tuple | list):
         return each(action)
-    if isinstance(action, frozenset):
+    if isinstance(action, frozenset | set):
         return sorted(each(action), key=ascii)
     if isinstance(action, CodeType):
         return action.co_code, action.co_names, each(action.co_consts)
@@ -139,8 +159,8 @@ def _identity(action: Any, seen: set[int]) -> Any:
         return [(name, _identity(node.source, seen)) for name, node in action._plan.nodes.items()]
     if isinstance(action, type) or inspect.isroutine(action) or inspect.ismodule(action):
         return _name(action)
-    if isinstance(action, dict) and all(map(callable, action.values())):
+    if isinstance(action, dict):
         return each((*action, *action.values()))
     code = inspect.getattr_static(type(action), "__call__", None)
-    settings = [v for v in getattr(action, "__dict__", {}).values() if type(v) in _PLAIN or callable(v)]
+    settings = [v for v in getattr(action, "__dict__", {}).values() if type(v) in _SETTINGS or callable(v)]
     return _name(type(action)), each((code, *settings))

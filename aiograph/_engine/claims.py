@@ -62,6 +62,8 @@ async def claim(run: Run) -> None:
     if (held := _holders.get(key)) is not None:
         await _make_way(run, thread_id, *held)
     metadata = config.get("metadata") or {}
+    if "parents" in metadata:  # That name says where a subgraph runs.
+        metadata = {name: value for name, value in metadata.items() if name != "parents"}
     if store.listed_keys:
         listed = {name: value for name, value in config["configurable"].items() if name in store.listed_keys}
         metadata = {**listed, **metadata}

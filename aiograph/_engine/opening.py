@@ -15,7 +15,13 @@ from aiograph._foreign import adopt
 from aiograph._ids import task_id
 from aiograph.checkpoint._records import Saved
 from aiograph.constants import START
-from aiograph.errors import EmptyInputError, ThreadBusyError, UnfinishedThreadError, UnknownInterruptError
+from aiograph.errors import (
+    CheckpointNotFoundError,
+    EmptyInputError,
+    ThreadBusyError,
+    UnfinishedThreadError,
+    UnknownInterruptError,
+)
 from aiograph.types import Command, Send
 
 if TYPE_CHECKING:
@@ -100,7 +106,13 @@ async def _load_root(run: Run) -> Saved | None:
 
 
 async def _repeat_result(run: Run, previous: Any) -> None:
-    saved = await position.load(run, "", previous.checkpoint_id)
+    try:
+        saved = await position.load(run, "", previous.checkpoint_id)
+    except CheckpointNotFoundError:
+        raise CheckpointNotFoundError(
+            f"The request {run.options.request_key!r} has already run on thread {thread_of(run.given)!r}, "
+            "but its result has been pruned. It was not run again; get_state() shows where the thread stands."
+        ) from None
     assert saved is not None
     position.stand_at(run, saved, {}, values=saved.view)
     run.tasks, run.interrupts, run.status = [], previous.interrupts, previous.status

@@ -77,6 +77,8 @@ def parse_options(plan: Plan, given: dict[str, Any]) -> Options:
     check_choice("durability", options.durability, Durability)
     check_choice("on_busy", options.on_busy, OnBusy)
     check_choice("on_unfinished", options.on_unfinished, OnUnfinished)
+    if not isinstance(options.request_key, str | None):
+        raise TypeError(f"request_key must be a string, not {options.request_key!r}. Pass str(key).")
     if options.interrupt_before is not None:
         options.interrupt_before = pause_targets("interrupt_before", options.interrupt_before, plan.nodes)
     if options.interrupt_after is not None:

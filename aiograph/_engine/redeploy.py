@@ -36,7 +36,10 @@ async def _in_namespace(reader: ThreadReader, root: Plan, ns: str) -> AsyncGener
     plan = plan_at(root, ns, mentions(saved.checkpoint)) or plan_at(root, ns)
     if plan is None:
         if mentions(saved.checkpoint):
-            yield "missing_node", f"No graph can be found for the work that is due{where}."
+            hint = (
+                "If its node still invokes it, refer to it there by a plain name, so that it can be checked."
+            )
+            yield "missing_node", f"No graph can be found for the work that is due{where}. {hint}"
         return
     for problem in _in_checkpoint(plan, saved, where):
         yield problem

@@ -80,6 +80,11 @@ def plans_in(action: Any) -> list[Plan]:
     return [*dict.fromkeys(graph._plan for graph in graphs_in(action))]
 
 
+def _with_tools(action: Any) -> list[Any]:
+    tools = getattr(action, "__dict__", {}).get("tools_by_name")
+    return [action, *tools.values()] if isinstance(tools, dict) else [action]
+
+
 def graphs_in(action: Any, depth: int = 3, seen: set[int] | None = None) -> Iterator[HasPlan]:
     seen = set() if seen is None else seen
     if isinstance(action, HasPlan):
@@ -121,7 +126,7 @@ def plan_at(plan: Plan, ns: str, mentions: Sequence[str] = ()) -> Plan | None:
         name = part.partition(":")[0]
         nodes = [node for outer in plans if not (node := outer.find(name)).missing]
         if nodes:
-            plans = [inner for node in nodes for inner in plans_in(node.source)]
+            plans = [inner for node in nodes for code in _with_tools(node.source) for inner in plans_in(code)]
         elif plans == [plan]:
             return None
         # Otherwise the part numbers a call or names a task inside the node that came before it.

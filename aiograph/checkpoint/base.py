@@ -6,7 +6,9 @@ import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
 from datetime import timedelta
 from functools import wraps
-from typing import Any, Concatenate, Literal, ParamSpec, Self, TypedDict, TypeVar
+from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypedDict
+
+from typing_extensions import TypeVar
 
 from aiograph._bridge import run_sync
 from aiograph._threads import in_thread
@@ -24,6 +26,8 @@ __all__ = ["BaseCheckpointSaver", "CheckpointTuple", "RunRecord", "SaverOptions"
 LEASE = 30.0
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+_Version = TypeVar("_Version", default=Any)
+"""LangGraph programs annotate a saver as `BaseCheckpointSaver[str]`. Nothing here depends on the type."""
 _List = list  # `list` is a method below.
 
 
@@ -49,7 +53,7 @@ def _blocking(
     return twin
 
 
-class BaseCheckpointSaver:
+class BaseCheckpointSaver(Generic[_Version]):
     """Keeps threads in a `Backend`. One saver serves any number of graphs, threads and event loops.
 
     `cipher` encrypts all that is stored except ids, names, statuses and a thread's times. `listed_keys`

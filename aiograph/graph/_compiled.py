@@ -15,6 +15,7 @@ from aiograph._engine.subgraphs import graphs_in
 from aiograph._suggest import suggest
 from aiograph.graph._calls import Calls
 from aiograph.graph._history import History
+from aiograph.graph._node import CompiledNode
 from aiograph.graph._runnable import RunnableMethods
 from aiograph.graph._upkeep import Upkeep
 from aiograph.types import Checkpointer, RunnableConfig
@@ -102,10 +103,10 @@ class CompiledStateGraph(
         return None if self._plan.config is None else merge_configs(self._plan.config)
 
     @property
-    def nodes(self) -> dict[str, Any]:
-        """Each node's name with its action, beginning with the entry."""
+    def nodes(self) -> dict[str, CompiledNode]:
+        """Each node by name, beginning with the entry. Its `invoke` and `ainvoke` call it by itself."""
         plan = self._plan
-        return {node.name: node.source for node in (plan.entry, *plan.nodes.values())}
+        return {node.name: CompiledNode(plan, node) for node in (plan.entry, *plan.nodes.values())}
 
     @property
     def context_schema(self) -> Any:

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from aiograph._engine import batching
 from aiograph._engine.options import merge_configs
 from aiograph._engine.snapshots import saver_of
+from aiograph.constants import INTERRUPT
+from aiograph.types import GraphOutput
 
 if TYPE_CHECKING:
     from aiograph.graph._calls import Calls
@@ -27,19 +29,45 @@ def named_batch(
     """Each item's result or error. A failed item stops nothing."""
     from aiograph._engine.caching import fingerprint
 
-    saver_of(graph._plan)
+    plan = graph._plan
+    saver_of(plan)
+    if "request_key" in options:
+        raise TypeError(
+            "A batch with a name gives each item a request key of its own. Leave request_key out."
+        )
+    has_breakpoints = any(
+        (plan.pause_before, plan.pause_after, options.get("interrupt_before"), options.get("interrupt_after"))
+    )
 
     async def start(index: int, input: Any) -> Any:
         # The input is part of the identity, so an item that was corrected runs afresh.
-        thread_id = f"{name}-{index}-{fingerprint(input)[:16]}"
+        thread_id = f"{name}-{index}-{fingerprint(input, generated_ids=False)[:16]}"
         own = {"configurable": {"thread_id": thread_id}, "metadata": {"batch": name, "batch_index": index}}
         try:
-            return await graph.ainvoke(input, merge_configs(config, own), request_key="batch", **options)
+            given = merge_configs(config, own)
+            result = await graph.ainvoke(input, given, request_key="batch", **options)
+            asked = _questions_in(result)
+            if (asked or has_breakpoints) and await _has_moved_on(graph, given, asked):
+                result = await graph.ainvoke(None, given, **options)
+            return result
         except Exception as error:
             error.add_note(f"In item {index} of the batch {name!r}")
             raise
 
     return batching.as_completed(inputs, start, limit, True)
+
+
+def _questions_in(result: Any) -> set[str]:
+    if isinstance(result, GraphOutput):
+        return {question.id for question in result.interrupts}
+    return {question.id for question in result.get(INTERRUPT, ())} if isinstance(result, dict) else set()
+
+
+async def _has_moved_on(graph: Any, config: Any, asked: set[str]) -> bool:
+    """Whether an item has been resumed since the pause that its request key remembers."""
+    state = await graph.aget_state(config)
+    pending = {question.id for question in state.interrupts}
+    return not state.next or any(task.error for task in state.tasks) or bool(pending and pending != asked)
 
 
 async def raising_at_the_end(

@@ -8,7 +8,6 @@ from datetime import timedelta
 from typing import (
     TYPE_CHECKING,
     Any,
-    Concatenate,
     Generic,
     Literal,
     Protocol,
@@ -48,13 +47,19 @@ if TYPE_CHECKING:
 __all__ = ["CompiledStateGraph", "StateGraph"]
 
 _T = TypeVar("_T")
+_T_contra = TypeVar("_T_contra", contravariant=True)
 
 
 class _Invokable(Protocol):
     def ainvoke(self, input: Any, config: Any = ..., /) -> Any: ...
 
 
-_Action: TypeAlias = Callable[Concatenate[_T, ...], Any] | _Invokable | Mapping[str, Any]
+class _TakesMore(Protocol[_T_contra]):
+    def __call__(self, state: _T_contra, /, *args: Any, **kwargs: Any) -> Any: ...
+
+
+# A lambda's parameter is inferred from the plain callable.
+_Action: TypeAlias = Callable[[_T], Any] | _TakesMore[_T] | _Invokable | Mapping[str, Any]
 
 
 class _PolicyArguments(TypedDict, total=False):

@@ -1,6 +1,7 @@
 import asyncio
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 import pytest
 from langchain_core.runnables import RunnableLambda
@@ -100,3 +101,10 @@ def test_parameters_are_injected_by_name_and_reach_subgraphs():
 def test_helpers_outside_a_run_say_so():
     with pytest.raises(RuntimeError, match="outside a running graph"):
         get_config()
+
+
+def test_a_parameter_of_another_type_keeps_its_default():
+    def node(state, writer: str = "poet", store: int = 5, config: Any = "filled in"):
+        return {"value": (writer, store, config["metadata"]["langgraph_node"])}
+
+    assert line(("n", node)).compile(store=InMemoryStore()).invoke({})["value"] == ("poet", 5, "n")

@@ -3,8 +3,10 @@ import itertools
 from contextlib import aclosing
 
 import pytest
+from langchain_core.messages import HumanMessage
 
-from tests.support import Gate, line, other_tasks
+from aiograph import Command, interrupt
+from tests.support import Counted, Gate, line, other_tasks, thread
 
 
 async def invert(state):
@@ -70,3 +72,29 @@ def test_a_named_batch_pays_only_for_what_had_not_finished(saver):
     inputs[4] = {"value": 40}
     assert [result["value"] for result in graph.batch(inputs, name="job")] == [0, 1, 2, 3, 40]
     assert paid == [0, 1, 2, 3, 4, 40]
+
+
+def test_a_named_batch_knows_messages_that_the_script_made_anew(saver):
+    pay = Counted("pay")
+    graph = line(("pay", pay)).compile(saver)
+    for text, calls in (("a", 1), ("a", 1), ("b", 2)):
+        graph.batch([{"value": HumanMessage(text)}], name="job")
+        assert pay.calls == calls
+
+
+def test_a_named_batch_follows_an_item_that_was_answered_since(saver):
+    graph = line(("ask", lambda _: {"log": [interrupt("First?"), interrupt("Second?")]})).compile(saver)
+    for question in ("First?", "Second?"):
+        for _ in range(2):
+            assert graph.batch([{}], name="job")[0]["__interrupt__"][0].value == question
+        graph.invoke(Command(resume="yes"), thread(saver.list_threads()[0].thread_id))
+    assert graph.batch([{}], name="job") == [{"log": ["yes", "yes"]}]
+
+
+def test_a_named_batch_passes_no_breakpoint_but_follows_an_item_that_did(saver):
+    graph = line("a", "b").compile(saver, interrupt_before=["b"])
+    assert graph.batch([{}], name="job") == graph.batch([{}], name="job") == [{"log": ["a"]}]
+    graph.invoke(None, thread(saver.list_threads()[0].thread_id))
+    assert graph.batch([{}], name="job") == [{"log": ["a", "b"]}]
+    with pytest.raises(TypeError, match="Leave request_key out"):
+        graph.batch([{}], name="job", request_key="mine")

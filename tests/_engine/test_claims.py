@@ -106,3 +106,22 @@ async def test_somebody_elses_slow_stream_is_waited_for(saver):
     read_on.set()
     await consumer
     assert await second == {"log": ["a", "b", "second", "a", "b"]}
+
+
+def test_a_request_whose_result_was_pruned_says_so_and_does_not_run_again(saver):
+    graph = line("a").compile(saver)
+    graph.invoke({}, thread(), request_key="first")
+    graph.invoke({}, thread())
+    saver.prune(keep_last=1)
+    with pytest.raises(ValueError, match="'first' has already run"):
+        graph.invoke({}, thread(), request_key="first")
+    with pytest.raises(TypeError, match="request_key must be a string"):
+        graph.invoke({}, thread(), request_key=5)
+    assert graph.get_state(thread()).values == {"log": ["a", "a"]}
+
+
+def test_metadata_named_parents_leaves_the_thread_readable(saver):
+    graph = line("a").compile(saver)
+    graph.invoke({}, thread(metadata={"parents": 2, "team": "red"}))
+    metadata = graph.get_state(thread()).metadata
+    assert (metadata["parents"], metadata["team"]) == ({}, "red")

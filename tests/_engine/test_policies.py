@@ -11,7 +11,8 @@ from aiograph._engine.policies import retry_delay
 from aiograph.cache.memory import InMemoryCache
 from aiograph.config import record_usage
 from aiograph.errors import NodeError, NodeTimeoutError
-from aiograph.graph import START, StateGraph
+from aiograph.graph import START, MessagesState, StateGraph
+from aiograph.graph.message import push_message
 from aiograph.types import CachePolicy, Command, RetryPolicy, Send, TimeoutPolicy, interrupt
 from tests.support import ROOT, Counted, Gate, Log, add, line, other_tasks, quiet, run_python, thread
 
@@ -131,6 +132,41 @@ def test_different_actions_of_one_name_do_not_share_results():
 
     cache, actions = InMemoryCache(), [One(), Two(), giving(3), giving(4), lambda _: {"value": 5}]
     assert [cached(action, cache).invoke({})["value"] for action in actions] == [1, 2, 3, 4, 5]
+
+
+def test_actions_with_other_settings_do_not_share_results():
+    class Configured:
+        def __init__(self, settings):
+            self.settings = settings
+
+        def __call__(self, state):
+            return {"value": self.settings}
+
+    def giving(settings):
+        return lambda _: {"value": settings}
+
+    cache, settings = InMemoryCache(), [{"model": "a"}, {"model": "b"}, ["a"], ["b"], ("c",), ("d",)]
+    for make in (Configured, giving):
+        assert [cached(make(each), cache).invoke({})["value"] for each in settings] == settings
+
+
+def test_an_answer_inside_a_subgraph_is_not_cached_for_another_thread(saver):
+    child = line(("ask", lambda _: {"log": [interrupt("Pay?")]})).compile()
+    graph = cached(child, InMemoryCache()).copy({"checkpointer": saver})
+    graph.invoke({}, thread("1"))
+    assert graph.invoke(Command(resume="yes"), thread("1")) == {"log": ["yes"]}
+    assert [question.value for question in graph.invoke({}, thread("2"))["__interrupt__"]] == ["Pay?"]
+
+
+def test_a_cached_result_includes_pushed_messages():
+    def node(state):
+        push_message({"role": "assistant", "content": "pushed", "id": "1"})
+        return {"messages": "returned"}
+
+    builder = line(("n", node), schema=MessagesState, cache_policy=CachePolicy())
+    graph = builder.compile(cache=InMemoryCache())
+    for _ in range(2):
+        assert [m.content for m in graph.invoke({"messages": []})["messages"]] == ["pushed", "returned"]
 
 
 async def test_identical_calls_in_flight_run_once_and_outlive_a_cancelled_leader():

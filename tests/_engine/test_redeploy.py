@@ -5,10 +5,13 @@ from dataclasses import dataclass, field
 from typing import Annotated, TypedDict
 
 import pytest
+from langchain_core.messages import AIMessage
 from pydantic import BaseModel
 
 from aiograph import START, Command, Formerly, SqliteSaver, StateGraph, interrupt
 from aiograph.errors import MissingNodeError
+from aiograph.graph import MessagesState
+from aiograph.prebuilt import ToolNode
 from tests.support import Counted, Log, add, line, run_python, thread
 
 T = thread()
@@ -101,3 +104,21 @@ def test_a_class_that_is_gone_and_a_graph_of_another_name(tmp_path):
         graph = line("a").compile(saver)
         assert problems(graph) == []
         assert [problem.reason for problem in graph.check_threads(every_graph=True)] == ["unknown_class"]
+
+
+def test_a_graph_that_is_paused_inside_a_tool_is_checked_and_can_be_edited(saver):
+    def agent(name):
+        child = line((name, ask)).compile()
+
+        def delegate() -> str:
+            """Ask the child."""
+            return str(child.invoke({})["log"])
+
+        return line(("tools", ToolNode([delegate])), schema=MessagesState).compile(saver)
+
+    graph = agent("ask")
+    graph.invoke({"messages": AIMessage("", tool_calls=[{"name": "delegate", "args": {}, "id": "1"}])}, T)
+    assert graph.check_threads() == []
+    assert ["'ask' is due" in problem.message for problem in agent("renamed").check_threads()] == [True]
+    graph.update_state(graph.get_state(T, subgraphs=True).tasks[0].state.config, {"log": ["edit"]})
+    assert graph.invoke(Command(resume="yes"), T)["messages"][-1].content == "['edit', 'yes']"

@@ -1,10 +1,11 @@
 import enum
 import subprocess
 import sys
-from typing import Literal
+from typing import Literal, get_origin
 
 import pytest
 
+from aiograph.checkpoint.base import BaseCheckpointSaver
 from aiograph.checkpoint.sqlite import SqliteSaver
 from aiograph.graph import END, START, StateGraph
 from aiograph.types import Command
@@ -96,6 +97,15 @@ async def wrong(state: Other) -> Other: return state
 
 builder = StateGraph(State).add_node(right).add_node("own", wrong, input_schema=Other)
 builder.add_node("wrong", wrong)
+
+from langchain_core.runnables import RunnableConfig
+from aiograph.checkpoint.base import BaseCheckpointSaver
+
+def rewind(saver: BaseCheckpointSaver[str], config: RunnableConfig) -> None:
+    saver.get_tuple(config)
+    graph = builder.add_node("short", lambda state: {"text": state["text"]}).compile(saver)
+    newest: RunnableConfig = graph.get_state(config).config
+    graph.invoke(None, newest)
 """
 
 
@@ -109,3 +119,7 @@ def test_a_type_checker_catches_a_node_of_another_state(tmp_path):
 def test_an_attribute_that_would_have_no_effect_is_refused():
     with pytest.raises(AttributeError, match="set_node_defaults"):
         line("a").compile().step_timeout = 5
+
+
+def test_a_saver_can_be_annotated_with_a_type_argument():
+    assert get_origin(BaseCheckpointSaver[str]) is BaseCheckpointSaver
