@@ -21,6 +21,7 @@ from aiograph._engine.actions import (
 )
 from aiograph._engine.calls import Calls
 from aiograph._engine.plan import Action, Plan
+from aiograph._engine.racing import is_racing, number_of
 from aiograph._engine.schema import Schema
 from aiograph._engine.task import PREVIOUS, Task
 from aiograph.graph._compiled import CompiledStateGraph
@@ -57,7 +58,8 @@ class _TaskFunction(Generic[_P, _T]):
 
     def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _Future[_T]:
         owner: Any = require(self._node.name)
-        return Calls.of(owner).spawn(self._node, (args, kwargs))
+        key = str(number_of(owner, (self._node.name, args, kwargs), 0)) if is_racing(owner) else ""
+        return Calls.of(owner).spawn(self._node, (args, kwargs), key=key)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)  # type: ignore[arg-type]

@@ -154,7 +154,7 @@ async def _forget_attempt(task: Task, error: Exception, *, again: bool = True) -
             raise outcome
     task.errors = [*task.errors, repr(error)]
     if again:  # The same questions and subgraphs come again, in the same order.
-        task.asked, task.subgraphs = 0, None
+        task.asked, task.subgraphs, task.raced = 0, None, None
         for observer in task.run.observers:
             observer.task_retried(task, error)
 

@@ -11,6 +11,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from aiograph._engine.racing import is_racing, number_of
 from aiograph._ids import question_id
 from aiograph.checkpoint._records import TaskRecord
 from aiograph.errors import GraphInterrupt, UnknownInterruptError
@@ -23,7 +24,7 @@ _ID = re.compile(r"[0-9a-f]{32}")
 
 
 def ask(task: Task, value: Any, response_schema: Any) -> Any:
-    id = question_id(task.id, task.asked)
+    id = question_id(task.id, number_of(task, value, task.asked) if is_racing(task) else task.asked)
     task.asked += 1
     adapter = None
     if response_schema is not None and not isinstance(response_schema, dict):

@@ -15,7 +15,7 @@ from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from aiograph._engine import claims, events, opening, stopping
+from aiograph._engine import claims, events, opening, racing, stopping
 from aiograph._engine.launcher import Launcher
 from aiograph._engine.options import (
     DEFAULTS,
@@ -59,6 +59,8 @@ class Run:
     """The caller, if this run is its subgraph and not an independent run on a thread of its own."""
     ordinal: int = 0
     """How many subgraphs the parent ran before this one."""
+    races: bool = False
+    """Whether its input, and not its turn, tells it from the parent's other subgraphs."""
     session: Any = None
     recorder: Recorder | None = None
     stream: Stream | None = None
@@ -149,7 +151,7 @@ class Run:
             self.session = None if self.plan.checkpointer is False else outer.session
             if caller.subgraphs is None:
                 caller.subgraphs = []
-            self.ordinal = len(caller.subgraphs)
+            self.ordinal, self.races = len(caller.subgraphs), racing.is_racing(caller)
             caller.subgraphs.append(self.plan.nodes)
 
     def _apply(self, options: Options) -> None:
@@ -235,6 +237,8 @@ class Run:
 
     async def execute(self, input: Any) -> None:
         """Run to the end or to a pause. A subgraph pauses by raising `GraphInterrupt`."""
+        if self.races and self.parent is not None:
+            self.ordinal = racing.number_of(self.parent, ([*self.plan.nodes], input), self.ordinal)
         langchain = None
         if "langchain_core.runnables.config" in sys.modules or (
             self.stream is not None and "messages" in self.stream.modes and "langchain_core" in sys.modules

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -54,6 +55,7 @@ class Task:
     shielded = stopping = False
     attempt = 1
     asked = 0
+    raced: Counter[int] | None = None
     subgraphs: list[Any] | None = None
     usage: dict[str, int | float] | None = None
     on_progress: Callable[[], None] | None = None

@@ -78,7 +78,7 @@ class Settings:
                 given[name] = kinds[name](number)
             except ValueError:
                 example = getattr(Limits(), name)
-                raise CommandError(f"--limit {setting} needs a number, as in {name}={example}.") from None
+                raise CommandError(f"--limits {setting} needs a number, as in {name}={example}.") from None
         return Limits(**given)
 
 

@@ -70,7 +70,7 @@ async def test_a_langgraph_json_gives_names_paths_and_variables(project):
 async def test_one_graph_of_a_langgraph_json_is_served_by_its_name(project):
     graphs = {"wanted": "agent:graph", "other": "missing:graph"}
     (project / "langgraph.json").write_text(json.dumps({"graphs": graphs}))
-    with Process(project, "--limit", "drain_seconds=inf", targets=["wanted"]) as server:
+    with Process(project, "--limits", "drain_seconds=inf", targets=["wanted"]) as server:
         async with server.client() as client:
             assert [each["graph_id"] for each in await client.assistants.search()] == ["wanted"]
     assert server.process.returncode == 0
@@ -91,7 +91,7 @@ async def test_one_graph_of_a_langgraph_json_is_served_by_its_name(project):
         ("odd.json", 2, "must be a list"),
         ("agent:graph --host 0.0.0.0", 2, "AIOGRAPH_TOKEN"),
         ("agent:graph --prot 1", 2, "--prot"),
-        ("agent:graph --limit nestin=3", 2, "Did you mean 'nesting'"),
+        ("agent:graph --limits nestin=3", 2, "Did you mean 'nesting'"),
         ("agent:graph --db :memory: --workers 2", 2, "in memory"),
         ("agent:graph --db no/such/folder.db", 1, "folder must exist"),
         ("agent:graph --db=", 2, "name is empty"),

@@ -139,7 +139,7 @@ async def test_a_cancelled_request_sent_again_with_its_key_continues(server, cli
 
 async def test_small_limits(tmp_path):
     limits = ["buffered_events=20", "keepalive_seconds=0.01", "active_runs=1"]
-    with Process(tmp_path, *(f"--limit={limit}" for limit in limits)) as server:
+    with Process(tmp_path, *(f"--limits={limit}" for limit in limits)) as server:
         async with server.client() as client, server.http() as http:
             thread = await new_thread(client)
             parts = await everything(

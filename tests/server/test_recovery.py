@@ -54,7 +54,7 @@ async def test_sigterm_drains_at_the_barrier_and_the_client_carries_on_by_itself
 
 
 async def test_a_step_that_outlasts_the_drain_runs_again(tmp_path):
-    with Process(tmp_path, "--limit", "drain_seconds=0.05") as server:
+    with Process(tmp_path, "--limits", "drain_seconds=0.05") as server:
         async with server.client() as client:
             thread = await new_thread(client)
             run, gate = await held_run(server, client, thread)

@@ -20,7 +20,7 @@ def serve(
     token: Annotated[str | None, Parameter(env_var="AIOGRAPH_TOKEN")] = None,
     auth: str | None = None,
     allow_origin: list[str] | None = None,
-    limit: list[str] | None = None,
+    limits: list[str] | None = None,
     expose_errors: bool = False,
     temporal: str | None = None,
     compat: Compat = False,
@@ -46,7 +46,7 @@ def serve(
         A function, as module:variable, that takes a request and returns the caller's name or None.
     allow_origin
         A web origin that may call the server. Repeat it for more.
-    limit
+    limits
         NAME=NUMBER, for a field of aiograph.server.Limits. Repeat it for more.
     expose_errors
         Send the text of a node's exception to clients.
@@ -63,6 +63,6 @@ def serve(
             import_extra("temporalio", "temporal")
         from aiograph.cli._serving import Settings, run
     settings = Settings(
-        [*graphs], db, token, auth, allow_origin or [], limit or [], expose_errors, compat, temporal
+        [*graphs], db, token, auth, allow_origin or [], limits or [], expose_errors, compat, temporal
     )
     run(settings, host, port, workers)
