@@ -96,7 +96,9 @@ def perform(measurements: Sequence[Measurement]) -> list[Any]:
     else:
         arguments = ["-m", "benchmarks.measure", json.dumps([each.request for each in measurements])]
     root = Path(__file__).parent.parent
-    done = subprocess.run([sys.executable, *arguments], cwd=root, capture_output=True, text=True)
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    for _ in range(2 if first.row == IMPORT.name else 1):  # The first import may have to compile.
+        done = subprocess.run([sys.executable, *arguments], cwd=root, env=env, capture_output=True, text=True)
     if done.returncode:
         raise SystemExit(f"The measurement of {first.row} on {first.engine} failed:\n{done.stderr}")
     result = json.loads(done.stdout.splitlines()[-1])

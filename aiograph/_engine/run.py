@@ -412,7 +412,9 @@ class Run:
             if first.node.routers:
                 checkpoint.routed = routed_by(first)
         if self.parent is None and (
-            written is None or (first.node is self.plan.entry and self._commits_input())
+            written is None
+            or self.durability == "sync"
+            or (first.node is self.plan.entry and self._commits_input())
         ):
             self.session.cork()  # A flush or the release follows at once, and can share this commit.
         self.recorder.save(checkpoint, written, finished)

@@ -60,6 +60,8 @@ class Stream(Observer):
         self._v2 = version == "v2"
         self._with_mode = not isinstance(stream_mode, str)
         self._held: list[Any] | None = None
+        self._last_speaker: tuple[Any, Any, Any] = None, None, None
+        """A task, the metadata that it gave, and that merged with its own. A reply's tokens share it."""
         self._streamed: dict[Task, _Streamed] = {}
         self.message_ids: set[Any] = set()
         """The messages that it has carried, whole or as tokens, and those that nodes were given."""
@@ -140,14 +142,18 @@ class Stream(Observer):
         if mode == "messages":
             id = data[0].get("id") if isinstance(data[0], dict) else getattr(data[0], "id", None)
             self.message_ids.add(id)
-            for attempt in self._attempts(task):
-                attempt.messages[id or ""] = None
+            if task.node.retries or task.owner or task.run.caller:
+                for attempt in self._attempts(task):
+                    attempt.messages[id or ""] = None
         return self.channel.write(self._shape(task.run, mode, data))
 
     def message(self, task: Task, message: Any, metadata: Mapping[str, Any] | None) -> Awaitable[None]:
-        if not self.wants("messages", task.run):
-            return READY
-        return self.send(task, "messages", (message, {**task.config["metadata"], **(metadata or {})}))
+        last = self._last_speaker
+        if last[0] is not task or last[1] is not metadata:
+            if not self.wants("messages", task.run):
+                return READY
+            last = self._last_speaker = task, metadata, {**task.config["metadata"], **(metadata or {})}
+        return self.send(task, "messages", (message, last[2]))
 
     def _attempts(self, inner: Task) -> Iterator[_Streamed]:
         task: Task | None = inner

@@ -60,11 +60,13 @@ def commit(backend: Backend, works: Sequence[Work], owner: str, lease: float) ->
 def _commit(backend: Backend, works: Sequence[Work], owner: str, lease: float, again: bool) -> None:
     with backend.write(any(work.row or work.remove for work in works)) as rows:
         threads = {row.thread_id: row for row in rows.threads([work.session.thread_id for work in works])}
-        if new := [w.session.thread_id for w in works if w.claim and w.session.thread_id not in threads]:
+        if len(threads) < len(works) and (
+            new := [w.session.thread_id for w in works if w.claim and w.session.thread_id not in threads]
+        ):
             rows.add_threads(new)
             threads.update((row.thread_id, row) for row in rows.threads(new))
         expires_at = time.time() + lease
-        save = Batch()
+        save = Batch([], [], [], [], [])
         for work in works:
             row = threads.get(work.session.thread_id)
             work.held = None

@@ -260,7 +260,7 @@ class Session:
             fresh.clear()
             if self._error is not None:
                 return
-            batch = self._pending = self._pending or Batch()
+            batch = self._pending = self._pending or Batch([], [], [], [], [])
             batch.tasks += task_rows
             batch.pieces += piece_rows
             if row is not None:

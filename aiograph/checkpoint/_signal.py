@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from contextlib import suppress
 
 
 class Signal:
@@ -13,28 +12,28 @@ class Signal:
     def __init__(self) -> None:
         self.is_set = False
         self._lock = threading.Lock()
-        self._waiters: list[asyncio.Future[None]] = []
+        self._waiters: dict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = {}
 
     async def wait(self) -> None:
         """Cancelling this affects no other waiter."""
         with self._lock:
             if self.is_set:
                 return
-            future = asyncio.get_running_loop().create_future()
-            self._waiters.append(future)
+            loop = asyncio.get_running_loop()
+            future = loop.create_future()
+            self._waiters.setdefault(loop, []).append(future)
         await future
 
     def set(self) -> None:
         """Wake every waiter, with one message to each loop."""
         with self._lock:
             self.is_set = True
-            waiters, self._waiters = self._waiters, []
-        by_loop: dict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = {}
-        for future in waiters:
-            by_loop.setdefault(future.get_loop(), []).append(future)
-        for loop, futures in by_loop.items():
-            with suppress(RuntimeError):  # The loop has closed, so nobody waits.
+            waiters, self._waiters = self._waiters, {}
+        for loop, futures in waiters.items():
+            try:  # noqa: SIM105
                 loop.call_soon_threadsafe(_resolve, futures)
+            except RuntimeError:  # The loop has closed, so nobody waits.
+                pass
 
 
 def _resolve(futures: list[asyncio.Future[None]]) -> None:

@@ -133,11 +133,15 @@ class Decoder:
 
     def _leaves(self, index: Ext) -> list[int]:
         leaves: list[int] = []
+        known = self._pieces.leaves
         for number in wire.unpack(index.data):
             if number > 0:
                 leaves.append(number)
-            else:
-                leaves += self._leaves(wire.unpack(self._piece(-number)))
+                continue
+            if number not in known:
+                known[number] = self._leaves(wire.unpack(self._piece(-number)))
+                self._pieces.size += 8 * len(known[number])
+            leaves += known[number]
         return leaves
 
     def _string(self, tag: int, payload: memoryview) -> str | bytes:

@@ -35,7 +35,10 @@ class Mold(NamedTuple):
 class Pieces:
     """Pieces by number and by content. Forgetting one costs a read or a second copy, never correctness."""
 
-    __slots__ = ("codes", "copies", "fresh", "groups", "hints", "last", "molds", "numbers", "size", "strings")
+    __slots__ = (
+        *("codes", "copies", "fresh", "groups", "hints", "last", "leaves", "molds", "numbers", "size"),
+        "strings",
+    )
 
     def __init__(self, last: int = 0) -> None:
         self.last = last
@@ -51,6 +54,8 @@ class Pieces:
         """Those under which the classes in `copies` and `molds` were found."""
         self.groups: dict[int, tuple[list[int], list[int]]] = {}
         """By its first number: how a level of an index began, and the pieces that this was grouped into."""
+        self.leaves: dict[int, list[int]] = {}
+        """For a piece of an index that was decoded: the blocks below it."""
         self.fresh: list[tuple[int, bytes]] = []
         """Those that have yet to be stored."""
         self.size = 0
@@ -75,11 +80,11 @@ class Pieces:
         for number, code in self.fresh:
             del self.codes[number], self.numbers[code]
             self.size -= len(code) + _ENTRY_BYTES
-        self.fresh, self.groups = [], {}
+        self.fresh, self.groups, self.leaves = [], {}, {}
 
     def forget(self) -> None:
         self.codes, self.numbers, self.strings, self.copies, self.size = {}, {}, {}, {}, 0
-        self.molds, self.groups = {}, {}
+        self.molds, self.groups, self.leaves = {}, {}, {}
 
 
 class Span:

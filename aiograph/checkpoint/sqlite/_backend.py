@@ -86,7 +86,7 @@ class SqliteBackend(Backend):
             cursor.execute("PRAGMA journal_mode = WAL").fetchall()
             cursor.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES}").fetchall()
         if version < len(_schema.MIGRATIONS):
-            with self._transaction(connection, "BEGIN IMMEDIATE"):
+            with _Transaction(connection, "BEGIN IMMEDIATE"):
                 _schema.migrate(cursor, self.name)
 
     def _open_reader(self) -> sqlite3.Connection:
@@ -109,34 +109,16 @@ class SqliteBackend(Backend):
             raise
         return connection
 
-    @contextmanager
-    def _transaction(self, connection: sqlite3.Connection, *begin: str) -> Iterator[Rows]:
-        cursor = _cursor(connection)
-        nested = connection.in_transaction  # The caller's own, on a database in memory.
-        try:
-            for statement in ["SAVEPOINT aiograph"] if nested else begin:
-                patiently(cursor.execute, statement).fetchall()
-            yield SqliteRows(cursor)
-            patiently(cursor.execute, "RELEASE aiograph" if nested else "COMMIT")
-        except BaseException:
-            with suppress(sqlite3.Error):
-                cursor.execute("ROLLBACK TO aiograph" if nested else "ROLLBACK")
-            raise
+    def write(self, durable: bool) -> AbstractContextManager[Rows]:
+        # Under WAL, NORMAL skips the sync and still cannot corrupt. The next sync covers this too.
+        return _Write(self, self._synchronous if durable or self._synchronous == "OFF" else "NORMAL")
 
-    @contextmanager
-    def write(self, durable: bool) -> Iterator[Rows]:
-        try:
-            with self._writing:
-                connection = self._open_writer()
-                # Under WAL, NORMAL skips the sync and still cannot corrupt. The next sync covers this too.
-                level = self._synchronous if durable or self._synchronous == "OFF" else "NORMAL"
-                if level != self._level and not self.in_memory:
-                    patiently(connection.execute, f"PRAGMA synchronous = {level}")
-                    self._level = level
-                with self._transaction(connection, "BEGIN IMMEDIATE") as rows:
-                    yield rows
-        except FAILURES as error:
-            raise explain(error, self.name) from error
+    def _writer_at(self, level: str) -> sqlite3.Connection:
+        connection = self._writer or self._open_writer()
+        if level != self._level and not self.in_memory:
+            patiently(connection.execute, f"PRAGMA synchronous = {level}")
+            self._level = level
+        return connection
 
     def read(self) -> AbstractContextManager[Rows]:
         return self.write(False) if self.in_memory else self._read()
@@ -144,7 +126,7 @@ class SqliteBackend(Backend):
     @contextmanager
     def _read(self) -> Iterator[Rows]:
         # The SELECT takes the snapshot: the one point at which a reader can find the file locked.
-        with self._reader() as connection, self._transaction(connection, "BEGIN", _SNAPSHOT) as rows:
+        with self._reader() as connection, _Transaction(connection, "BEGIN", _SNAPSHOT) as rows:
             yield rows
 
     @contextmanager
@@ -200,6 +182,76 @@ class SqliteBackend(Backend):
     def __del__(self) -> None:
         if hasattr(self, "_reading"):
             self.close()
+
+
+class _Transaction:
+    """This and `_Write` are classes because generators cost more, on every commit."""
+
+    __slots__ = ("_begin", "_cursor", "_nested")
+
+    def __init__(self, connection: sqlite3.Connection, *begin: str) -> None:
+        self._cursor = _cursor(connection)
+        self._nested = connection.in_transaction  # The caller's own, on a database in memory.
+        self._begin = ("SAVEPOINT aiograph",) if self._nested else begin
+
+    def __enter__(self) -> Rows:
+        try:
+            for statement in self._begin:
+                patiently(self._cursor.execute, statement).fetchall()
+        except BaseException:
+            self._roll_back()
+            raise
+        return SqliteRows(self._cursor)
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        if kind is not None:
+            self._roll_back()
+            return
+        try:
+            patiently(self._cursor.execute, "RELEASE aiograph" if self._nested else "COMMIT")
+        except BaseException:
+            self._roll_back()
+            raise
+
+    def _roll_back(self) -> None:
+        with suppress(sqlite3.Error):
+            self._cursor.execute("ROLLBACK TO aiograph" if self._nested else "ROLLBACK")
+
+
+class _Write:
+    """A transaction on the one connection that writes, with SQLite's errors explained."""
+
+    __slots__ = ("_backend", "_level", "_transaction")
+
+    def __init__(self, backend: SqliteBackend, level: str) -> None:
+        self._backend = backend
+        self._level = level
+
+    def __enter__(self) -> Rows:
+        backend = self._backend
+        backend._writing.acquire()
+        try:
+            self._transaction = _Transaction(backend._writer_at(self._level), "BEGIN IMMEDIATE")
+            return self._transaction.__enter__()
+        except BaseException as error:
+            backend._writing.release()
+            self._explain(error)
+            raise
+
+    def __exit__(self, kind: object, error: BaseException | None, _traceback: object) -> None:
+        try:
+            self._transaction.__exit__(kind)
+        except BaseException as raised:
+            self._explain(raised)
+            raise
+        finally:
+            self._backend._writing.release()
+        if error is not None:
+            self._explain(error)
+
+    def _explain(self, error: BaseException) -> None:
+        if isinstance(error, FAILURES):
+            raise explain(error, self._backend.name) from error
 
 
 def _cursor(connection: sqlite3.Connection) -> sqlite3.Cursor:

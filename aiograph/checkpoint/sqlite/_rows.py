@@ -32,13 +32,16 @@ def _repeat(statement: str, width: int, count: int) -> str:
     return statement.format(",".join([marks] * count))
 
 
-def _groups(items: Sequence[Any]) -> Iterable[Sequence[Any]]:
+def _groups(items: Sequence[Any]) -> Sequence[Sequence[Any]]:
     """In few different sizes, so that SQLite has few statements to compile."""
-    at = 0
+    if len(items) <= 4:
+        return (items,) if items else ()
+    groups, at = [], 0
     while left := len(items) - at:
         size = left if left <= 4 else min(_ROWS, 1 << left.bit_length() - 1)
-        yield items[at : at + size]
+        groups.append(items[at : at + size])
         at += size
+    return groups
 
 
 class SqliteRows(Rows):
@@ -51,7 +54,7 @@ class SqliteRows(Rows):
     def _among(self, statement: str, items: Iterable[Any], *first: Any) -> list[Any]:
         found = []
         for group in _groups(list(items)):
-            found += self._all(_repeat(statement, 0, len(group)), *first, *group)
+            found += self._cursor.execute(_repeat(statement, 0, len(group)), (*first, *group))
         return found
 
     def _insert(self, statement: str, rows: Sequence[Sequence[Any]], *, small_bodies: bool = False) -> None:
