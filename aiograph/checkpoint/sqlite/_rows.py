@@ -52,7 +52,7 @@ class SqliteRows(Rows):
         return self._cursor.execute(statement, parameters).fetchall()
 
     def _among(self, statement: str, items: Iterable[Any], *first: Any) -> list[Any]:
-        found = []
+        found: list[Any] = []
         for group in _groups(list(items)):
             found += self._cursor.execute(_repeat(statement, 0, len(group)), (*first, *group))
         return found
