@@ -62,7 +62,7 @@ class Database:
         if self._connection is not None:
             return self._connection
         connection = sqlite3.connect(
-            self._path, LOCK_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+            self._path, timeout=LOCK_SECONDS, isolation_level=None, check_same_thread=False, uri=True
         )
         try:
             patiently(connection.execute, "PRAGMA journal_mode=WAL").fetchall()
