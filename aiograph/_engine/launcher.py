@@ -18,26 +18,17 @@ Body = Callable[[Task, "Launcher"], Coroutine[Any, Any, None]]
 class Launcher:
     """Lives on one event loop. A task that has to wait for room is only a record, not an asyncio task."""
 
-    __slots__ = (
-        "_body",
-        "_limit",
-        "_lines",
-        "_live",
-        "_settled",
-        "halted",
-        "is_limited",
-        "loop",
-        "unsettled",
-    )
+    __slots__ = ("_body", "_limit", "_live", "_settled", "halted", "lines", "loop", "unsettled")
 
     def __init__(self, loop: asyncio.AbstractEventLoop, body: Body, limit: int | None) -> None:
         self.loop = loop
         self.unsettled = 0
-        self.halted = self.is_limited = False
+        self.halted = False
         self._body = body
         self._limit = limit
         self._live: dict[Task, asyncio.Task[None] | None] = {}
-        self._lines: dict[Node | None, _Line] | None = None
+        self.lines: dict[Node | None, _Line] | None = None
+        """The tasks that wait for room, once any has come under a limit."""
         self._settled: asyncio.Future[None] | None = None
 
     def launch(self, tasks: list[Task]) -> asyncio.Future[None]:
@@ -60,16 +51,16 @@ class Launcher:
         self._line_up(task, context)
 
     def _line_up(self, task: Task, context: Context) -> None:
-        if self._lines is None:
-            self._lines, self.is_limited = {}, True
+        if self.lines is None:
+            self.lines = {}
         node = None if task.node.window is None else task.node
-        if (line := self._lines.get(node)) is None:
-            line = self._lines[node] = _Line(task.node.window)
+        if (line := self.lines.get(node)) is None:
+            line = self.lines[node] = _Line(task.node.window)
         line.waiting.append((task, context))
         self._fill()
 
     def _fill(self) -> None:
-        for line in [*(self._lines or {}).values()]:
+        for line in [*(self.lines or {}).values()]:
             while line.waiting and line.room != 0 and len(self._live) != self._limit and not self.halted:
                 task, context = line.waiting.popleft()
                 if line.room is not None:
@@ -89,8 +80,8 @@ class Launcher:
         """The last thing that a task's body does."""
         del self._live[task]
         self.unsettled -= 1
-        if self._lines is not None:
-            if (line := self._lines.get(task.node)) is not None and line.room is not None:
+        if self.lines is not None:
+            if (line := self.lines.get(task.node)) is not None and line.room is not None:
                 line.room += 1
             if _is_eager(self.loop):
                 self.loop.call_soon(self._fill)  # Tasks that end as they start would recurse.

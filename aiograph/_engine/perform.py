@@ -30,7 +30,7 @@ async def perform(task: Task, launcher: Launcher) -> None:
     error = None
     try:
         begin(task)
-        if launcher.is_limited and (session := task.run.session) is not None and session.behind:
+        if launcher.lines is not None and (session := task.run.session) is not None and session.behind:
             await session.catch_up()  # Or a wide step would outrun the disk, and a crash repeat much of it.
         if task.writes is None:
             try:

@@ -281,10 +281,10 @@ class Run:
                     raise
                 if self.eventful and await stopping.after_trouble(self, launcher):
                     break
-                accepts_input = self.tasks[0].node is self.plan.entry
+                node = self.tasks[0].node
                 self.pass_barrier()
                 if (session := self.session) is not None and self.status == "running":
-                    if self.durability == "sync" or (accepts_input and self._commits_input()):
+                    if self._waits_for_commit(node):
                         await session.flush()
                     elif session.behind:
                         await session.catch_up()
@@ -315,8 +315,11 @@ class Run:
                     if langchain.trace is not None and not isinstance(error, GeneratorExit):
                         await langchain.trace.finish(error)
 
-    def _commits_input(self) -> bool:
-        return self.parent is None and self.durability != "exit"
+    def _waits_for_commit(self, node: Node) -> bool:
+        """Whether a step that began with `node` must be on disk before the next begins."""
+        return self.durability == "sync" or (
+            node is self.plan.entry and self.parent is None and self.durability != "exit"
+        )
 
     def _runs_here(self, task: Task) -> bool:
         node = task.node
@@ -411,11 +414,7 @@ class Run:
             checkpoint.nodes = [first.name]
             if first.node.routers:
                 checkpoint.routed = routed_by(first)
-        if self.parent is None and (
-            written is None
-            or self.durability == "sync"
-            or (first.node is self.plan.entry and self._commits_input())
-        ):
+        if self.parent is None and (written is None or self._waits_for_commit(first.node)):
             self.session.cork()  # A flush or the release follows at once, and can share this commit.
         self.recorder.save(checkpoint, written, finished)
         return checkpoint

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import sqlite3
 import threading
-import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from aiograph.checkpoint.sqlite._connect import LOCK_SECONDS, patiently, refuse_url
+from aiograph.checkpoint.sqlite._forks import holders
 from aiograph.errors import FormatVersionError, StorageError
 
 
@@ -28,9 +28,20 @@ class Database:
         self._path = text if text == ":memory:" or text.startswith("file:") else os.path.abspath(text)
         self._tables = tables
         self._migrations = migrations
-        self._lock = threading.RLock()
+        self._new_locks()
         self._connection: sqlite3.Connection | None = None
-        _databases.add(self)
+        holders.add(self)
+
+    def _new_locks(self) -> None:
+        self._lock = threading.RLock()
+
+    def _halt(self) -> None:
+        self._lock.acquire()
+        if ":memory:" not in self._path and "mode=memory" not in self._path:
+            self.close()
+
+    def _resume(self) -> None:
+        self._lock.release()
 
     @contextmanager
     def transaction(self, write: bool) -> Iterator[sqlite3.Connection]:
@@ -88,36 +99,3 @@ class Database:
                 for statement in statements:
                     connection.execute(statement)
                 connection.execute(f"INSERT INTO {table} VALUES (?)", (number,))
-
-
-_databases: weakref.WeakSet[Database] = weakref.WeakSet()
-_halted: list[Database] = []
-_forking = threading.Lock()
-
-
-def _before_fork() -> None:
-    """A child that inherits an open connection takes no locks on that file, through any connection."""
-    _forking.acquire()
-    for database in list(_databases):
-        database._lock.acquire()
-        _halted.append(database)
-        if ":memory:" not in database._path and "mode=memory" not in database._path:
-            database.close()
-
-
-def _after_fork_in_parent() -> None:
-    while _halted:
-        _halted.pop()._lock.release()
-    _forking.release()
-
-
-def _after_fork_in_child() -> None:
-    while _halted:
-        _halted.pop()._lock = threading.RLock()
-    _forking.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
-    )

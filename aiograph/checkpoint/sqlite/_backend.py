@@ -8,7 +8,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from typing import Any
-from weakref import WeakSet
 
 from aiograph.checkpoint.backend import Backend, Rows
 from aiograph.checkpoint.sqlite import _schema
@@ -22,6 +21,7 @@ from aiograph.checkpoint.sqlite._connect import (
     read_only_target,
     refuse_url,
 )
+from aiograph.checkpoint.sqlite._forks import holders
 from aiograph.checkpoint.sqlite._rows import SqliteRows
 from aiograph.errors import FormatVersionError
 
@@ -59,7 +59,7 @@ class SqliteBackend(Backend):
         self._ready = False
         self._idle: list[sqlite3.Connection] = []
         self._new_locks()
-        _backends.add(self)
+        holders.add(self)
 
     def _new_locks(self) -> None:
         self._writing = threading.RLock()
@@ -155,7 +155,6 @@ class SqliteBackend(Backend):
         return True
 
     def _halt(self) -> None:
-        """Wait for every transaction to end, keep new ones out, and close the connections to the file."""
         self._writing.acquire()
         for _ in range(_READERS):
             self._reading.acquire()
@@ -261,34 +260,3 @@ def _cursor(connection: sqlite3.Connection) -> sqlite3.Cursor:
 
 
 _SNAPSHOT = "SELECT version FROM aiograph_format"
-_backends: WeakSet[SqliteBackend] = WeakSet()
-_halted: list[SqliteBackend] = []
-_forking = threading.Lock()
-
-
-def _before_fork() -> None:
-    """A child that inherits an open connection believes that it holds the parent's file locks, and even its
-    new connections then go without. So none is open at a fork, and both sides open theirs again.
-    """
-    _forking.acquire()
-    for backend in list(_backends):
-        backend._halt()
-        _halted.append(backend)
-
-
-def _after_fork_in_parent() -> None:
-    while _halted:
-        _halted.pop()._resume()
-    _forking.release()
-
-
-def _after_fork_in_child() -> None:
-    while _halted:
-        _halted.pop()._new_locks()
-    _forking.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
-    )
