@@ -103,5 +103,5 @@ def run_python(code, *arguments, cwd=None):
         *map(str, arguments),
     ]
     done = subprocess.run(command, capture_output=True, text=True, timeout=90, cwd=cwd or ROOT)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout

@@ -51,7 +51,7 @@ def test_a_full_disk_and_then_space_again(path, durability):
 @pytest.mark.skipif(os.name != "posix", reason="needs permissions")
 def test_a_read_only_folder():
     program = """
-        import os, tempfile
+        import os, pathlib, tempfile
         import pytest
         from aiograph.checkpoint import SqliteSaver
         from aiograph.errors import StorageError
@@ -60,6 +60,7 @@ def test_a_read_only_folder():
             with SqliteSaver(path := f"{folder}/old.db") as saver:
                 echo(saver).invoke({"log": []}, thread())
                 echo(saver).get_state(thread())
+            pathlib.Path(path).as_uri()  # It imports a module, which the next user may be unable to read.
             os.chmod(path, 0o444), os.chmod(folder, 0o555)
             if is_root := not os.geteuid():
                 os.seteuid(65534)
