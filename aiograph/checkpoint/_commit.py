@@ -1,15 +1,15 @@
 """What one transaction does: take, check, renew and release claims, and save the rows of many runs.
 
-Nothing here changes a session, so a failed transaction can be tried again in parts.
+Nothing here changes a claim, so a failed transaction can be tried again in parts.
 """
 
 from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import count
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from aiograph.checkpoint import _owners, _reads
 from aiograph.checkpoint._bodies import RunBody
@@ -17,34 +17,32 @@ from aiograph.checkpoint._records import new_id
 from aiograph.checkpoint.backend import Backend, Batch, Rows, RunRow, ThreadRow
 
 if TYPE_CHECKING:
-    from aiograph.checkpoint._session import Session
+    from aiograph.checkpoint._claim import Claim
 
 
-@dataclass(slots=True)
-class Work:
-    """One session's share of a transaction. With no flag and no rows, it renews the claim."""
+class Work(Struct, eq=False):
+    """One claim's share of a transaction. With no flag and no rows, it renews the claim."""
 
-    session: Session
-    claim: bool = False
+    claim: Claim
     release: bool = False
-    row: ThreadRow | None = None
-    """The thread as it shall be, if the session changes it."""
     save: Batch | None = None
-    remove: Batch | None = None
     size: int = 0
     head_id: str | None = None
-    last_seq: int = 0
+    asks: bool = False
+    """Whether the claim is yet to be granted."""
+    row: ThreadRow | None = None
+    """The thread as it shall be, if that changes."""
+    remove: Batch | None = None
     run: RunBody | None = None
-
-    repeated: bool = False
+    tried: bool = False
     """Whether an earlier attempt broke off, and so may have been committed."""
 
     # The outcome.
     held: ThreadRow | None = None
-    """The thread, if the session had or got its claim."""
+    """The thread, if the claim holds."""
     head: _reads.Found | None = None
     previous: RunRow | None = None
-    error: BaseException | None = field(default=None, repr=False)
+    error: BaseException | None = None
 
 
 def new_epoch() -> int:
@@ -53,34 +51,32 @@ def new_epoch() -> int:
 
 
 def commit(backend: Backend, works: Sequence[Work], owner: str, lease: float) -> None:
-    attempts = count()
-    backend.attempt(lambda: _commit(backend, works, owner, lease, next(attempts) > 0))
-
-
-def _commit(backend: Backend, works: Sequence[Work], owner: str, lease: float, again: bool) -> None:
-    with backend.write(any(work.row or work.remove for work in works)) as rows:
-        threads = {row.thread_id: row for row in rows.threads([work.session.thread_id for work in works])}
+    thread_ids, durable = [], False
+    for work in works:
+        thread_ids.append(work.claim.thread_id)
+        if work.save is not None or work.row is not None or work.remove is not None:
+            durable = True
+    with backend.write(durable) as rows:
+        threads = {row.thread_id: row for row in rows.threads(thread_ids)}
         if len(threads) < len(works) and (
-            new := [w.session.thread_id for w in works if w.claim and w.session.thread_id not in threads]
+            new := [w.claim.thread_id for w in works if w.asks and w.claim.thread_id not in threads]
         ):
             rows.add_threads(new)
             threads.update((row.thread_id, row) for row in rows.threads(new))
-        expires_at = time.time() + lease
-        save = Batch([], [], [], [], [])
+        save = Batch()
         for work in works:
-            row = threads.get(work.session.thread_id)
-            work.held = None
-            work.repeated = work.repeated or again
-            if work.repeated and work.release and _was_applied(rows, work, row):
-                work.held = work.row or work.session.row
+            row = threads.get(work.claim.thread_id)
+            tried, work.tried, work.held = work.tried, True, None
+            if tried and work.release and _was_applied(rows, work, row):
+                work.held = work.row or work.claim.row
             elif row is None:
                 continue
-            elif work.claim:
-                # This saver lets one session at a thread at a time, so a claim of its own is a leftover.
+            elif work.asks:
+                # This saver lets one claim at a thread at a time, so one of its own is a leftover.
                 if row.claim is None or row.claim.startswith(owner) or not _owners.is_held(row):
-                    work.held = row = _take(rows, work, row, expires_at)
+                    work.held = row = _take(rows, work, row, time.time() + lease)
                     save.threads.append(row)
-            elif row.claim == work.session.token:  # The fence: a session that lost its claim writes nothing.
+            elif row.claim == work.claim.token:  # The fence: a claim that was lost writes nothing.
                 work.held = row = work.row or row
                 if work.remove is not None:
                     rows.remove(work.remove)
@@ -89,12 +85,17 @@ def _commit(backend: Backend, works: Sequence[Work], owner: str, lease: float, a
                 if work.save is not None:
                     save.extend(work.save)
                 if not work.release:
-                    save.threads.append(ThreadRow(*row[:10], row.claim, expires_at, row.body))
+                    if work.row is not None or work.save is None:
+                        save.threads.append(_claimed(row, row.claim, time.time() + lease))
                 elif row.status is None:
                     rows.remove(Batch(threads=[row]))
                 else:
-                    save.threads.append(ThreadRow(*row[:10], None, 0.0, row.body))
+                    save.threads.append(_claimed(row, None, 0.0))
         rows.save(save)
+
+
+def _claimed(row: ThreadRow, token: str | None, expires_at: float) -> ThreadRow:
+    return tuple.__new__(ThreadRow, (*row[:10], token, expires_at, row.body))  # Quicker than `_replace`.
 
 
 def _was_applied(rows: Rows, work: Work, row: ThreadRow | None) -> bool:
@@ -102,8 +103,8 @@ def _was_applied(rows: Rows, work: Work, row: ThreadRow | None) -> bool:
 
     Only a release has to ask: under a claim that is still held, saving the same rows again changes nothing.
     """
-    held = work.session.row
-    if row is not None and row.claim == work.session.token:
+    held = work.claim.row
+    if row is not None and row.claim == work.claim.token:
         return False
     if work.remove is not None and work.remove.threads:
         return row is None or held is None or row.thread != held.thread
@@ -117,9 +118,9 @@ def _was_applied(rows: Rows, work: Work, row: ThreadRow | None) -> bool:
 
 
 def _take(rows: Rows, work: Work, row: ThreadRow, expires_at: float) -> ThreadRow:
-    session = work.session
+    claim = work.claim
     if row.last_seq:
         work.head = _reads.find(rows, row.thread, "", None)
-    if row.last_run and session.request_key is not None:
-        work.previous = rows.keyed_run(row.thread, session.request_key)
-    return ThreadRow(*row[:9], row.epoch or new_epoch(), session.token, expires_at, row.body)
+    if row.last_run and claim.request_key is not None:
+        work.previous = rows.keyed_run(row.thread, claim.request_key)
+    return ThreadRow(*row[:9], row.epoch or new_epoch(), claim.token, expires_at, row.body)

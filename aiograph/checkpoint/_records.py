@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import count
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from aiograph.types import Interrupt, Send
 
@@ -46,8 +48,7 @@ def new_id() -> str:
     return series[1] + hex(next(series[2]))[2:]
 
 
-@dataclass(slots=True)
-class Checkpoint:
+class Checkpoint(Struct):
     """A graph's state at a barrier, and everything that is due after it."""
 
     id: str
@@ -72,12 +73,11 @@ class Checkpoint:
     """Seconds since the epoch. The saver sets it."""
     run_id: str = ""
     """The saver sets it."""
-    metadata: Mapping[str, Any] = field(default_factory=dict)
+    metadata: Mapping[str, Any] = {}
     """The saver sets it, from the metadata of the run and of its journal."""
 
 
-@dataclass(slots=True)
-class TaskRecord:
+class TaskRecord(Struct):
     """How far one task of the step after a checkpoint got. A later record with its key replaces it."""
 
     key: str
@@ -100,8 +100,7 @@ class TaskRecord:
     finished_at: float = 0.0
 
 
-@dataclass(slots=True)
-class Saved:
+class Saved(Struct):
     """A loaded checkpoint. Its values are the caller's own: changing them changes nothing stored."""
 
     checkpoint: Checkpoint

@@ -3,33 +3,31 @@
 from __future__ import annotations
 
 import asyncio
-import threading
+
+from msgspec import Struct
 
 
-class Signal:
-    __slots__ = ("_lock", "_waiters", "is_set")
+class Signal(Struct, eq=False):
+    """It needs no lock. A waiter signs up and then looks at `is_set`, and `set` does the two in reverse."""
 
-    def __init__(self) -> None:
-        self.is_set = False
-        self._lock = threading.Lock()
-        self._waiters: dict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = {}
+    is_set: bool = False
+    _waiters: dict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = {}
 
-    async def wait(self) -> None:
+    def wait(self) -> asyncio.Future[None]:
         """Cancelling this affects no other waiter."""
-        with self._lock:
-            if self.is_set:
-                return
-            loop = asyncio.get_running_loop()
-            future = loop.create_future()
+        loop = asyncio.get_running_loop()
+        future = loop.create_future()
+        if not self.is_set:
             self._waiters.setdefault(loop, []).append(future)
-        await future
+        if self.is_set:
+            future.set_result(None)
+        return future
 
     def set(self) -> None:
         """Wake every waiter, with one message to each loop."""
-        with self._lock:
-            self.is_set = True
-            waiters, self._waiters = self._waiters, {}
-        for loop, futures in waiters.items():
+        self.is_set = True
+        while self._waiters:
+            loop, futures = self._waiters.popitem()
             try:  # noqa: SIM105
                 loop.call_soon_threadsafe(_resolve, futures)
             except RuntimeError:  # The loop has closed, so nobody waits.
@@ -42,5 +40,4 @@ def _resolve(futures: list[asyncio.Future[None]]) -> None:
             future.set_result(None)
 
 
-DONE = Signal()
-DONE.set()
+DONE = Signal(True)

@@ -19,6 +19,7 @@ from weakref import WeakSet
 from aiograph._threads import in_thread
 from aiograph.checkpoint import _owners, _reads
 from aiograph.checkpoint._bodies import Stored
+from aiograph.checkpoint._claim import Claim
 from aiograph.checkpoint._codec.decode import Decoder
 from aiograph.checkpoint._codec.pieces import Pieces
 from aiograph.checkpoint._records import Saved
@@ -60,8 +61,8 @@ class Store:
         self.writer = Writer(self.backend, self._lease)
         self._serials = itertools.count()
         self._lock = threading.Lock()
-        self._lines: dict[str, deque[tuple[Session, Signal | None]]] = {}
-        """For each thread, the session that has its turn and those that wait."""
+        self._lines: dict[str, deque[tuple[Claim, Signal | None]]] = {}
+        """For each thread, the claim that has its turn and those that wait."""
         self._cache: OrderedDict[str, tuple[int, int, Pieces]] = OrderedDict()
         self._cached = 0
 
@@ -105,61 +106,61 @@ class Store:
             raise
         return session
 
-    async def acquire(self, session: Session, wait: bool = True, timeout: float | None = None) -> None:
+    async def acquire(self, claim: Claim, wait: bool = True, timeout: float | None = None) -> None:
         self._check_open()
         if self.read_only:
             raise StorageError(
                 f"{self.backend.name} was opened with read_only=True, so it cannot be changed."
             )
-        check_text(session.thread_id, "thread_id")
-        check_text(session.request_key or "", "request key")
+        check_text(claim.thread_id, "thread_id")
+        check_text(claim.request_key or "", "request key")
         patience = self.busy_timeout if timeout is None else timeout
         deadline = time.monotonic() + patience
-        turn = self._join(session, wait)
+        turn = self._join(claim, wait)
         try:
             if turn is not None:
                 try:
                     async with asyncio.timeout(patience if wait else self.busy_timeout):
                         await turn.wait()
                 except TimeoutError:
-                    raise _busy(session.thread_id, patience) from None
+                    raise _busy(claim.thread_id, patience) from None
             pause = 0.002
-            while not await session.try_claim():  # Another process has it.
+            while not await claim.try_claim():  # Another process has it.
                 left = deadline - time.monotonic()
                 if not wait or left <= 0:
-                    raise _busy(session.thread_id, patience if wait else None)
+                    raise _busy(claim.thread_id, patience if wait else None)
                 await asyncio.sleep(min(left, pause * random.uniform(0.5, 1.5)))
                 pause = min(2 * pause, 0.05)
         except BaseException:
-            session.close(None)
+            claim.release()
             raise
 
-    def _join(self, session: Session, wait: bool) -> Signal | None:
+    def _join(self, claim: Claim, wait: bool) -> Signal | None:
         with self._lock:
-            line = self._lines.get(session.thread_id)
+            line = self._lines.get(claim.thread_id)
             if line is None:
-                self._lines[session.thread_id] = deque([(session, None)])
+                self._lines[claim.thread_id] = deque([(claim, None)])
                 return None
             if not wait and not all(other.closed for other, _ in line):  # A closed one is about to leave.
-                raise _busy(session.thread_id, None)
+                raise _busy(claim.thread_id, None)
             turn = Signal()
-            line.append((session, turn))
+            line.append((claim, turn))
             return turn
 
-    def leave(self, session: Session, pieces: Pieces | None) -> None:
+    def leave(self, claim: Claim, pieces: Pieces | None) -> None:
         turn = None
         with self._lock:
-            if pieces is not None and session.row is not None and 0 < pieces.size <= _CACHE_BYTES:
-                self._cache[session.thread_id] = session.row.epoch, pieces.size, pieces
+            if pieces is not None and claim.row is not None and 0 < pieces.size <= _CACHE_BYTES:
+                self._cache[claim.thread_id] = claim.row.epoch, pieces.size, pieces
                 self._cached += pieces.size
                 while self._cached > _CACHE_BYTES:
                     self._cached -= self._cache.popitem(last=False)[1][1]
-            line = self._lines.get(session.thread_id, deque())
+            line = self._lines.get(claim.thread_id, deque())
             for index, (other, _) in enumerate(line):
-                if other is session:
+                if other is claim:
                     del line[index]
                     if not line:
-                        del self._lines[session.thread_id]
+                        del self._lines[claim.thread_id]
                     elif index == 0:
                         turn = line[0][1]
                     break

@@ -13,10 +13,10 @@ from typing import Any, Literal, cast, get_args
 
 from aiograph.checkpoint import _reads, _sweep
 from aiograph.checkpoint._bodies import ABANDONED, ThreadBody, load_metadata, matches, parse, run_record
+from aiograph.checkpoint._claim import Claim
 from aiograph.checkpoint._commit import new_epoch
 from aiograph.checkpoint._records import RunRecord, ThreadInfo, ThreadStatus
 from aiograph.checkpoint._seal import salt_of
-from aiograph.checkpoint._session import Session
 from aiograph.checkpoint._store import Store
 from aiograph.checkpoint.backend import Batch, Rows, ThreadRow
 from aiograph.errors import ThreadBusyError
@@ -91,22 +91,20 @@ async def list_runs(store: Store, thread_id: str) -> list[RunRecord]:
 
 
 @asynccontextmanager
-async def _holding(
-    store: Store, thread_id: str, wait: bool = True
-) -> AsyncIterator[tuple[Session, ThreadRow]]:
-    session = Session(store, thread_id)
-    await store.acquire(session, wait)
+async def _holding(store: Store, thread_id: str, wait: bool = True) -> AsyncIterator[tuple[Claim, ThreadRow]]:
+    claim = Claim(store, thread_id)
+    await store.acquire(claim, wait)
     try:
-        assert session.row is not None
+        assert claim.row is not None
         with store.reading(thread_id):
-            yield session, session.row
+            yield claim, claim.row
     finally:
-        await session.close(None)
+        await claim.release()
 
 
 async def delete_thread(store: Store, thread_id: str) -> None:
-    async with _holding(store, thread_id) as (session, row):
-        session.rewrite(None, None, Batch(threads=[row]))
+    async with _holding(store, thread_id) as (claim, row):
+        claim.rewrite(None, None, Batch(threads=[row]))
 
 
 def whole_thread(rows: Rows, row: ThreadRow) -> Batch:
@@ -160,20 +158,20 @@ async def _copy(
             [r._replace(thread=thread, body=reseal(r.body, r.number)) for r in found.pieces],
         )
 
-    async with _holding(target, target_id) as (session, row):
+    async with _holding(target, target_id) as (claim, row):
         if row.status is not None:
             return "exists"
         copy = await source.read_thread(source_id, partial(read, row.thread), None)
         if copy is None:
             return "missing"
-        session.rewrite(*copy, None)
+        claim.rewrite(*copy, None)
     return "copied"
 
 
 async def rollback_run(store: Store, thread_id: str, run_id: str) -> None:
-    async with _holding(store, thread_id) as (session, row):
+    async with _holding(store, thread_id) as (claim, row):
         changed, remove = await store.read(lambda rows: _sweep.plan_rollback(store, rows, row, run_id))
-        session.rewrite(changed, None, remove)
+        claim.rewrite(changed, None, remove)
 
 
 async def prune(
@@ -198,14 +196,14 @@ async def prune(
     since = float("inf") if age is None else time.time() - age
 
     async def prune_one(thread_id: str, wait: bool) -> int:
-        async with _holding(store, thread_id, wait) as (session, row):
+        async with _holding(store, thread_id, wait) as (claim, row):
             if strategy == "delete":
                 count = await store.read(lambda rows: len(_sweep.all_checkpoints(rows, row.thread)))
-                session.rewrite(None, None, Batch(threads=[row]))
+                claim.rewrite(None, None, Batch(threads=[row]))
                 return count
             remove = await store.read(lambda rows: _sweep.plan_prune(store, rows, row, keep_last or 1, since))
             if remove.checkpoints:
-                session.rewrite(row._replace(epoch=new_epoch()), None, remove)
+                claim.rewrite(row._replace(epoch=new_epoch()), None, remove)
             return len(remove.checkpoints)
 
     if thread_ids is not None:

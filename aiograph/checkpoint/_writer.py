@@ -10,6 +10,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from aiograph.checkpoint import _owners
@@ -18,7 +19,7 @@ from aiograph.checkpoint._signal import Signal
 from aiograph.checkpoint.backend import Backend, UnavailableError
 
 if TYPE_CHECKING:
-    from aiograph.checkpoint._session import Session
+    from aiograph.checkpoint._claim import Claim
 
 MAX_BACKLOG = 32 * 2**20
 _IDLE_SECONDS = 2.0
@@ -29,22 +30,22 @@ class Writer:
     def __init__(self, backend: Backend, lease: float) -> None:
         self.owner = _owners.new_owner()
         self.lock = threading.Lock()
-        """Guards the queue, and all that a session shares with this thread. Never held over I/O."""
+        """Guards the queue, and all that a claim shares with this thread. Never held over I/O."""
         self.backlog = 0
         """Bytes that wait for the disk."""
-        self.holders: set[Session] = set()
+        self.holders: set[Claim] = set()
         self._backend = backend
         self._lease = 1e9 if backend.in_memory else lease
-        self._queue: dict[Session, None] = {}
+        self._queue: dict[Claim, None] = {}
         self._round = Signal()
         self._committing = threading.Lock()
         self._bell = threading.Lock()
         self._bell.acquire()
         self._asleep = self._resting = self._awaited = self._started = False
 
-    def enqueue(self, session: Session, awaited: bool = True) -> Signal:
-        """With `lock` held. Returns the signal of the commit that will take the session. Then call `kick`."""
-        self._queue[session] = None
+    def enqueue(self, claim: Claim, awaited: bool = True) -> Signal:
+        """With `lock` held. Returns the signal of the commit that will take the claim. Then call `kick`."""
+        self._queue[claim] = None
         if awaited:
             self._awaited = True
         return self._round
@@ -72,36 +73,43 @@ class Writer:
             with self.lock:
                 if not self._queue:
                     return False
-                sessions, self._queue, self._awaited = self._queue, {}, False
+                claims, self._queue, self._awaited = self._queue, {}, False
                 signal, self._round = self._round, Signal()
-                works = [work for session in sessions if (work := session.take(signal)) is not None]
+                works = [work for claim in claims if (work := claim.take(signal)) is not None]
             try:
-                self._save(works)
-                # A run whose rows were refused still gives its thread back, if that much can be written.
-                if refused := [Work(w.session, release=True) for w in works if w.error and w.release]:
+                if refused := self._save(works):
                     self._save(refused)
             finally:
                 for work in works:
                     if work.release:
-                        work.session.leave()
+                        work.claim.leave()
                 signal.set()
         return True
 
-    def _save(self, works: Sequence[Work]) -> None:
+    def _save(self, works: Sequence[Work]) -> list[Work]:
+        """Returns a bare release for each run whose last rows were refused."""
+        ready, refused = [], []
         for work in works:
             try:
-                work.session.describe(work)
+                if work.claim.row is not None:
+                    work.claim.describe(work)
+                elif not work.asks:
+                    continue
+                ready.append(work)
             except Exception as error:  # The program's cipher may raise.
                 work.error = error
-        self._commit([work for work in works if work.error is None and (work.claim or work.session.row)])
+        self._commit(ready)
         for work in works:
-            work.session.settle(work)
+            work.claim.settle(work)
+            if work.error is not None and work.release:
+                refused.append(Work(work.claim, release=True))
+        return refused
 
     def _commit(self, works: Sequence[Work]) -> None:
         if not works:
             return
         try:
-            commit(self._backend, works, self.owner, self._lease)
+            self._backend.attempt(partial(commit, self._backend, works, self.owner, self._lease))
         except Exception as error:
             if len(works) == 1 or isinstance(error, UnavailableError):
                 for work in works:
@@ -112,26 +120,26 @@ class Writer:
 
     def _renew(self) -> None:
         with self._committing:
-            works = [Work(session) for session in list(self.holders)]
+            works = [Work(claim) for claim in list(self.holders)]
             self._commit(works)
             for work in works:
                 if work.error is None:  # A renewal that fails costs nothing until the claim is taken.
-                    work.session.settle(work)
+                    work.claim.settle(work)
 
     def _run(self) -> None:
         period = self._lease / 3
         renew_at = time.monotonic() + period
         while True:
             rest = self.drain()
-            if time.monotonic() >= renew_at:
+            if (left := renew_at - time.monotonic()) <= 0:
                 self._renew()
-                renew_at = time.monotonic() + period
+                renew_at, left = time.monotonic() + period, period
             with self.lock:
                 if self._awaited or (self._queue and not rest):
                     continue
                 self._resting, self._asleep = rest, True
             longest = _REST_SECONDS if rest else _IDLE_SECONDS
-            if self._bell.acquire(timeout=max(0.0, min(longest, renew_at - time.monotonic()))):
+            if self._bell.acquire(True, longest if longest < left else left):
                 continue
             with self.lock:
                 if not self._asleep:

@@ -10,8 +10,9 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
+
+from msgspec import Struct
 
 from aiograph.errors import StorageError
 
@@ -90,15 +91,14 @@ class PieceRow(NamedTuple):
     body: bytes
 
 
-@dataclass(slots=True)
-class Batch:
+class Batch(Struct):
     """Rows of any number of threads."""
 
-    threads: list[ThreadRow] = field(default_factory=list)
-    runs: list[RunRow] = field(default_factory=list)
-    checkpoints: list[CheckpointRow] = field(default_factory=list)
-    tasks: list[TaskRow] = field(default_factory=list)
-    pieces: list[PieceRow] = field(default_factory=list)
+    threads: list[ThreadRow] = []
+    runs: list[RunRow] = []
+    checkpoints: list[CheckpointRow] = []
+    tasks: list[TaskRow] = []
+    pieces: list[PieceRow] = []
 
     def extend(self, other: Batch) -> None:
         """Add the rows of `other`."""

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from aiograph.checkpoint import BaseCheckpointSaver, SqliteSaver, _session
+from aiograph.checkpoint import BaseCheckpointSaver, SqliteSaver, _claim
 from aiograph.checkpoint.sqlite._backend import SqliteBackend
 from aiograph.errors import StorageError
 from aiograph.graph import END, START, StateGraph
@@ -80,7 +80,7 @@ async def test_how_far_a_run_gets_ahead_of_the_disk(disk, durability, ahead):
 
 
 async def test_the_queue_is_bounded_in_bytes(disk, monkeypatch):
-    monkeypatch.setattr(_session, "MAX_BACKLOG", 50_000)
+    monkeypatch.setattr(_claim, "MAX_BACKLOG", 50_000)
     calls = []
     graph, started = spinning(disk, 20, calls, size=20_000)
     run = asyncio.ensure_future(graph.ainvoke({}, thread()))

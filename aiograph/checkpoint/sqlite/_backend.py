@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from typing import Any
 
+from msgspec import Struct
+
 from aiograph.checkpoint.backend import Backend, Rows
 from aiograph.checkpoint.sqlite import _schema
 from aiograph.checkpoint.sqlite._connect import (
@@ -27,6 +29,10 @@ from aiograph.errors import FormatVersionError
 
 _READERS = 4
 _LOG_BYTES = 4 * 2**20
+_SNAPSHOT = "SELECT version FROM aiograph_format"
+_OWN = "BEGIN IMMEDIATE", "COMMIT", "ROLLBACK"
+_NESTED = "SAVEPOINT aiograph", "RELEASE aiograph", "ROLLBACK TO aiograph"
+"""Inside the caller's own transaction, on a database in memory."""
 
 
 class SqliteBackend(Backend):
@@ -54,7 +60,8 @@ class SqliteBackend(Backend):
         self._given = source if self.in_memory and isinstance(source, sqlite3.Connection) else None
         self._synchronous = synchronous
         self._read_only = read_only
-        self._writer: sqlite3.Connection | None = None
+        self._rows: SqliteRows | None = None
+        """On the connection that writes."""
         self._level = self._target = ""
         self._ready = False
         self._idle: list[sqlite3.Connection] = []
@@ -65,8 +72,8 @@ class SqliteBackend(Backend):
         self._writing = threading.RLock()
         self._reading = threading.Semaphore(_READERS)
 
-    def _open_writer(self) -> sqlite3.Connection:
-        if self._writer is None:
+    def _open_writer(self) -> SqliteRows:
+        if self._rows is None:
             connection = self._given or connect(self.name)
             try:
                 patiently(self._prepare, connection)
@@ -74,19 +81,18 @@ class SqliteBackend(Backend):
                 if connection is not self._given:
                     connection.close()
                 raise
-            self._writer, self._level, self._ready = connection, "", True
-        return self._writer
+            self._rows, self._level, self._ready = SqliteRows(_cursor(connection)), "", True
+        return self._rows
 
     def _prepare(self, connection: sqlite3.Connection) -> None:
         cursor = _cursor(connection)
-        version = _schema.version_of(
-            cursor, self.name
-        )  # First, so that a file that is refused is not changed.
+        # First, so that a file that is refused is not changed.
+        version = _schema.version_of(cursor, self.name)
         if not self.in_memory:
             cursor.execute("PRAGMA journal_mode = WAL").fetchall()
             cursor.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES}").fetchall()
         if version < len(_schema.MIGRATIONS):
-            with _Transaction(connection, "BEGIN IMMEDIATE"):
+            with _transaction(cursor, "BEGIN IMMEDIATE"):
                 _schema.migrate(cursor, self.name)
 
     def _open_reader(self) -> sqlite3.Connection:
@@ -113,12 +119,12 @@ class SqliteBackend(Backend):
         # Under WAL, NORMAL skips the sync and still cannot corrupt. The next sync covers this too.
         return _Write(self, self._synchronous if durable or self._synchronous == "OFF" else "NORMAL")
 
-    def _writer_at(self, level: str) -> sqlite3.Connection:
-        connection = self._writer or self._open_writer()
-        if level != self._level and not self.in_memory:
-            patiently(connection.execute, f"PRAGMA synchronous = {level}")
-            self._level = level
-        return connection
+    def _rows_at(self, level: str) -> SqliteRows:
+        rows = self._open_writer()
+        if not self.in_memory:
+            patiently(rows.execute, f"PRAGMA synchronous = {level}")
+        self._level = level
+        return rows
 
     def read(self) -> AbstractContextManager[Rows]:
         return self.write(False) if self.in_memory else self._read()
@@ -126,8 +132,8 @@ class SqliteBackend(Backend):
     @contextmanager
     def _read(self) -> Iterator[Rows]:
         # The SELECT takes the snapshot: the one point at which a reader can find the file locked.
-        with self._reader() as connection, _Transaction(connection, "BEGIN", _SNAPSHOT) as rows:
-            yield rows
+        with self._reader() as connection, _transaction(cursor := _cursor(connection), "BEGIN", _SNAPSHOT):
+            yield SqliteRows(cursor)
 
     @contextmanager
     def _reader(self) -> Iterator[sqlite3.Connection]:
@@ -161,9 +167,9 @@ class SqliteBackend(Backend):
         while self._idle:
             self._idle.pop().close()
         self._target = ""
-        if self._writer is not None and not self.in_memory:
-            self._writer.close()
-            self._writer = None
+        if self._rows is not None and not self.in_memory:
+            self._rows.connection.close()
+            self._rows = None
 
     def _resume(self) -> None:
         self._reading.release(_READERS)
@@ -172,9 +178,9 @@ class SqliteBackend(Backend):
     def close(self) -> None:
         self._halt()
         try:
-            if self._writer is not None and self._writer is not self._given:
-                self._writer.close()
-            self._writer = None
+            if self._rows is not None and self._rows.connection is not self._given:
+                self._rows.connection.close()
+            self._rows = None
         finally:
             self._resume()
 
@@ -183,80 +189,69 @@ class SqliteBackend(Backend):
             self.close()
 
 
-class _Transaction:
-    """This and `_Write` are classes because generators cost more, on every commit."""
+class _Write(Struct):
+    """A transaction on the one connection that writes. It is a class because a generator costs more."""
 
-    __slots__ = ("_begin", "_cursor", "_nested")
-
-    def __init__(self, connection: sqlite3.Connection, *begin: str) -> None:
-        self._cursor = _cursor(connection)
-        self._nested = connection.in_transaction  # The caller's own, on a database in memory.
-        self._begin = ("SAVEPOINT aiograph",) if self._nested else begin
+    backend: SqliteBackend
+    level: str
+    statements: tuple[str, str, str] = _OWN
 
     def __enter__(self) -> Rows:
-        try:
-            for statement in self._begin:
-                patiently(self._cursor.execute, statement).fetchall()
-        except BaseException:
-            self._roll_back()
-            raise
-        return SqliteRows(self._cursor)
-
-    def __exit__(self, kind: object, *_: object) -> None:
-        if kind is not None:
-            self._roll_back()
-            return
-        try:
-            patiently(self._cursor.execute, "RELEASE aiograph" if self._nested else "COMMIT")
-        except BaseException:
-            self._roll_back()
-            raise
-
-    def _roll_back(self) -> None:
-        with suppress(sqlite3.Error):
-            self._cursor.execute("ROLLBACK TO aiograph" if self._nested else "ROLLBACK")
-
-
-class _Write:
-    """A transaction on the one connection that writes, with SQLite's errors explained."""
-
-    __slots__ = ("_backend", "_level", "_transaction")
-
-    def __init__(self, backend: SqliteBackend, level: str) -> None:
-        self._backend = backend
-        self._level = level
-
-    def __enter__(self) -> Rows:
-        backend = self._backend
+        backend = self.backend
         backend._writing.acquire()
         try:
-            self._transaction = _Transaction(backend._writer_at(self._level), "BEGIN IMMEDIATE")
-            return self._transaction.__enter__()
+            rows = backend._rows
+            if rows is None or backend._level != self.level:
+                rows = backend._rows_at(self.level)
+            if rows.connection.in_transaction:
+                self.statements = _NESTED
+            patiently(rows.execute, self.statements[0])
         except BaseException as error:
-            backend._writing.release()
-            self._explain(error)
+            self._give_up(error)
             raise
+        return rows
 
-    def __exit__(self, kind: object, error: BaseException | None, _traceback: object) -> None:
-        try:
-            self._transaction.__exit__(kind)
-        except BaseException as raised:
-            self._explain(raised)
-            raise
-        finally:
-            self._backend._writing.release()
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         if error is not None:
-            self._explain(error)
+            self._give_up(error)
+            return
+        rows = self.backend._rows
+        assert rows is not None
+        try:
+            patiently(rows.execute, self.statements[1])
+        except BaseException as raised:
+            self._give_up(raised)
+            raise
+        self.backend._writing.release()
 
-    def _explain(self, error: BaseException) -> None:
+    def _give_up(self, error: BaseException) -> None:
+        backend = self.backend
+        try:
+            if backend._rows is not None:
+                with suppress(sqlite3.Error):
+                    backend._rows.execute(self.statements[2])
+        finally:
+            backend._writing.release()
         if isinstance(error, FAILURES):
-            raise explain(error, self._backend.name) from error
+            raise explain(error, backend.name) from error
+
+
+@contextmanager
+def _transaction(cursor: sqlite3.Cursor, *begin: str) -> Iterator[None]:
+    nested = cursor.connection.in_transaction
+    _, commit, roll_back = _NESTED if nested else _OWN
+    try:
+        for statement in _NESTED[:1] if nested else begin:
+            patiently(cursor.execute, statement).fetchall()
+        yield
+        patiently(cursor.execute, commit)
+    except BaseException:
+        with suppress(sqlite3.Error):
+            cursor.execute(roll_back)
+        raise
 
 
 def _cursor(connection: sqlite3.Connection) -> sqlite3.Cursor:
     cursor = connection.cursor()
     cursor.row_factory = None
     return cursor
-
-
-_SNAPSHOT = "SELECT version FROM aiograph_format"

@@ -3,84 +3,110 @@
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Collection, Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, starmap
 from typing import Any
 
 from aiograph.checkpoint.backend import Batch, CheckpointRow, PieceRow, Rows, RunRow, TaskRow, ThreadRow
 
-_ROWS = 64
+_FEW, _ROWS = 4, 64
 _NUMBER = 2**32 - 1
 _THREADS = f"SELECT {', '.join(ThreadRow._fields)} FROM aiograph_threads"
 _RUNS = f"SELECT {', '.join(RunRow._fields)} FROM aiograph_runs"
 _CHECKPOINTS = f"SELECT {', '.join(CheckpointRow._fields)} FROM aiograph_checkpoints"
 _TASKS = f"SELECT {', '.join(TaskRow._fields)} FROM aiograph_tasks WHERE thread = ?"
 _PIECES = f"SELECT id >> 32, id & {_NUMBER}, body FROM aiograph_pieces"
-_SAVE_THREADS = (
+
+
+class _Statement(dict[int, str]):
+    """A statement by the number of items that its `{}` stands for. An item has `width` values, or is one."""
+
+    def __init__(self, text: str, width: int = 0) -> None:
+        self._text = text
+        self._marks = f"({','.join('?' * width)})" if width else "?"
+
+    def __missing__(self, count: int) -> str:
+        return self.setdefault(count, self._text.format(",".join([self._marks] * count)))
+
+
+def _replacing(table: str, fields: Sequence[str]) -> _Statement:
+    return _Statement(f"REPLACE INTO aiograph_{table} ({', '.join(fields)}) VALUES {{}}", len(fields))
+
+
+_NEWEST_FIRST = "ORDER BY updated_at DESC, thread DESC"
+_THREADS_BY_ID = _Statement(_THREADS + " WHERE thread_id IN ({})")
+_THREADS_BY_NUMBER = _Statement(f"{_THREADS} WHERE thread IN ({{}}) {_NEWEST_FIRST}")
+_SOME_RUNS = _Statement(_RUNS + " WHERE thread = ? AND run IN ({})")
+_SOME_TASKS = _Statement(_TASKS + " AND checkpoint_id IN ({})")
+_SOME_PIECES = _Statement(_PIECES + " WHERE id IN ({})")
+_ADD_THREADS = _Statement("INSERT OR IGNORE INTO aiograph_threads (thread_id) VALUES {}", 1)
+_SAVE_THREADS = _Statement(
     f"INSERT INTO aiograph_threads ({', '.join(ThreadRow._fields)}) VALUES {{}} ON CONFLICT (thread) "
-    f"DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in ThreadRow._fields[2:])}"
+    f"DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in ThreadRow._fields[2:])}",
+    len(ThreadRow._fields),
 )
-_SAVE_RUNS = f"REPLACE INTO aiograph_runs ({', '.join(RunRow._fields)}) VALUES {{}}"
-_SAVE_CHECKPOINTS = f"REPLACE INTO aiograph_checkpoints ({', '.join(CheckpointRow._fields)}) VALUES {{}}"
-_SAVE_TASKS = f"REPLACE INTO aiograph_tasks ({', '.join(TaskRow._fields)}) VALUES {{}}"
+_SAVE_RUNS = _replacing("runs", RunRow._fields)
+_SAVE_CHECKPOINTS = _replacing("checkpoints", CheckpointRow._fields)
+_SAVE_TASKS = _replacing("tasks", TaskRow._fields)
+_SAVE_PIECES = _replacing("pieces", ("id", "body"))
+_thread_row = partial(tuple.__new__, ThreadRow)  # A named tuple's own constructor takes three times as long.
+_piece_row = partial(tuple.__new__, PieceRow)
 
 
-@lru_cache(maxsize=1024)
-def _repeat(statement: str, width: int, count: int) -> str:
-    marks = f"({','.join('?' * width)})" if width else "?"
-    return statement.format(",".join([marks] * count))
-
-
-def _groups(items: Sequence[Any]) -> Sequence[Sequence[Any]]:
+def _groups(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
     """In few different sizes, so that SQLite has few statements to compile."""
-    if len(items) <= 4:
-        return (items,) if items else ()
-    groups, at = [], 0
+    at = 0
     while left := len(items) - at:
-        size = left if left <= 4 else min(_ROWS, 1 << left.bit_length() - 1)
-        groups.append(items[at : at + size])
+        size = left if left <= _FEW else min(_ROWS, 1 << left.bit_length() - 1)
+        yield items[at : at + size]
         at += size
-    return groups
 
 
 class SqliteRows(Rows):
     def __init__(self, cursor: sqlite3.Cursor) -> None:
+        self.connection = cursor.connection
+        self.execute = cursor.execute
         self._cursor = cursor
 
     def _all(self, statement: str, *parameters: Any) -> list[Any]:
-        return self._cursor.execute(statement, parameters).fetchall()
+        return self.execute(statement, parameters).fetchall()
 
-    def _among(self, statement: str, items: Iterable[Any], *first: Any) -> list[Any]:
-        found: list[Any] = []
-        for group in _groups(list(items)):
-            found += self._cursor.execute(_repeat(statement, 0, len(group)), (*first, *group))
-        return found
+    def _among(self, statement: _Statement, items: Collection[Any], *first: Any) -> list[Any]:
+        if len(items) <= _FEW:
+            return self.execute(statement[len(items)], (*first, *items)).fetchall()
+        return [
+            row
+            for group in _groups([*items])
+            for row in self.execute(statement[len(group)], (*first, *group))
+        ]
 
-    def _insert(self, statement: str, rows: Sequence[Sequence[Any]], *, small_bodies: bool = False) -> None:
+    def _insert(
+        self, statement: _Statement, rows: Sequence[tuple[Any, ...]], small_bodies: bool = False
+    ) -> None:
+        if len(rows) <= _FEW:
+            self.execute(statement[len(rows)], sum(rows, ()))
+            return
         for group in _groups(rows):
             width, values = len(group[0]), [*chain.from_iterable(group)]
             if small_bodies:  # sqlite3 binds a bytearray at once, but looks for an adapter for bytes.
                 values[width - 1 :: width] = map(bytearray, values[width - 1 :: width])
-            self._cursor.execute(_repeat(statement, width, len(group)), values)
+            self.execute(statement[len(group)], values)
 
     def threads(self, thread_ids: Collection[str]) -> list[ThreadRow]:
-        return list(map(ThreadRow._make, self._among(_THREADS + " WHERE thread_id IN ({})", thread_ids)))
+        return [*map(_thread_row, self._among(_THREADS_BY_ID, thread_ids))]
 
     def all_threads(self, graph: str | None) -> Iterable[ThreadRow]:
-        order = "ORDER BY updated_at DESC, thread DESC"
         found = self._all(
-            f"SELECT thread FROM aiograph_threads WHERE ? IS NULL OR graph = ? {order}", graph, graph
+            f"SELECT thread FROM aiograph_threads WHERE ? IS NULL OR graph = ? {_NEWEST_FIRST}", graph, graph
         )
         for group in _groups([thread for (thread,) in found]):
-            yield from map(ThreadRow._make, self._among(f"{_THREADS} WHERE thread IN ({{}}) {order}", group))
+            yield from map(_thread_row, self._among(_THREADS_BY_NUMBER, group))
 
     def runs(self, thread: int, numbers: Collection[int] | None) -> list[RunRow]:
         if numbers is None:
             return list(starmap(RunRow, self._all(_RUNS + " WHERE thread = ?", thread)))
-        return list(
-            starmap(RunRow, self._among(_RUNS + " WHERE thread = ? AND run IN ({})", numbers, thread))
-        )
+        return list(starmap(RunRow, self._among(_SOME_RUNS, numbers, thread)))
 
     def keyed_run(self, thread: int, request_key: str) -> RunRow | None:
         where = (
@@ -106,25 +132,23 @@ class SqliteRows(Rows):
     def tasks(self, thread: int, checkpoint_ids: Collection[str] | None) -> list[TaskRow]:
         if checkpoint_ids is None:
             return list(starmap(TaskRow, self._all(_TASKS, thread)))
-        return list(
-            starmap(TaskRow, self._among(_TASKS + " AND checkpoint_id IN ({})", checkpoint_ids, thread))
-        )
+        return list(starmap(TaskRow, self._among(_SOME_TASKS, checkpoint_ids, thread)))
 
     def pieces(self, thread: int, numbers: Collection[int] | None) -> list[PieceRow]:
         if numbers is None:
             found = self._all(_PIECES + " WHERE id BETWEEN ? AND ?", thread << 32, thread << 32 | _NUMBER)
         else:
             ids = sorted(thread << 32 | number for number in numbers if 0 < number <= _NUMBER)
-            found = self._among(_PIECES + " WHERE id IN ({})", ids)
-        return list(starmap(PieceRow, found))
+            found = self._among(_SOME_PIECES, ids)
+        return [*map(_piece_row, found)]
 
     def add_threads(self, thread_ids: Collection[str]) -> None:
-        self._insert(
-            "INSERT OR IGNORE INTO aiograph_threads (thread_id) VALUES {}", [(id,) for id in thread_ids]
-        )
+        if thread_ids:
+            self._insert(_ADD_THREADS, [(id,) for id in thread_ids])
 
     def save(self, batch: Batch) -> None:
-        self._insert(_SAVE_THREADS, batch.threads)
+        if batch.threads:
+            self._insert(_SAVE_THREADS, batch.threads)
         if batch.runs:
             self._insert(_SAVE_RUNS, batch.runs)
         if batch.checkpoints:
@@ -133,7 +157,7 @@ class SqliteRows(Rows):
             self._insert(_SAVE_TASKS, batch.tasks, small_bodies=True)
         if batch.pieces:
             pieces = [(thread << 32 | number, body) for thread, number, body in batch.pieces]
-            self._insert("REPLACE INTO aiograph_pieces (id, body) VALUES {}", pieces)
+            self._insert(_SAVE_PIECES, pieces)
 
     def remove(self, batch: Batch) -> None:
         def delete(table: str, where: str, keys: list[Any]) -> None:

@@ -1,0 +1,328 @@
+"""A hold on a thread: the rows that wait for the disk, and the thread's and the run's own rows.
+
+The writer's lock guards all that is shared with the writer's thread.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Awaitable, Generator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from aiograph.checkpoint import _reads
+from aiograph.checkpoint._bodies import RunBody, ThreadBody, Usage, add_usage, dump_metadata, printable
+from aiograph.checkpoint._codec.pieces import Pieces
+from aiograph.checkpoint._codec.wire import pack
+from aiograph.checkpoint._commit import Work
+from aiograph.checkpoint._records import RunStatus
+from aiograph.checkpoint._signal import DONE, Signal
+from aiograph.checkpoint._writer import MAX_BACKLOG
+from aiograph.checkpoint.backend import Batch, RunRow, ThreadRow
+from aiograph.errors import ClaimLostError
+
+if TYPE_CHECKING:
+    from aiograph.checkpoint._store import Store
+
+MAX_AHEAD = 32
+MAX_TASKS_AHEAD = 256
+_RESERVED = 1024
+"""A running thread's row counts this many more checkpoints and pieces than it has, so that most commits
+leave the row alone."""
+_FRESH_SECONDS = 1.0
+"""How far a running thread's `updated_at` may lag behind its last commit."""
+_NO_THREAD = ThreadBody()
+
+
+class Grant(NamedTuple):
+    """What was read in the transaction that took the claim."""
+
+    status: str | None
+    head: _reads.Found | None
+    previous: RunRow | None
+
+
+class Claim:
+    """Upkeep uses it as it is, so that it can remove what cannot be read. A run uses a `Session`."""
+
+    __slots__ = (
+        *("_ahead", "_before", "_claiming", "_corked", "_ending", "_error", "_flying", "_grant", "_graph"),
+        *(
+            "_head_id",
+            "_hold",
+            "_last_piece",
+            "_number",
+            "_pending",
+            "_pending_size",
+            "_recorded",
+            "_reusable",
+        ),
+        *("_rewrite", "_run", "_saved_id", "_seq", "_signal", "_store", "_tasks_ahead", "_unsaved", "_usage"),
+        *("_writer", "closed", "request_key", "row", "thread_id", "token"),
+    )
+
+    def __init__(
+        self,
+        store: Store,
+        thread_id: str,
+        run_id: str = "",
+        metadata: Mapping[str, Any] | None = None,
+        request_key: str | None = None,
+        hold: bool = False,
+        graph: str | None = None,
+    ) -> None:
+        self.thread_id = thread_id
+        self.request_key = request_key
+        self.token = store.new_token()
+        self.row: ThreadRow | None = None
+        """The thread as of the last commit, once the claim is granted."""
+        self._store = store
+        self._writer = store.writer
+        self._hold = hold
+        self._graph = graph
+        self._run = RunBody(
+            run_id, "running", dump_metadata(metadata), None, {}, None, time.time(), None, None
+        )
+        self._usage: Usage = self._run.usage
+        self._before = _NO_THREAD
+        self._grant: Grant | None = None
+        self._reusable: Pieces | None = None
+        """What the thread's next run in this process can start from."""
+        self._pending: Batch | None = None
+        self._pending_size = self._unsaved = self._ahead = self._tasks_ahead = 0
+        self._number = self._seq = self._last_piece = 0
+        self._head_id: str | None = None
+        self._saved_id: str | None = None
+        """The `_head_id` of the last commit."""
+        self._ending: tuple[RunStatus | None, str | None, bytes | None] = None, None, None
+        self._rewrite: Work | None = None
+        self.closed = self._claiming = self._corked = self._recorded = False
+        self._signal = self._flying = DONE
+        self._error: BaseException | None = None
+
+    async def try_claim(self) -> bool:
+        """If this is cancelled the claim may still be granted: `release` gives it back."""
+        self._claiming = True
+        await self._submit()
+        self._raise_error()
+        return self.row is not None
+
+    @property
+    def found_orphaned(self) -> bool:
+        """Whether the last run before this claim had never ended."""
+        return self._grant is not None and self._grant.status == "running"
+
+    def queue(self, rows: Batch, size: int) -> None:
+        """Hand over rows of about `size` bytes, with one checkpoint at most. It never blocks."""
+        writer = self._writer
+        with writer.lock:
+            if self._error is not None:
+                return
+            if rows.pieces:
+                self._last_piece = rows.pieces[-1].number
+            if rows.checkpoints:
+                _, ns, self._seq, id, _, _ = rows.checkpoints[0]
+                if not ns:
+                    self._head_id = id
+            if self._pending is None:
+                self._pending = rows
+            else:
+                self._pending.extend(rows)
+            if self._hold:
+                return
+            self._ahead += len(rows.checkpoints)
+            self._tasks_ahead += len(rows.tasks)
+            self._pending_size += size
+            self._unsaved += size
+            writer.backlog += size
+            if self._corked:
+                return
+            self._signal = writer.enqueue(self, False)
+        writer.kick()
+
+    def add_usage(self, usage: Mapping[str, int | float]) -> None:
+        """Add to the totals of the run and the thread, with the next commit."""
+        amounts = {str(key): int(n) if isinstance(n, int) else float(n) for key, n in usage.items()}
+        with self._writer.lock:
+            self._usage = add_usage(self._usage, amounts)
+
+    @property
+    def behind(self) -> bool:
+        """Whether the run must `catch_up` before it starts more work."""
+        return (
+            self._ahead >= MAX_AHEAD
+            or self._tasks_ahead >= MAX_TASKS_AHEAD
+            or (self._writer.backlog > MAX_BACKLOG and self._unsaved > 0)
+            or self._error is not None
+        )
+
+    async def catch_up(self) -> None:
+        while self.behind:
+            self._raise_error()
+            await (self.flush() if self._flying.is_set else self._flying.wait())
+
+    async def flush(self) -> None:
+        """Wait until all that was queued is committed. Under `hold` nothing is, until `release`."""
+        self._corked = False
+        await (self._signal.wait() if self._pending is None or self._hold else self._submit())
+        if self._error is not None:
+            raise self._error
+
+    def release(
+        self, status: RunStatus | None = None, error: str | None = None, asked: bytes | None = None
+    ) -> Awaitable[None]:
+        """Submit what is left and give the thread back. The first call decides how the run ended."""
+        with self._writer.lock:
+            if self.closed:
+                return self
+            self._ending = status, error, asked
+            self.closed = True
+            self._signal = self._writer.enqueue(self)
+        self._writer.kick()
+        return self
+
+    def rewrite(self, row: ThreadRow | None, save: Batch | None, remove: Batch | None) -> Awaitable[None]:
+        """Release an upkeep's claim with these changes."""
+        self._rewrite = Work(self, release=True, row=row, save=save, remove=remove)
+        return self.release()
+
+    def __await__(self) -> Generator[Any, None, None]:
+        yield from self._signal.wait()
+        self._raise_error()
+
+    def _submit(self) -> Awaitable[None]:
+        with self._writer.lock:
+            if not self.closed:
+                self._signal = self._writer.enqueue(self)
+            signal = self._signal
+        done = signal.wait()  # Before the writer wakes, or it would wait for the GIL meanwhile.
+        self._writer.kick()
+        return done
+
+    def _raise_error(self) -> None:
+        if self._error is not None:
+            raise self._error
+
+    # The writer's side.
+
+    def take(self, signal: Signal) -> Work | None:
+        """With the writer's lock held: this claim's share of the commit that `signal` will announce."""
+        self._flying = signal
+        if self.row is None:
+            asks, self._claiming = self._claiming and not self.closed, False
+            return Work(self, self.closed, asks=asks)
+        if self._pending is None and not self.closed:
+            return None
+        if self.closed and self._rewrite is not None:
+            return self._rewrite
+        work = Work(self, self.closed, self._pending, self._pending_size, self._head_id)
+        self._pending, self._pending_size = None, 0
+        return work
+
+    def describe(self, work: Work) -> None:
+        """Add the rows of the run and the thread where they have changed, outside the lock."""
+        row, now = self.row, time.time()
+        assert row is not None
+        if work is self._rewrite:
+            return
+        if work.release or not self._recorded or self._usage is not self._run.usage:
+            self._describe_run(work, row, now)
+        elif (
+            self._seq > row.last_seq
+            or self._last_piece > row.last_piece
+            or not 0 <= now - row.updated_at < _FRESH_SECONDS
+        ):
+            work.row = self._thread_row(row, "running", now, _RESERVED, row.body)
+
+    def _describe_run(self, work: Work, row: ThreadRow, now: float) -> None:
+        status, error, asked = self._ending if work.release else ("running", None, None)
+        if work.save is None and status is None and not self._recorded:
+            return
+        old, before, usage, head_id = self._run, self._before, self._usage, work.head_id
+        if self._error is not None:
+            status, error, asked, head_id = "failed", printable(repr(self._error)), None, self._saved_id
+        work.run = RunBody(
+            old.run_id,
+            status or "done",
+            old.metadata,
+            head_id,
+            usage,
+            error if status else None,
+            old.started_at,
+            now if work.release else None,
+            asked,
+        )
+        work.save = work.save or Batch()
+        work.save.runs.append(self._run_row(work.run))
+        assert self._grant is not None
+        total = add_usage(before.usage, usage) if usage else before.usage
+        body = ThreadBody(before.metadata | old.metadata, total, error if status else before.error)
+        work.row = self._thread_row(
+            row,
+            status or self._grant.status or "done",
+            now,
+            0 if work.release else _RESERVED,
+            self._store.seal.close(pack(body)),
+        )
+
+    def _thread_row(
+        self, row: ThreadRow, status: str, now: float, spare: int, body: bytes | None
+    ) -> ThreadRow:
+        return ThreadRow(
+            row.thread,
+            row.thread_id,
+            status,
+            self._graph or row.graph,
+            row.created_at or now,
+            now,
+            self._seq + spare,
+            self._last_piece + spare,
+            self._number,
+            row.epoch,
+            self.token,
+            0.0,
+            body,
+        )
+
+    def _run_row(self, run: RunBody) -> RunRow:
+        assert self.row is not None
+        body = self._store.seal.close(pack(run), self._number)
+        return RunRow(self.row.thread, self._number, self.request_key, body)
+
+    def settle(self, work: Work) -> None:
+        """Take in the outcome of a commit."""
+        error, held, writer = work.error, work.held, self._writer
+        if error is None and held is None and self.row is not None:
+            error = ClaimLostError(
+                f"This run stalled until its claim on thread {self.thread_id!r} in "
+                f"{self._store.backend.name} expired, and another run took the thread. Its later writes were "
+                "refused. Read the thread's state before running it again; if stalls this long are normal, "
+                "raise the saver's `lease`."
+            )
+        with writer.lock:
+            done = work.size
+            if error is not None:
+                self._error = self._error or error
+                done += self._pending_size
+                self._pending, self._pending_size = None, 0
+            elif held is not None:
+                self.row = held
+                if work.asks:
+                    self._grant = Grant(held.status, work.head, work.previous)
+                    self._seq, self._last_piece = held.last_seq, held.last_piece
+                    self._number = held.last_run + 1
+                    writer.holders.add(self)
+                elif work.save is not None:
+                    self._saved_id = work.head_id
+                    if work.run is not None:
+                        self._run, self._recorded = work.run, True
+            if work.save is not None and not self._hold:
+                self._ahead -= len(work.save.checkpoints)
+                self._tasks_ahead -= len(work.save.tasks)
+            self._unsaved -= done
+            writer.backlog -= done
+
+    def leave(self) -> None:
+        """After the last commit: let the next in line have the thread."""
+        with self._writer.lock:
+            self._writer.holders.discard(self)
+        self._store.leave(self, self._reusable if self._error is None else None)
