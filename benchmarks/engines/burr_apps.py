@@ -2,12 +2,12 @@
 
 import asyncio
 import itertools
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
 from burr.core import ApplicationBuilder, Condition, Result, State, action, default
 from burr.core.action import streaming_action
-from burr.core.parallelism import MapStates
+from burr.core.parallelism import MapStates, RunnableGraph
 from burr.integrations.persisters.b_aiosqlite import AsyncSQLitePersister
 
 from benchmarks.catalog import message
@@ -59,35 +59,39 @@ async def _log_item(state: Any) -> Any:
 
 
 class Spread(MapStates):
-    """Runs one action for each of `items`, and appends what each gives."""
+    """Runs an action, or the graph `work`, for each of `items`, and appends what each leaves in `key`."""
 
     reads, writes = ["log"], ["log"]
 
-    def __init__(self, items: Any) -> None:
+    def __init__(self, items: Any, work: RunnableGraph | None = None, key: str = "item") -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.items = items
+        self.items, self.work, self.key = items, work, key
 
     def is_async(self) -> bool:
         return True
 
     def action(self, state: Any, inputs: Any) -> Any:
-        return _action(_log_item, "item")
+        return self.work or _action(_log_item, "item")
 
     async def states(self, state: Any, context: Any, inputs: Any) -> AsyncGenerator[Any, None]:
         for item in self.items:
             yield state.update(item=item)
 
     async def reduce(self, state: Any, states: Any) -> Any:  # type: ignore[override]
-        return state.extend(log=[each["item"] async for each in states])
+        return state.extend(log=[each[self.key] async for each in states])
 
 
-async def fan_out(setting: Setting) -> Job:
-    builder = _builder().with_actions(spread=Spread(range(setting.size))).with_transitions()
+async def _spreading(spread: Spread) -> Job:
+    builder = _builder().with_actions(spread=spread).with_transitions()
     app = await builder.with_state(log=[]).with_entrypoint("spread").abuild()
     return lambda: _result(app, "spread", "log")
 
 
-async def requests(setting: Setting) -> Job:
+async def fan_out(setting: Setting) -> Job:
+    return await _spreading(Spread(range(setting.size)))
+
+
+def _diamond() -> Any:
     def logs(name: str) -> Any:
         async def run(state: Any) -> Any:
             await asyncio.sleep(0)
@@ -96,13 +100,26 @@ async def requests(setting: Setting) -> Job:
         return _action(run, "log")
 
     builder = _builder().with_actions(a=logs("a"), middle=Spread("bcd"), e=logs("e"))
-    graph = builder.with_transitions(("a", "middle"), ("middle", "e")).graph_builder.build()
+    return builder.with_transitions(("a", "middle"), ("middle", "e")).graph_builder.build()
 
-    async def request(_number: int) -> Any:
-        app = await _builder().with_graph(graph).with_state(log=[]).with_entrypoint("a").abuild()
-        return await _result(app, "e", "log")
+
+def _requests(setting: Setting, equip: Callable[[Any, int], Any]) -> Job:
+    graph = _diamond()
+
+    async def request(number: int) -> Any:
+        builder = _builder().with_graph(graph).with_state(log=[]).with_entrypoint("a")
+        return await _result(await equip(builder, number).abuild(), "e", "log")
 
     return lambda: many(setting.size, request)
+
+
+async def requests(setting: Setting) -> Job:
+    return _requests(setting, lambda builder, _: builder)
+
+
+async def nested(setting: Setting) -> Job:
+    inner = RunnableGraph(_diamond(), entrypoint="a", halt_after=["e"])
+    return await _spreading(Spread(range(setting.size), inner, "log"))
 
 
 async def tokens(setting: Setting) -> Job:
@@ -121,11 +138,33 @@ async def tokens(setting: Setting) -> Job:
     return job
 
 
-async def _persisted(setting: Setting, builder: Any) -> Any:
+async def waiting(setting: Setting) -> Job:
+    async def wait(state: Any) -> Any:
+        await setting.park()
+        return state.update(n=1)
+
+    graph = _builder().with_actions(wait=_action(wait, "n")).with_transitions().graph_builder.build()
+
+    async def run(_number: int) -> Any:
+        app = await _builder().with_graph(graph).with_state(n=0).with_entrypoint("wait").abuild()
+        return await _result(app, "wait", "n")
+
+    async def job() -> Any:
+        return sum(await many(setting.size, run))
+
+    return job
+
+
+async def _persisting(setting: Setting) -> Callable[[Any, object], Any]:
+    """What puts a builder's application on the file, under an id."""
     persister: Any = await AsyncSQLitePersister.from_values(db_path=str(setting.path))
     setting.stack.push_async_callback(persister.cleanup)
     await persister.initialize()
-    return await builder.with_state_persister(persister).with_identifiers(app_id="t").abuild()
+    return lambda builder, id: builder.with_state_persister(persister).with_identifiers(app_id=str(id))
+
+
+async def _persisted(setting: Setting, builder: Any) -> Any:
+    return await (await _persisting(setting))(builder, "t").abuild()
 
 
 async def sqlite_loop_durable(setting: Setting) -> Job:
@@ -134,6 +173,11 @@ async def sqlite_loop_durable(setting: Setting) -> Job:
 
 
 sqlite_loop = sqlite_loop_durable
+
+
+async def sqlite_threads(setting: Setting) -> Job:
+    """The persister cascades, so b, c and d are stored too, each as an application of its own."""
+    return _requests(setting, await _persisting(setting))
 
 
 async def sqlite_chat(setting: Setting) -> Job:

@@ -1,12 +1,19 @@
-"""The programs for LlamaIndex Workflows: typed events between steps, and state carried in the events."""
+"""The programs for LlamaIndex Workflows: typed events between steps, and state carried in the events.
+
+It has no checkpointer. The SQLite programs store snapshots of the context, as its guide to durable workflows
+does. A run cannot wait for them, so there is no durable loop; and a file's size would be that of our table.
+"""
 
 import asyncio
+import json
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+import aiosqlite
 from workflows import Context, Workflow, step
-from workflows.events import Event, StartEvent, StopEvent
+from workflows.events import Event, StartEvent, StepState, StepStateChanged, StopEvent
 
+from benchmarks.catalog import message
 from benchmarks.setting import Job, Setting, many
 
 
@@ -22,14 +29,18 @@ class Branch(Event):
     name: str
 
 
-async def loop(setting: Setting) -> Job:
+def _loop(setting: Setting) -> Workflow:
     class Loop(Workflow):
         @step
         async def add(self, ev: StartEvent | Number) -> Number | StopEvent:
             n = ev.n + 1
             return Number(n=n) if n < setting.size else StopEvent(result=n)
 
-    flow = Loop(timeout=None)
+    return Loop(timeout=None)
+
+
+async def loop(setting: Setting) -> Job:
+    flow = _loop(setting)
     return lambda: flow.run(n=0)
 
 
@@ -144,5 +155,53 @@ async def waiting(setting: Setting) -> Job:
 
     async def job() -> Any:
         return sum(await many(setting.size, run))
+
+    return job
+
+
+async def _snapshotting(setting: Setting) -> Callable[[Any, object], Awaitable[Any]]:
+    """What awaits a run, and replaces the snapshot under its id whenever a step ends."""
+    database = await setting.stack.enter_async_context(aiosqlite.connect(setting.path, isolation_level=None))
+    await database.executescript("PRAGMA journal_mode=WAL; CREATE TABLE runs (id PRIMARY KEY, context)")
+
+    async def finish(handler: Any, id: object) -> Any:
+        async for event in handler.stream_events(expose_internal=True):
+            if isinstance(event, StepStateChanged) and event.step_state is StepState.NOT_RUNNING:
+                await database.execute(
+                    "REPLACE INTO runs VALUES (?, ?)", (id, json.dumps(handler.ctx.to_dict()))
+                )
+        return await handler
+
+    return finish
+
+
+async def sqlite_loop(setting: Setting) -> Job:
+    flow, finish = _loop(setting), await _snapshotting(setting)
+    return lambda: finish(flow.run(n=0), "t")
+
+
+async def sqlite_threads(setting: Setting) -> Job:
+    flow, finish = Diamond(timeout=None), await _snapshotting(setting)
+    return lambda: many(setting.size, lambda number: finish(flow.run(), number))
+
+
+async def sqlite_chat(setting: Setting) -> Job:
+    """The context stays in memory between turns, where the graph engines load the thread."""
+
+    class Chat(Workflow):
+        @step
+        async def reply(self, ctx: Context, ev: StartEvent) -> StopEvent:
+            log = [*await ctx.store.get("log", default=[]), {"role": "user", "content": ev.said}]
+            log.append({"role": "assistant", "content": message(len(log), 1000)})
+            await ctx.store.set("log", log)
+            return StopEvent(result=(len(log), log[-1]["content"][:20]))
+
+    flow, finish = Chat(timeout=None), await _snapshotting(setting)
+    context = Context(flow)
+
+    async def job() -> Any:
+        for turn in range(setting.size):
+            result = await finish(flow.run(ctx=context, said=message(2 * turn, 1000)), "t")
+        return result
 
     return job

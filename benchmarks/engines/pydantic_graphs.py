@@ -1,11 +1,12 @@
-"""The programs for pydantic-graph, written with its `GraphBuilder`."""
+"""The programs for pydantic-graph, written with its `GraphBuilder`. It has no persistence."""
 
 import asyncio
 import itertools
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic_graph import GraphBuilder, reduce_list_append, reduce_null
+from pydantic_graph import EndMarker, GraphBuilder, reduce_list_append, reduce_null
 
 from benchmarks.setting import Job, Setting, many
 
@@ -101,6 +102,30 @@ async def nested(setting: Setting) -> Job:
         return await request()
 
     return _spread(setting, work)
+
+
+async def tokens(setting: Setting) -> Job:
+    """A streaming step's chunks go through `map`, and the caller sees each as a task while it iterates."""
+
+    async def talk(_ctx: Any) -> AsyncIterator[int]:
+        for number in range(setting.size):
+            yield number
+
+    g = _builder()
+    stream, join = g.stream(talk), g.join(reduce_null, initial=None)
+    g.add(g.edge_from(g.start_node).to(stream), g.edge_from(stream).map().to(join))
+    g.add(g.edge_from(join).to(g.end_node))
+    graph = g.build()
+
+    async def job() -> int:
+        total = 0
+        async with graph.iter(state=State()) as run:
+            async for event in run:
+                if not isinstance(event, EndMarker):
+                    total += sum(task.inputs for task in event if task.node_id == join.id)
+        return total
+
+    return job
 
 
 async def waiting(setting: Setting) -> Job:
