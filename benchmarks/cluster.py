@@ -229,9 +229,15 @@ def main() -> None:
     if given.db is not None and not given.db.startswith(("postgresql://", "postgres://")):
         parser.error("--db takes a postgresql:// URL")
     with ExitStack() as stack:
-        url = given.db or stack.enter_context(servers.postgres())
-        compare_savers(url, given.quick)
-        measure_workers(url, given.temporal or stack.enter_context(servers.temporal()), given.quick)
+        try:
+            url = given.db or stack.enter_context(servers.Postgres()).url()
+            compare_savers(url, given.quick)
+            address = given.temporal or stack.enter_context(servers.Temporal()).address
+        except servers.NotInstalledError as error:
+            parser.exit(
+                1, f"{error} is not installed. Install it, or name a server with --db or --temporal.\n"
+            )
+        measure_workers(url, address, given.quick)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@ import json
 import operator
 import subprocess
 import sys
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
@@ -229,15 +228,15 @@ async def test_a_rewind_that_changes_workers_forks_once(cluster):
     assert len([s async for s in graph.aget_state_history(thread(), filter={"source": "fork"})]) == 1
 
 
-async def test_a_run_outlasts_a_restart_of_temporal(cluster, tmp_path):
+async def test_a_run_outlasts_a_restart_of_temporal(cluster):
     gate = Gate()
     graph = chain(first, gate.wait).compile(cluster.saver)
-    with closing(TemporalServer(tmp_path / "temporal.db")) as server:
+    with TemporalServer(on_disk=True) as server:
         cluster.address = server.address
         async with cluster.worker(graph):
             call = asyncio.create_task(cluster.client(graph).ainvoke({"log": []}, thread()))
             await gate.reached.wait()
-            server.close()
+            server.stop(crash=True)
             await asyncio.to_thread(server.start)
             gate.open.set()
             assert await call == {"log": ["first", "wait"]}
