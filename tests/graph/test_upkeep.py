@@ -1,6 +1,8 @@
 import asyncio
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 from aiograph import SqliteSaver, interrupt
 from tests.support import ROOT, Counted, line, thread
@@ -47,3 +49,19 @@ async def test_each_orphan_is_resumed_once_and_no_pause_is_passed(tmp_path):
         assert await graph.aresume_orphans() == {}
         assert await graph.ainvoke({"value": 0}, thread(0), request_key="order") == results["0"]
         assert (await graph.aget_state(thread(0))).next == ("c",)
+
+
+async def test_resuming_reads_only_the_newest_run(tmp_path):
+    graph = line("a", "b", "c")
+    with SqliteSaver(tmp_path / "t.db") as saver:
+        for key in ("first", "second"):
+            await graph.compile(saver, name="shop").ainvoke({"value": 0}, thread(0), request_key=key)
+    subprocess.run([sys.executable, "-c", DIES, tmp_path / "t.db"], cwd=ROOT, check=True, timeout=60)
+    with closing(sqlite3.connect(tmp_path / "t.db")) as connection, connection:
+        damage = "UPDATE aiograph_runs SET body = x'00' WHERE request_key = 'first'"
+        assert connection.execute(damage).rowcount == 1
+    with SqliteSaver(tmp_path / "t.db") as saver:
+        graph = graph.compile(saver, name="shop")
+        result = (await graph.aresume_orphans())["0"]
+        assert result == {"log": ["a", "b", "c"] * 3, "value": 0}
+        assert await graph.ainvoke({"value": 0}, thread(0), request_key="order") == result
