@@ -54,7 +54,7 @@ class Worker:
         task_queues: Sequence[str] | None = None,
         max_runs: int = 100,
         max_batches: int = 4,
-        drain_seconds: float = 20.0,
+        drain_seconds: float = 25.0,
     ) -> None:
         if not isinstance(graphs, Mapping) or not graphs:
             raise TypeError("A Worker takes its graphs by name, as in Worker({'agent': graph}).")

@@ -131,3 +131,12 @@ def test_a_missing_extra_gives_the_install_command(project, module):
     program = f"import sys; sys.modules[{module!r}] = None; from aiograph.cli import main; main()"
     code, error = fails(project, "serve", "agent:graph", program=("-c", program))
     assert (code, 'pip install ".[server]"' in error, "Traceback" in error) == (2, True, False)
+
+
+def test_a_server_and_a_worker_drain_equally_long():
+    from aiograph.cli._commands.worker import worker
+    from aiograph.server import Limits
+    from aiograph.temporal import Worker
+
+    for function in (worker, Worker.__init__):
+        assert function.__kwdefaults__["drain_seconds"] == Limits().drain_seconds

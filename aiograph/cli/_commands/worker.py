@@ -21,7 +21,7 @@ def worker(
     task_queue: list[str] | None = None,
     max_runs: int = 100,
     max_batches: int = 4,
-    drain_seconds: float = 20.0,
+    drain_seconds: float = 25.0,
     compat: Compat = False,
 ) -> None:
     """Execute the runs and tasks that Temporal hands out.
