@@ -15,7 +15,23 @@ from aiograph.types import GraphOutput
 if TYPE_CHECKING:
     from aiograph.graph._calls import Calls
 
+REQUEST_KEY = "batch"
 _NAMED_FAILURES = 10
+
+
+def digest_of(input: Any) -> str:
+    from aiograph._engine.caching import fingerprint
+
+    return fingerprint(input, generated_ids=False)[:16]
+
+
+def item_config(name: str, index: int, digest: str) -> dict[str, Any]:
+    """The thread of a batch's item, here and at the command line. Stored threads are found by this rule.
+
+    The input's digest is part of the identity, so an item that was corrected runs afresh.
+    """
+    thread_id = f"{name}-{index}-{digest}"
+    return {"configurable": {"thread_id": thread_id}, "metadata": {"batch": name, "batch_index": index}}
 
 
 def named_batch(
@@ -27,8 +43,6 @@ def named_batch(
     options: dict[str, Any],
 ) -> AsyncGenerator[tuple[int, Any], None]:
     """Each item's result or error. A failed item stops nothing."""
-    from aiograph._engine.caching import fingerprint
-
     plan = graph._plan
     saver_of(plan)
     if "request_key" in options:
@@ -40,12 +54,10 @@ def named_batch(
     )
 
     async def start(index: int, input: Any) -> Any:
-        # The input is part of the identity, so an item that was corrected runs afresh.
-        thread_id = f"{name}-{index}-{fingerprint(input, generated_ids=False)[:16]}"
-        own = {"configurable": {"thread_id": thread_id}, "metadata": {"batch": name, "batch_index": index}}
+        own = item_config(name, index, digest_of(input))
         try:
             given = merge_configs(config, own)
-            result = await graph.ainvoke(input, given, request_key="batch", **options)
+            result = await graph.ainvoke(input, given, request_key=REQUEST_KEY, **options)
             asked = _questions_in(result)
             if (asked or has_breakpoints) and await _has_moved_on(graph, given, asked):
                 result = await graph.ainvoke(None, given, **options)

@@ -5,7 +5,9 @@ import signal
 
 import pytest
 
+from aiograph import SqliteSaver
 from tests.cli.commands import graph
+from tests.cli.graphs import items
 
 BATCH = ("batch", graph("items"), "in.jsonl", "--output", "out.jsonl")
 
@@ -73,6 +75,20 @@ def test_a_paused_row_is_answered_and_collected(shell):
     assert calls(shell) == ["ask", "ask"]
 
 
+def test_rows_get_the_threads_of_a_named_batch(shell, monkeypatch):
+    write(shell, "a", "b")
+    shell(*BATCH, "--db", "rows.db")
+    monkeypatch.chdir(shell.folder)
+    with SqliteSaver("rows.db") as saver:
+        threads = sorted(saver.list_threads(), key=lambda info: info.metadata["batch_index"])
+        name = threads[0].metadata["batch"]
+        ids = [f"{name}-0-21b895573a6075c8", f"{name}-1-5f61f955d50c6f05"]
+        assert [info.thread_id for info in threads] == [line["thread_id"] for line in results(shell)] == ids
+        inputs = [{"text": "a"}, {"text": "b"}]
+        assert items.copy({"checkpointer": saver}).batch(inputs, name=name) == inputs
+    assert sorted(calls(shell)) == ["a", "b"]
+
+
 def test_results_and_other_files_are_never_overwritten(shell):
     write(shell, "a", "b")
     shell(*BATCH)
@@ -97,3 +113,9 @@ def test_a_spreadsheets_file(shell):
         (4, {"text": "café", "price": 1234})
     ]
     assert "'Id'" in shell.err
+
+
+def test_quoted_numbers_are_read_only_where_text_cannot_be_meant(shell):
+    write(shell, '{"text": "2", "count": "2"}')
+    shell(*BATCH)
+    assert results(shell)[0]["output"] == {"text": "2", "count": 2}

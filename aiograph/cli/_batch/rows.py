@@ -7,6 +7,7 @@ from hashlib import blake2b
 from typing import Any, NamedTuple, TextIO
 
 from aiograph.cli._exits import CommandError
+from aiograph.graph._named_batch import digest_of
 
 ROW_LIMIT = 16_000_000
 """In characters."""
@@ -21,10 +22,8 @@ class Row(NamedTuple):
 
     @property
     def digest(self) -> str:
-        from aiograph._engine.caching import fingerprint
-
         if self.problem is None:
-            return fingerprint(self.input)[:16]
+            return digest_of(self.input)
         return blake2b(ascii(self.problem).encode(), digest_size=8).hexdigest()
 
 

@@ -21,6 +21,7 @@ from aiograph.cli._printing import brief, tell
 from aiograph.cli._running import Outcome
 from aiograph.errors import ClaimLostError
 from aiograph.graph._drawing import printable
+from aiograph.graph._named_batch import REQUEST_KEY, item_config
 
 _REPORTED = 20
 
@@ -61,10 +62,14 @@ class Batch:
         if row.problem is not None:
             line["error"] = {"type": "BadRow", "message": row.problem}
         else:
+            config = self._config
             if self._graph.checkpointer is not None:
-                line["thread_id"] = f"{self._results.name}-{number}-{line['input_hash'][:8]}"
+                config = merge_configs(
+                    config, item_config(self._results.name, number - 1, line["input_hash"])
+                )
+                line["thread_id"] = config["configurable"]["thread_id"]
             try:
-                line.update(await self._call(row.input, line.get("thread_id")))
+                line.update(await self._call(row.input, config, line.get("thread_id")))
             except (UnavailableError, ClaimLostError):
                 raise  # No fault of the row's, and every other would fail too.
             except Exception as error:
@@ -75,17 +80,15 @@ class Batch:
         self._results.add(line)
         self._count(line)
 
-    async def _call(self, input: Any, thread_id: str | None) -> dict[str, Any]:
-        outcome, config, saver = Outcome(), self._config, self._graph.checkpointer
+    async def _call(self, input: Any, config: Any, thread_id: str | None) -> dict[str, Any]:
+        outcome, saver = Outcome(), self._graph.checkpointer
         options: dict[str, Any] = {"context": self._context, "_observers": (self._board, outcome)}
         if thread_id is not None:
-            own = {"configurable": {"thread_id": thread_id}, "metadata": {"batch": self._results.name}}
-            config = merge_configs(config, own)
             assert isinstance(saver, BaseCheckpointSaver)
             # A thread that `resume` or the inspector has taken to its end only has to give its result.
             if self._results.is_continued and (info := await saver.aget_thread(thread_id)):
                 input = None if info.status == "done" else input
-            options["request_key"] = None if input is None else "batch"
+            options["request_key"] = None if input is None else REQUEST_KEY
         output = await self._graph.ainvoke(input, config, **options)
         if not outcome.is_paused:
             return {"output": output}
