@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -11,7 +12,7 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from aiograph._lazy import import_extra
-from aiograph.cli._exits import CommandError, Exit, need_extra
+from aiograph.cli._exits import KEY_VARIABLE, CommandError, Exit, need_extra
 from aiograph.errors import StorageError, ThreadBusyError
 
 __all__ = ["main"]
@@ -50,6 +51,11 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         from aiograph.cli._printing import tell
 
         tell(f"aiograph: {error}")
+        if isinstance(error, StorageError) and re.search(r"The data [\w ]+ (en|de)crypted", str(error)):
+            tell(
+                "A command with a graph uses the cipher of that graph's saver. One without uses the key in "
+                f"{KEY_VARIABLE}, in hexadecimal, or none if that is unset."
+            )
         sys.exit(error.code if isinstance(error, CommandError) else Exit.FAILED)
     except KeyboardInterrupt:
         sys.exit(Exit.INTERRUPTED)

@@ -12,8 +12,10 @@ from aiograph._suggest import suggest
 from aiograph.checkpoint._open import saver_at
 from aiograph.checkpoint._records import Saved
 from aiograph.checkpoint.base import BaseCheckpointSaver, ThreadInfo
+from aiograph.checkpoint.codec import AESCipher
+from aiograph.checkpoint.memory import InMemorySaver
 from aiograph.checkpoint.sqlite import SqliteSaver
-from aiograph.cli._exits import CommandError, need_extra
+from aiograph.cli._exits import KEY_VARIABLE, CommandError, need_extra
 from aiograph.cli._loading import Graph
 from aiograph.cli._options import DEFAULT_DB
 from aiograph.errors import DamagedDataError, UnknownClassError
@@ -23,16 +25,29 @@ from aiograph.store.base import BaseStore
 def open_db(
     db: str, graphs: Iterable[Graph] = (), *, read_only: bool = False, create: bool = False
 ) -> BaseCheckpointSaver:
-    """With `graphs`, the saver has the cipher and the settings of theirs."""
+    """With `graphs`, the saver has the cipher and the settings of theirs. Without, the environment's key."""
     try:
         with need_extra():
-            saver = saver_at(db, [graph.checkpointer for graph in graphs], read_only=read_only)
+            like = [graph.checkpointer for graph in graphs] or [InMemorySaver(cipher=_cipher())]
+            saver = saver_at(db, like, read_only=read_only)
     except ValueError as error:
         raise CommandError(str(error)) from None
     name = saver._store.backend.name
     if not create and isinstance(saver, SqliteSaver) and not os.path.exists(name) and "file:" not in name:
         raise CommandError(f"There is no database {name}. Name one with --db.")
     return saver
+
+
+def _cipher() -> AESCipher | None:
+    if not (keys := os.environ.get(KEY_VARIABLE)):
+        return None
+    try:
+        return AESCipher(*map(bytes.fromhex, keys.split(",")))
+    except ValueError:
+        raise CommandError(
+            f"{KEY_VARIABLE} must be 32, 48 or 64 hexadecimal digits, as from key.hex(). Older keys follow "
+            "after commas."
+        ) from None
 
 
 def own_saver(graph: Graph) -> BaseCheckpointSaver | None:

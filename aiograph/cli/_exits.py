@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 
+KEY_VARIABLE = "AIOGRAPH_ENCRYPTION_KEY"
+
 
 class Exit(IntEnum):
     OK = 0

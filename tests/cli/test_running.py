@@ -41,6 +41,10 @@ def test_input_from_a_file_or_a_pipe(shell):
     assert shell.json("run", graph("items"), "--input", "-", stdin='\ufeff{"count": 2}') == {"count": 2}
 
 
+def test_input_keeps_its_json_types(shell):
+    assert shell.json("run", graph("items"), "--input", '{"count": "2"}') == {"count": "2"}
+
+
 def test_a_terminal_is_asked_and_asked_again(shell):
     pty = pytest.importorskip("pty")
     ours, theirs = pty.openpty()
@@ -145,3 +149,26 @@ def test_a_graphs_cipher_holds_in_another_database(shell):
     assert not any(b"PRIVATE" in path.read_bytes() for path in shell.folder.glob("*.db*"))
     for command in ("run", "serve"):
         assert "is encrypted" in shell.refused(command, "app:builder", "--db", "other.db", code=1)
+
+
+def test_commands_without_a_graph_take_the_key_from_the_environment(shell, monkeypatch):
+    (shell.folder / "app.py").write_text(ENCRYPTED)
+    shell("run", "app:graph", "--thread", "t", "--input", '{"a": "PRIVATE"}', code=3)
+    variable, old, new = "AIOGRAPH_ENCRYPTION_KEY", (b"k" * 32).hex(), (b"n" * 16).hex()
+    for key, code in [("", 1), (new, 1), (old[:-2], 2), ("k" * 32, 2)]:
+        monkeypatch.setenv(variable, key)
+        assert variable in shell.refused("threads", "--db", "own.db", code=code)
+        assert not key or key not in shell.err
+
+    monkeypatch.setenv(variable, f"{new},{old}")
+    assert "PRIVATE" in shell("show", "t", "--db", "own.db")
+    assert shell.json("copy", "--db", "own.db", "--to", "new.db") == ["t"]
+    assert not any(b"PRIVATE" in path.read_bytes() for path in shell.folder.glob("*.db*"))
+    shell("run", graph("items"), "--thread", "plain")
+    assert "not encrypted" in shell.refused("copy", "--db", "own.db", "--to", "aiograph.db", code=1)
+    monkeypatch.setenv(variable, new)
+    assert "PRIVATE" in shell("show", "t", "--db", "new.db")
+
+    monkeypatch.delenv(variable)
+    assert [each["thread_id"] for each in shell.json("threads")] == ["plain"]
+    assert variable in shell.refused("import", "aiograph.db", "--db", "new.db", code=1)

@@ -13,11 +13,13 @@ def copy(*, to: str, db: Db = DEFAULT_DB, json: Json = False) -> None:
     to
         The other database's path or postgresql:// URL.
     """
-    from aiograph.cli._databases import open_db
+    from aiograph.cli._databases import check_readable, open_db
     from aiograph.cli._moving import copy_threads
     from aiograph.cli._printing import counted, print_json
 
     with open_db(db, read_only=True) as source, open_db(to, create=True) as target:
+        check_readable(source)
+        check_readable(target)
         copied = copy_threads(source, target)
     if json:
         print_json(copied)

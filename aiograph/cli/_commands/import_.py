@@ -18,7 +18,7 @@ def import_(file: str, *threads: str, db: Db = DEFAULT_DB, json: Json = False) -
     threads
         The threads to import. The default is all that the database lacks.
     """
-    from aiograph.cli._databases import open_db
+    from aiograph.cli._databases import check_readable, open_db
     from aiograph.cli._loading import search_in
     from aiograph.cli._printing import counted, print_json
 
@@ -26,6 +26,7 @@ def import_(file: str, *threads: str, db: Db = DEFAULT_DB, json: Json = False) -
         raise CommandError(f"There is no file {file}.")
     search_in(os.curdir)  # For the classes in its states.
     with open_db(db, create=True) as saver, need_extra():
+        check_readable(saver)
         try:
             imported = saver.import_langgraph(file, thread_ids=threads or None)
         except ValueError as error:
