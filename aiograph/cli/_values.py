@@ -99,3 +99,8 @@ def check_keys(flag: str, value: Any, keys: Collection[str] | None) -> None:
     for key in value:
         if key not in keys:
             raise CommandError(f"{flag} has the key {key!r}, which the graph lacks. {suggest(key, keys)}")
+
+
+def check_limit(limit: int | None) -> None:
+    if limit is not None and not 0 < limit < 2**31:
+        raise CommandError(f"--limit is from 1 to 2 billion, not {limit}.")

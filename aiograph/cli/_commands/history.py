@@ -37,9 +37,9 @@ def history(
     from aiograph._inspection.history import History
     from aiograph.cli._databases import find_checkpoint, open_db
     from aiograph.cli._printing import brief, print_json, print_table, when
+    from aiograph.cli._values import check_limit
 
-    if limit is not None and not 0 < limit < 2**31:
-        raise CommandError(f"--limit is from 1 to 2 billion, not {limit}.")
+    check_limit(limit)
     with open_db(db, read_only=True) as saver:
         stored = History(saver, thread, subgraph)
         keys = [*run_sync(find_checkpoint(stored, None)).checkpoint.values]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Literal
 
-from aiograph.cli._exits import CommandError
 from aiograph.cli._options import DEFAULT_DB, Db, Json
 
 
@@ -27,9 +26,9 @@ def threads(
     from aiograph._inspection.threads import describe_thread
     from aiograph.cli._databases import open_db
     from aiograph.cli._printing import print_json, print_table, when
+    from aiograph.cli._values import check_limit
 
-    if limit is not None and not 0 < limit < 2**31:
-        raise CommandError(f"--limit is from 1 to 2 billion, not {limit}.")
+    check_limit(limit)
     with open_db(db, read_only=True) as saver:
         found = [*map(describe_thread, saver.list_threads(status=status, limit=limit))]
     if json:
