@@ -27,8 +27,9 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
+        from aiograph._origin import how_to_install
+
         raise ModuleNotFoundError(
-            f"This needs aiograph's {extra!r} extra ({error.name} is missing). "
-            f'In a checkout of aiograph, run: pip install ".[{extra}]"',
+            f"This needs aiograph's {extra!r} extra ({error.name} is missing). {how_to_install(extra)}",
             name=error.name,
         ) from error
