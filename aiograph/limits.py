@@ -124,12 +124,12 @@ class Limit:
     def __init__(
         self,
         concurrency: int | None = None,
+        *,
         rate: float | None = None,
         per: float = 60.0,
         weight: float | Callable[[Any], float] = 1,
         usage: str | None = None,
         name: str | None = None,
-        *,
         database: str | None = None,
     ) -> None:
         if concurrency is None and rate is None:

@@ -26,7 +26,7 @@ __all__ = ["Trial", "arun_between", "arun_node", "run_between", "run_node"]
 _Graph = CompiledStateGraph[Any, Any, Any, Any]
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Trial:
     """What the nodes did."""
 

@@ -36,7 +36,7 @@ class SqliteCache(BaseCache[ValueT]):
 
     _now = staticmethod(time.time)
 
-    def __init__(self, *, path: str | os.PathLike[str], serde: Any = None) -> None:
+    def __init__(self, path: str | os.PathLike[str], *, serde: Any = None) -> None:
         super().__init__(serde=serde)
         self._database = Database(path, "aiograph_cache", _MIGRATIONS)
 
