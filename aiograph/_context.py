@@ -29,8 +29,8 @@ class Scope(Protocol):
     def ask(self, value: Any, response_schema: Any) -> Any:
         """Return the answer to this task's next question, or raise `GraphInterrupt`."""
 
-    def emit_message(self, message: Any, metadata: Mapping[str, Any] | None = None) -> Awaitable[None]:
-        """Send a message or a token to the `messages` stream."""
+    def speaker(self, metadata: Mapping[str, Any] | None = None) -> Callable[[Any], Awaitable[None]]:
+        """Sends the tokens of one reply, or a whole message, to the `messages` stream."""
 
     def add_usage(self, usage: Mapping[str, int | float]) -> None:
         """Count tokens toward the run, the thread and the task's shared limits."""

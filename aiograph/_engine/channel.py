@@ -15,6 +15,7 @@ from typing import Any
 
 from aiograph._threads import wake
 
+Writer = Callable[[Any], Awaitable[None]]
 CAPACITY = 1024
 """How many chunks may wait before a writer has to."""
 

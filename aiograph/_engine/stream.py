@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, get_args
 
 from aiograph._engine import payloads
-from aiograph._engine.channel import READY, Channel
+from aiograph._engine.channel import READY, Channel, Writer
 from aiograph._engine.events import Observer
 from aiograph._engine.questions import pending
 from aiograph._engine.schema import builder_of
@@ -59,9 +59,8 @@ class Stream(Observer):
         """Its consumer has taken over, but the step that asked a question may end first."""
         self._v2 = version == "v2"
         self._with_mode = not isinstance(stream_mode, str)
+        self._is_bare = not (self._v2 or subgraphs or self._with_mode)
         self._held: list[Any] | None = None
-        self._last_speaker: tuple[Any, Any, Any] = None, None, None
-        """A task, the metadata that it gave, and that merged with its own. A reply's tokens share it."""
         self._streamed: dict[Task, _Streamed] = {}
         self.message_ids: set[Any] = set()
         """The messages that it has carried, whole or as tokens, and those that nodes were given."""
@@ -116,13 +115,13 @@ class Stream(Observer):
     def stops(self, run: Run) -> bool:
         return self.channel.abandoned and (run is self.run or not self.finishing)
 
-    def writer_for(self, task: Task) -> Callable[[Any], Awaitable[None]] | None:
+    def writer_for(self, task: Task) -> Writer | None:
         run = task.run
         outer = None if self.outer is None else self.outer.writer_for(task)
         if not self.hears("custom", run):
             return outer
         attempts = [*self._attempts(task)]
-        if outer is None and not attempts and not (self._v2 or self.subgraphs or self._with_mode):
+        if outer is None and not attempts and self._is_bare:
             return self.channel.write
 
         def write(chunk: Any) -> Awaitable[None]:
@@ -134,26 +133,33 @@ class Stream(Observer):
 
         return write
 
-    def send(self, task: Task, mode: str, data: Any) -> Awaitable[None]:
-        """A chunk from inside a task, with the same backpressure as its writer."""
-        waiting = READY if self.outer is None else self.outer.send(task, mode, data)
-        if not self.hears(mode, task.run):
-            return waiting
-        if mode == "messages":
-            id = data[0].get("id") if isinstance(data[0], dict) else getattr(data[0], "id", None)
-            self.message_ids.add(id)
-            if task.node.retries or task.owner or task.run.caller:
-                for attempt in self._attempts(task):
-                    attempt.messages[id or ""] = None
-        return self.channel.write(self._shape(task.run, mode, data))
+    def speaker_for(self, task: Task, metadata: Mapping[str, Any] | None) -> Writer | None:
+        """How the messages of one reply reach this stream and the enclosing ones. They share `metadata`."""
+        run = task.run
+        outer = None if self.outer is None else self.outer.speaker_for(task, metadata)
+        if not self.hears("messages", run):
+            return outer
+        attempts, merged = [*self._attempts(task)], {**task.config["metadata"], **(metadata or {})}
+        write, note = self.channel.write, self.message_ids.add
 
-    def message(self, task: Task, message: Any, metadata: Mapping[str, Any] | None) -> Awaitable[None]:
-        last = self._last_speaker
-        if last[0] is not task or last[1] is not metadata:
-            if not self.wants("messages", task.run):
-                return READY
-            last = self._last_speaker = task, metadata, {**task.config["metadata"], **(metadata or {})}
-        return self.send(task, "messages", (message, last[2]))
+        def speak(message: Any) -> Awaitable[None]:
+            note(id := message.get("id") if isinstance(message, dict) else getattr(message, "id", None))
+            for attempt in attempts:
+                attempt.messages[id or ""] = None
+            if outer is not None:
+                outer(message)
+            return write(
+                (message, merged) if self._is_bare else self._shape(run, "messages", (message, merged))
+            )
+
+        return speak
+
+    def send(self, task: Task, mode: str, data: Any) -> Awaitable[None]:
+        """One chunk from inside a task, with the same backpressure as its writer."""
+        waiting = READY if self.outer is None else self.outer.send(task, mode, data)
+        return (
+            self.channel.write(self._shape(task.run, mode, data)) if self.hears(mode, task.run) else waiting
+        )
 
     def _attempts(self, inner: Task) -> Iterator[_Streamed]:
         task: Task | None = inner

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from aiograph._engine.channel import READY
+from aiograph._engine.channel import READY, Writer
 from aiograph._engine.options import SERVER_KEY, TASK_KEY
 from aiograph._engine.plan import Node
 from aiograph._engine.questions import ask
@@ -198,9 +198,16 @@ class Task:
         )
 
     @property
-    def writer(self) -> Callable[[Any], Awaitable[None]]:
+    def writer(self) -> Writer:
         stream = self.run.stream
-        write = _drop if stream is None else stream.writer_for(self) or _drop
+        return self._showing_progress(None if stream is None else stream.writer_for(self))
+
+    def speaker(self, metadata: Mapping[str, Any] | None = None) -> Writer:
+        stream = self.run.stream
+        return self._showing_progress(None if stream is None else stream.speaker_for(self, metadata))
+
+    def _showing_progress(self, writer: Writer | None) -> Writer:
+        write = writer or _drop
         if (on_progress := self.on_progress) is None:
             return write
 
@@ -209,12 +216,6 @@ class Task:
             return write(chunk)
 
         return write_and_refresh
-
-    def emit_message(self, message: Any, metadata: Mapping[str, Any] | None = None) -> Awaitable[None]:
-        if self.on_progress is not None:
-            self.on_progress()
-        stream = self.run.stream
-        return READY if stream is None else stream.message(self, message, metadata)
 
     def push(self, key: str, value: Any) -> None:
         if self.owner is not None:

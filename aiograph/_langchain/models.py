@@ -6,8 +6,9 @@ there even when a node gives its model callbacks of its own.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, TypeVar
 from uuid import UUID
 
@@ -25,6 +26,7 @@ class UsageListener(BaseCallbackHandler):
 
     run_inline = True
     ignore_chain = ignore_agent = ignore_retriever = ignore_retry = ignore_custom_event = True
+    ignore_llm = False
 
     def on_chat_model_start(self, serialized: Any, messages: Any, **kwargs: Any) -> None:
         """Without this, LangChain would render the whole conversation as text for `on_llm_start`."""
@@ -48,12 +50,17 @@ class UsageListener(BaseCallbackHandler):
             UsageListener.on_llm_end(self, response)
 
 
+@dataclass(slots=True)
+class _Call:
+    speak: Callable[[Any], object]
+    streamed: bool = False
+
+
 class TokenListener(UsageListener):
     """Sends tokens to the `messages` stream, or the whole message of a model that does not stream."""
 
     def __init__(self) -> None:
-        self._calls: dict[UUID, tuple[Any, Mapping[str, Any]]] = {}
-        self._streamed: set[UUID] = set()
+        self._calls: dict[UUID, _Call] = {}
 
     # These two tell LangChain to use a model's streaming API, even under `invoke`.
 
@@ -68,30 +75,27 @@ class TokenListener(UsageListener):
         tags = [tag for tag in kwargs.get("tags") or () if not tag.startswith("seq:step:")]
         if task is not None and TAG_NOSTREAM not in tags:
             metadata = kwargs.get("metadata") or {}
-            self._calls[kwargs["run_id"]] = task, {**metadata, "tags": tags} if tags else metadata
+            self._calls[kwargs["run_id"]] = _Call(
+                task.speaker({**metadata, "tags": tags} if tags else metadata)
+            )
 
     def on_llm_new_token(self, token: Any, **kwargs: Any) -> None:
-        run_id, message = kwargs["run_id"], getattr(kwargs.get("chunk"), "message", None)
-        if message is None or run_id not in self._calls:
+        call, message = self._calls.get(kwargs["run_id"]), getattr(kwargs.get("chunk"), "message", None)
+        if call is None or message is None:
             super().on_llm_new_token(token)
             return
-        task, metadata = self._calls[run_id]
-        self._streamed.add(run_id)
-        task.emit_message(message, metadata)
+        call.streamed = True
+        call.speak(message)
 
     def on_llm_end(self, response: Any, **kwargs: Any) -> None:
         super().on_llm_end(response)
-        run_id = kwargs["run_id"]
-        call = self._calls.pop(run_id, None)
-        if run_id in self._streamed:
-            self._streamed.remove(run_id)
-        elif call is not None and response.generations and response.generations[0]:
-            call[0].emit_message(response.generations[0][0].message, call[1])
+        call = self._calls.pop(kwargs["run_id"], None)
+        if call is not None and not call.streamed and response.generations and response.generations[0]:
+            call.speak(response.generations[0][0].message)
 
     def on_llm_error(self, error: BaseException, *, response: Any = None, **kwargs: Any) -> None:
         super().on_llm_error(error, response=response)
         self._calls.pop(kwargs["run_id"], None)
-        self._streamed.discard(kwargs["run_id"])
 
 
 USAGE = UsageListener()

@@ -68,9 +68,9 @@ def pieces(
     """All pieces that `codes` need. Those in `known` are not read again."""
 
     def fetch(numbers: set[int]) -> dict[int, bytes]:
-        found = {number: code for number in numbers if (code := known.get(number)) is not None}
+        found = {number: known[number] for number in numbers if number in known} if known else {}
         if len(found) < len(numbers):
-            for _, number, body in rows.pieces(thread, numbers - found.keys()):
+            for _, number, body in rows.pieces(thread, numbers.difference(found)):
                 found[number] = seal.open(body, number)
         return found
 

@@ -133,7 +133,7 @@ def push_message(message: Messages, *, state_key: str | None = "messages") -> An
     """
     scope: Any = _context.require("push_message")
     message = _convert(_dialect(), message)
-    scope.emit_message(message)
+    scope.speaker()(message)
     if state_key is not None:
         scope.push(state_key, [message])
     return message

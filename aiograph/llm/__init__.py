@@ -7,7 +7,7 @@ into a request. Neither client is imported here.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, ExitStack
 from typing import Any
 
@@ -16,6 +16,8 @@ from aiograph.llm._replies import Reply
 from aiograph.llm._requests import to_anthropic, to_openai
 
 __all__ = ["arelay", "relay", "to_anthropic", "to_openai"]
+
+_Speak = Callable[[Any], Awaitable[None]]
 
 
 def relay(response: Any) -> dict[str, Any]:
@@ -26,13 +28,13 @@ def relay(response: Any) -> dict[str, Any]:
     """
     if inspect.isawaitable(response) or hasattr(response, "__aenter__"):
         raise TypeError("This response is from an async client. Use `await arelay(...)`.")
-    reply = Reply()
+    reply, speak = Reply(), _speaker()
     with ExitStack() as stack:
         stack.callback(_count, reply)  # A stream that breaks off has been paid for too.
         if hasattr(response, "__enter__"):
             response = stack.enter_context(response)
         for event in [response] if hasattr(response, "model_dump") else response:
-            _forward(reply, event)
+            _forward(reply, event, speak)
     return reply.message()
 
 
@@ -46,23 +48,25 @@ async def arelay(response: Any) -> dict[str, Any]:
         )
     if hasattr(response, "model_dump"):
         return relay(response)
-    reply = Reply()
+    reply, speak = Reply(), _speaker()
     async with AsyncExitStack() as stack:
         stack.callback(_count, reply)
         if hasattr(response, "__aenter__"):
             response = await stack.enter_async_context(response)
         async for event in response:
-            if (sent := _forward(reply, event)) is not None:
+            if (sent := _forward(reply, event, speak)) is not None:
                 await sent
     return reply.message()
 
 
-def _forward(reply: Reply, event: Any) -> Awaitable[None] | None:
-    text = reply.add(event)
+def _speaker() -> _Speak | None:
     scope = _context.current.get()
-    if not text or scope is None:
-        return None
-    return scope.emit_message({"role": "assistant", "content": text, "id": reply.id})
+    return None if scope is None else scope.speaker()
+
+
+def _forward(reply: Reply, event: Any, speak: _Speak | None) -> Awaitable[None] | None:
+    text = reply.add(event)
+    return speak({"role": "assistant", "content": text, "id": reply.id}) if text and speak else None
 
 
 def _count(reply: Reply) -> None:

@@ -94,7 +94,10 @@ class Report:
             task.add_usage(usage)
         if (stream := task.run.stream) is not None:
             for mode, data in self.chunks:
-                await (task.writer(data) if mode == "custom" else stream.send(task, mode, data))
+                if mode == "messages":
+                    await task.speaker(data[1])(data[0])
+                else:
+                    await (task.writer(data) if mode == "custom" else stream.send(task, mode, data))
 
 
 class _Listener(Observer):

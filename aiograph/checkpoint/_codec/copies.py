@@ -7,13 +7,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from enum import Enum
 from itertools import repeat
-from typing import Any
+from typing import Any, cast
 
 from aiograph.checkpoint._codec import objects
 from aiograph.checkpoint._codec.watch import ATOMS
 
 Copy = Callable[[], Any]
 _set = object.__setattr__
+_are_atoms = ATOMS.issuperset
 
 
 class _Uncommon(Exception):
@@ -34,7 +35,13 @@ def copiers(originals: list[Any]) -> list[Copy] | None:
 def _copier(value: Any) -> Copy | None:
     """`None` for a value that cannot change, and so needs no copy."""
     kind: type = type(value)
-    if kind in ATOMS or isinstance(value, Enum):
+    if kind in ATOMS:
+        return None
+    if (kind is list and _are_atoms(map(type, value))) or (
+        kind is dict and _are_atoms(map(type, value.values())) and _are_atoms(map(type, value))
+    ):
+        return cast("Copy", value.copy)
+    if isinstance(value, Enum):
         return None
     if kind in (dict, set, tuple, frozenset) and any(map(_copier, value)):
         raise _Uncommon

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from operator import call
 from typing import Any
 
@@ -179,9 +180,11 @@ class Decoder:
 
     def _blocks(self, payload: memoryview) -> list[Any]:
         index, tail = _long(payload)
+        leaves, molds = self._leaves(index), self._pieces.molds
+        if self._memo is None and self._pieces.copies.keys().isdisjoint(leaves):
+            return self._at_once(leaves, tail)
         items: list[Any] = []
         blocks: list[int] = []
-        leaves, molds = self._leaves(index), self._pieces.molds
         at, start, size, covered = 0, 0, self.size, self._covered
         while at < len(leaves):
             mold = None if blocks else molds.get(leaves[at])
@@ -194,12 +197,25 @@ class Decoder:
                 at += 1
                 if len(items) - start < SPAN_ITEMS:
                     continue
-                if (span := self._note(items, start, blocks, None, size, covered)) is not None:
-                    self._keep_mold(span)
+                span = self._note(items, start, blocks, None, size, covered)
+                self._keep_mold(blocks, self.size - size, span)
             blocks, start, size, covered = [], len(items), self.size, self._covered
         items += self._decode(tail)
         if start < len(items):
             self._note(items, start, blocks, tail, size, covered)
+        self._covered += len(items)
+        return items
+
+    def _at_once(self, leaves: list[int], tail: msgspec.Raw) -> list[Any]:
+        """For a reader that sees these blocks for the first time: there is nothing to copy or to note."""
+        try:
+            codes = [*map(self._pieces.codes.__getitem__, leaves)]
+        except KeyError as error:
+            raise MissingPiece(f"piece {error} is missing") from None
+        self.size += sum(map(len, codes))
+        self._pieces.copies.update(dict.fromkeys(leaves))
+        blocks = self._decode(b"".join([wire.array_header(len(codes) + 1), *codes, tail]))
+        items = [*chain.from_iterable(blocks)]
         self._covered += len(items)
         return items
 
@@ -216,18 +232,16 @@ class Decoder:
                 self._memo.keep(span_key(items, 0), span, items, mold.size)
         return items
 
-    def _keep_mold(self, span: Span) -> None:
+    def _keep_mold(self, blocks: list[int], size: int, span: Span | None) -> None:
         copies: list[Copy] = []
-        for number in span.blocks:
+        for number in blocks:
             entry = self._pieces.copies.get(number)
             if entry is None or entry[0] is None:
                 return
             copies += entry[0]
-        if len(copies) == len(span.items):
-            self._pieces.molds[span.blocks[0]] = Mold(
-                span.blocks, copies, span.size, span.watch.pattern(span.items)
-            )
-            self._pieces.size += _MOLD_BYTES * len(copies)
+        flat = span.watch.pattern(span.items) if span is not None and span.items else None
+        self._pieces.molds[blocks[0]] = Mold(blocks, copies, size, flat)
+        self._pieces.size += _MOLD_BYTES * len(copies)
 
     def _note(
         self,

@@ -160,8 +160,9 @@ def reachable(roots: Iterable[bytes], fetch: Callable[[set[int]], Mapping[int, b
     scan = msgspec.msgpack.Decoder(ext_hook=note).decode
     while True:
         for code in roots:
-            scan(code)
-        missing = {number for number in wanted if number not in found}
+            if wire.REF in code or wire.PIECES in code:  # Without a byte of either value, it has neither tag.
+                scan(code)
+        missing = wanted.difference(found)
         if not missing:
             return found
         wanted.clear()

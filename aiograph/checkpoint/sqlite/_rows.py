@@ -67,7 +67,6 @@ class SqliteRows(Rows):
     def __init__(self, cursor: sqlite3.Cursor) -> None:
         self.connection = cursor.connection
         self.execute = cursor.execute
-        self._cursor = cursor
 
     def _all(self, statement: str, *parameters: Any) -> list[Any]:
         return self.execute(statement, parameters).fetchall()
@@ -75,11 +74,10 @@ class SqliteRows(Rows):
     def _among(self, statement: _Statement, items: Collection[Any], *first: Any) -> list[Any]:
         if len(items) <= _FEW:
             return self.execute(statement[len(items)], (*first, *items)).fetchall()
-        return [
-            row
-            for group in _groups([*items])
-            for row in self.execute(statement[len(group)], (*first, *group))
-        ]
+        found: list[Any] = []
+        for group in _groups([*items]):
+            found += self.execute(statement[len(group)], (*first, *group))
+        return found
 
     def _insert(
         self, statement: _Statement, rows: Sequence[tuple[Any, ...]], small_bodies: bool = False
@@ -138,7 +136,8 @@ class SqliteRows(Rows):
         if numbers is None:
             found = self._all(_PIECES + " WHERE id BETWEEN ? AND ?", thread << 32, thread << 32 | _NUMBER)
         else:
-            ids = sorted(thread << 32 | number for number in numbers if 0 < number <= _NUMBER)
+            first = thread << 32
+            ids = [first + number for number in sorted(numbers) if 0 < number <= _NUMBER]
             found = self._among(_SOME_PIECES, ids)
         return [*map(_piece_row, found)]
 
@@ -162,7 +161,7 @@ class SqliteRows(Rows):
     def remove(self, batch: Batch) -> None:
         def delete(table: str, where: str, keys: list[Any]) -> None:
             if keys:
-                self._cursor.executemany(f"DELETE FROM aiograph_{table} WHERE {where}", keys)
+                self.connection.executemany(f"DELETE FROM aiograph_{table} WHERE {where}", keys)
 
         delete("runs", "thread = ? AND run = ?", [row[:2] for row in batch.runs])
         delete("checkpoints", "thread = ? AND ns = ? AND seq = ?", [row[:3] for row in batch.checkpoints])
