@@ -31,7 +31,7 @@ def how_to_install(extra: str) -> str:
     if not url or (path is not None and not os.path.exists(path)):
         return f"In a checkout of aiograph, run: {install(here)}"
     if path is not None and origin.get("dir_info", {}).get("editable"):
-        return f"Run: cd {_quoted(path)} && {install(here)}"
+        return f"Run: cd {_quoted(path)} && {install('-e ' + here)}"
     if vcs := origin.get("vcs_info"):
         url = url.replace("file:///", "file://localhost/")  # An older pip wants a host here.
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"

@@ -107,7 +107,7 @@ class Limit:
     """A cap on concurrent calls, on a rate, or on both, shared by the nodes that name it.
 
     Name it with `add_node(..., limit=...)`. It holds across runs, graphs, threads and event loops, and runs
-    that wait take turns. Each process has its own, unless it has a `database`.
+    that wait take turns. Each process has its own, unless it has a `db`.
 
     Args:
         concurrency: The most attempts that run at once.
@@ -117,7 +117,7 @@ class Limit:
         usage: The key of the attempt's reported usage, such as `"total_tokens"`, that replaces `weight`
             once the attempt has ended.
         name: What errors call this limit.
-        database: A `postgresql://` URL. All limits with this `name` there share one `rate`, in any process.
+        db: A `postgresql://` URL. All limits with this `name` there share one `rate`, in any process.
             `concurrency` is still counted in each process.
     """
 
@@ -130,7 +130,7 @@ class Limit:
         weight: float | Callable[[Any], float] = 1,
         usage: str | None = None,
         name: str | None = None,
-        database: str | None = None,
+        db: str | None = None,
     ) -> None:
         if concurrency is None and rate is None:
             raise ValueError("A Limit needs concurrency=, rate= or both.")
@@ -151,14 +151,12 @@ class Limit:
             self._check(weight)
         self._clock = _Clock()
         self._window: _Window | SharedWindow | None = None if rate is None else _Window(rate, per)
-        if database is not None:
+        if db is not None:
             if rate is None or not name:
-                raise ValueError(
-                    "A Limit with a database= shares a rate by its name. Give it rate= and name=."
-                )
+                raise ValueError("A Limit with a db= shares a rate by its name. Give it rate= and name=.")
             from aiograph import _shared_window
 
-            self._window = _shared_window.SharedWindow(self, database, name, rate)
+            self._window = _shared_window.SharedWindow(self, db, name, rate)
         self._lock = threading.Lock()
         self._running = 0
         # The first owner is next, and goes to the back once it is served.

@@ -248,7 +248,8 @@ class PregelTask(NamedTuple):
     result: Any = None
 
 
-class KeyWrite(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class KeyWrite:
     """One write in the history of a key."""
 
     node: str | None
@@ -264,7 +265,8 @@ class KeyWrite(NamedTuple):
     """That snapshot's."""
 
 
-class ThreadProblem(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class ThreadProblem:
     """Why a graph could not continue a stored thread, or not with all of its state."""
 
     thread_id: str

@@ -47,7 +47,7 @@ def test_a_local_git_url_names_a_host_for_an_old_pip(advice, tmp_path):
 
 def test_from_an_editable_checkout(advice, tmp_path):
     said = advice({"url": tmp_path.as_uri(), "dir_info": {"editable": True}})
-    assert said == f'Run: cd {tmp_path} && {PIP} ".[draw]"'
+    assert said == f'Run: cd {tmp_path} && {PIP} -e ".[draw]"'
 
 
 def test_with_uv(advice, tmp_path):

@@ -10,9 +10,9 @@ from aiograph.checkpoint.base import BaseCheckpointSaver, SaverOptions
 from aiograph.checkpoint.sqlite import SqliteSaver
 
 
-def open_saver(where: str | os.PathLike[str], **options: Unpack[SaverOptions]) -> BaseCheckpointSaver:
+def open_saver(db: str | os.PathLike[str], **options: Unpack[SaverOptions]) -> BaseCheckpointSaver:
     """The saver for a file's path, `":memory:"`, `sqlite:///relative.db` or a `postgresql://` URL."""
-    text = os.fspath(where)
+    text = os.fspath(db)
     if text.startswith(("postgresql://", "postgres://")):
         from aiograph.checkpoint.postgres import PostgresSaver
 
@@ -26,13 +26,13 @@ def open_saver(where: str | os.PathLike[str], **options: Unpack[SaverOptions]) -
 
 
 def saver_at(
-    where: str | os.PathLike[str], checkpointers: Iterable[object], *, read_only: bool = False
+    db: str | os.PathLike[str], checkpointers: Iterable[object], *, read_only: bool = False
 ) -> BaseCheckpointSaver:
-    """The saver at `where` for graphs that were compiled with `checkpointers`.
+    """The saver at `db` for graphs that were compiled with `checkpointers`.
 
     It is one of those if it is there. Otherwise it takes their settings, so what they encrypt stays so.
     """
-    if not os.fspath(where):  # As from an unset variable. SQLite would keep the threads in memory.
+    if not os.fspath(db):  # As from an unset variable. SQLite would keep the threads in memory.
         raise ValueError("The database's name is empty. Give a path or a postgresql:// URL.")
     own = [saver for saver in checkpointers if isinstance(saver, BaseCheckpointSaver)]
     own.sort(key=lambda saver: saver._store.seal._cipher is None)
@@ -41,6 +41,6 @@ def saver_at(
         like = own[0]._store
         options["cipher"], options["listed_keys"] = like.seal._cipher, like.listed_keys
         options["busy_timeout"], options["lease"] = like.busy_timeout, like._lease
-    opened = open_saver(where, **options)
+    opened = open_saver(db, **options)
     backend = opened._store.backend
     return next((s for s in own if s._store.backend.name == backend.name and not backend.in_memory), opened)

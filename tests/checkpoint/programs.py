@@ -142,7 +142,7 @@ def limited(url, count):
     async def call(state):
         say(time.time())
 
-    graph = line(("call", call), limit=Limit(rate=5, per=0.2, name="api", database=url)).compile()
+    graph = line(("call", call), limit=Limit(rate=5, per=0.2, name="api", db=url)).compile()
     say("ready")
     sys.stdin.readline()
     graph.batch([{"log": []}] * int(count))

@@ -226,7 +226,7 @@ def test_processes_and_a_store_behind_a_pooler(url):
 
 
 def test_processes_keep_to_one_quota(url):
-    line("n", limit=Limit(rate=1, name="makes the table", database=url)).compile().invoke({})
+    line("n", limit=Limit(rate=1, name="makes the table", db=url)).compile().invoke({})
     execute(  # The server's own record of each allowance, which the ledger drops when it expires.
         url,
         """CREATE TABLE totals (spent float8);
@@ -245,7 +245,7 @@ def test_processes_keep_to_one_quota(url):
 
 async def test_a_shared_limit_is_corrected_by_usage_and_keeps_names_apart(url):
     def limited(action, weight, name="api"):
-        limit = Limit(rate=100, per=3600, weight=weight, usage="tokens", name=name, database=url)
+        limit = Limit(rate=100, per=3600, weight=weight, usage="tokens", name=name, db=url)
         return line(("call", action), limit=limit).compile().ainvoke({"log": []})
 
     first, second = Gate(), Gate()
@@ -267,9 +267,9 @@ async def test_a_shared_limit_is_corrected_by_usage_and_keeps_names_apart(url):
 
 
 async def test_a_shared_limit_that_cannot_be_read_lets_nothing_through(url):
-    gate, limit = Gate(), Limit(rate=1, name="api", database=url + os.urandom(2).hex())
+    gate, limit = Gate(), Limit(rate=1, name="api", db=url + os.urandom(2).hex())
     with pytest.raises(StorageError, match="Cannot connect"):
         await line(("call", gate), limit=limit).compile().ainvoke({"log": []})
     assert gate.calls == 0
     with pytest.raises(ValueError, match="name="):
-        Limit(rate=1, database=url)
+        Limit(rate=1, db=url)

@@ -28,7 +28,7 @@ def serving(where):
 
 
 def limited(url):
-    return line("a", limit=Limit(rate=100, per=1, name="api", database=url)).compile()
+    return line("a", limit=Limit(rate=100, per=1, name="api", db=url)).compile()
 
 
 async def on_temporal(url, input):

@@ -130,7 +130,7 @@ def test_a_fault_in_the_users_module_keeps_its_traceback(project):
 def test_a_missing_extra_gives_the_install_command(project, module):
     program = f"import sys; sys.modules[{module!r}] = None; from aiograph.cli import main; main()"
     code, error = fails(project, "serve", "agent:graph", program=("-c", program))
-    assert (code, 'pip install ".[server]"' in error, "Traceback" in error) == (2, True, False)
+    assert (code, 'pip install -e ".[server]"' in error, "Traceback" in error) == (2, True, False)
 
 
 def test_a_server_and_a_worker_drain_equally_long():

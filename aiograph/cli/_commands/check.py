@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict, astuple
+
 from aiograph.cli._exits import Exit
 from aiograph.cli._options import Compat, GraphDb, GraphName, Json
 
@@ -30,9 +32,9 @@ def check(
         problems = loaded.copy({"checkpointer": saver}).check_threads(every_graph=every_graph)
         checked = [every_graph or info.graph == loaded.name for info in saver.list_threads()]
     if json:
-        print_json([problem._asdict() for problem in problems])
+        print_json([asdict(problem) for problem in problems])
     elif problems:
-        print_table(("THREAD", "STATUS", "REASON", "MESSAGE"), problems)
+        print_table(("THREAD", "STATUS", "REASON", "MESSAGE"), [astuple(problem) for problem in problems])
     tell(f"Checked {counted(sum(checked), 'thread')}: {counted(len(problems), 'problem')}.")
     if others := checked.count(False):
         tell(f"Left out {counted(others, 'thread')} of graphs not named {loaded.name!r}. See --every-graph.")
