@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection, Mapping, Sequence, Sized
+from operator import is_
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Raw
@@ -12,7 +13,7 @@ from aiograph.checkpoint._bodies import VIEW, CheckpointBody, TaskBody, dump_met
 from aiograph.checkpoint._codec.encode import Encoder
 from aiograph.checkpoint._codec.watch import ATOMS, Watch
 from aiograph.checkpoint._codec.wire import NIL, Coded, array_header, pack, small_map_header
-from aiograph.checkpoint._records import Checkpoint, TaskRecord
+from aiograph.checkpoint._records import Checkpoint, Saved, TaskRecord
 from aiograph.errors import UnstorableValueError
 from aiograph.types import Send
 
@@ -47,10 +48,14 @@ class _Key(Coded):
 class Journal:
     """Each call encodes at once and never blocks. One that raises has stored nothing."""
 
-    __slots__ = ("_codes", "_last", "_merged", "_ns", "_session", "_state")
+    __slots__ = ("_base", "_codes", "_last", "_merged", "_ns", "_session", "_state")
 
-    def __init__(self, session: Session, ns: str, metadata: Mapping[str, Any] | None) -> None:
+    def __init__(
+        self, session: Session, ns: str, base: Saved | None, metadata: Mapping[str, Any] | None
+    ) -> None:
         self._session = session
+        self._base = None if base is None else base.checkpoint
+        """The loaded checkpoint that it goes on from, until the next is put."""
         self._ns = ns
         self._codes = dump_metadata(metadata)
         self._merged = {**session.metadata, **metadata} if metadata else session.metadata
@@ -73,7 +78,10 @@ class Journal:
                 for record in results:
                     tasks.append((parent, record.key, _task(encoder, record)))
             try:
-                state, values, size = self._values(encoder, checkpoint.values, written)
+                if checkpoint.source == "input" and (values := self._code_of_base(checkpoint.values)):
+                    state, size = self._state, 0
+                else:
+                    state, values, size = self._values(encoder, checkpoint.values, written)
                 sends = Raw(_targets(encoder, checkpoint.sends)) if checkpoint.sends else _EMPTY
             except UnstorableValueError as error:
                 raise _blame(error, checkpoint.nodes) from error.__cause__
@@ -96,7 +104,7 @@ class Journal:
                 sends,
             )
             session.add(self._ns, (checkpoint.id, pack(body)), tasks, size)
-            self._state, self._last = state, (checkpoint.id, values)
+            self._state, self._last, self._base = state, (checkpoint.id, values), None
             session.input_is_last = checkpoint.source == "input"
 
     def put_task(self, checkpoint_id: str, record: TaskRecord) -> None:
@@ -121,6 +129,14 @@ class Journal:
             if code != NIL or checkpoint_id in session.viewed:
                 session.add(self._ns, None, [(checkpoint_id, VIEW, code)], size)
                 session.viewed.add(checkpoint_id)
+
+    def _code_of_base(self, values: dict[str, Any]) -> bytes:
+        """An input's checkpoint shows the state before the input: most often just what was loaded."""
+        base = self._base
+        id, code = self._session.loaded.get(self._ns, ("", b""))
+        if base is None or base.id != id or [*values] != [*base.values]:
+            return b""
+        return code if all(map(is_, values.values(), base.values.values())) else b""
 
     def _values(
         self, encoder: Encoder, values: dict[str, Any], written: Collection[str] | None

@@ -145,7 +145,7 @@ class Session(Claim):
         """A journal for one graph run. All of a session's share what they store."""
         if base is not None and ns == "":
             self._head_id = base.checkpoint.id
-        return Journal(self, ns, metadata)
+        return Journal(self, ns, base, metadata)
 
     def __enter__(self) -> Encoder:
         self._encoding.acquire()

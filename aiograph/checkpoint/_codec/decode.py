@@ -22,11 +22,12 @@ from aiograph.checkpoint._codec.pieces import (
     Span,
     span_key,
 )
+from aiograph.checkpoint._codec.watch import Watch
 from aiograph.errors import DamagedDataError, StorageError, UnknownClassError
 
 _COLLECTIONS = {wire.TUPLE: tuple, wire.SET: set, wire.FROZENSET: frozenset}
 _COPY_BYTES = 800
-_MOLD_BYTES = 64
+_MOLD_BYTES = 256
 _long = msgspec.msgpack.Decoder(tuple[Ext, msgspec.Raw]).decode
 
 
@@ -223,12 +224,10 @@ class Decoder:
         items = list(map(call, mold.copies))
         self.size += mold.size
         if self._memo is not None:
-            span = Span()
-            span.blocks, span.closed = mold.blocks, True
             if mold.flat is None:
-                self._memo.extend(span_key(items, 0), span, items, mold.size)
+                self._memo.extend(span_key(items, 0), Span(Watch(), mold.blocks, True), items, mold.size)
             else:
-                span.watch = mold.flat.over(items)
+                span = Span(mold.flat.over(items), mold.blocks, True)
                 self._memo.keep(span_key(items, 0), span, items, mold.size)
         return items
 
@@ -254,8 +253,7 @@ class Decoder:
     ) -> Span | None:
         if self._memo is None or self._covered - covered > NESTED_ITEMS:
             return None
-        span = Span()
-        span.blocks, span.closed = blocks, tail is None
+        span = Span(Watch(), blocks, tail is None)
         if tail is not None:
             span.count, span.tail = wire.split_array(bytes(tail))
         self._memo.extend(span_key(items, start), span, items[start:], self.size - size)

@@ -12,6 +12,7 @@ import msgspec
 
 from aiograph.checkpoint._codec import classes, objects, standard, wire
 from aiograph.checkpoint._codec.pieces import NESTED_ITEMS, SPAN_ITEMS, Memo, Pieces, Span, span_key
+from aiograph.checkpoint._codec.watch import Watch
 from aiograph.checkpoint._codec.wire import MAX_DEPTH, MAX_SIZE, Coded, Refused, array_header, pack, tagged
 from aiograph.errors import UnstorableValueError
 
@@ -172,7 +173,7 @@ class Encoder:
             key = span_key(items, at)
             old = spans.get(key)
             fits = old is not None and depth + old.watch.depth < MAX_DEPTH
-            span = old if old and fits and old.is_at(items, at, self._moment) else Span()
+            span = old if old and fits and old.is_at(items, at, self._moment) else Span(Watch())
             at += len(span.items)
             self.size += span.size
             if at < end and not span.closed:

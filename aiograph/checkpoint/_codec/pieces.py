@@ -87,22 +87,19 @@ class Pieces:
         self.molds, self.groups, self.leaves = {}, {}, {}
 
 
-class Span:
+class Span(msgspec.Struct, eq=False):
     """Neighbours in a long collection, and their code: whole blocks, then the start of one."""
 
-    __slots__ = ("blocks", "checked", "closed", "count", "items", "size", "tail", "watch")
-
-    def __init__(self) -> None:
-        self.items: list[Any] = []
-        self.watch = Watch()
-        self.blocks: list[int] = []
-        self.tail = b""
-        self.count = 0
-        """The number of items in `tail`."""
-        self.size = 0
-        self.closed = False
-        self.checked = -1
-        """The encoder's moment at which the watch was last found quiet."""
+    watch: Watch
+    blocks: list[int] = []
+    closed: bool = False
+    items: list[Any] = []
+    tail: bytes = b""
+    count: int = 0
+    """The number of items in `tail`."""
+    size: int = 0
+    checked: int = -1
+    """The encoder's moment at which the watch was last found quiet."""
 
     def is_at(self, items: list[Any], start: int, moment: int) -> bool:
         end = start + len(self.items)

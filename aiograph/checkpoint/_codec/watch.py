@@ -25,10 +25,14 @@ _MAPPINGS = {dict, OrderedDict, defaultdict, Counter}
 _COLLECTIONS = {list, set, deque, *_MAPPINGS}
 _RECORDS = {tuple, frozenset, SimpleNamespace, Send, Overwrite, Interrupt, Command}
 _flatten = chain.from_iterable
+_are_plain = {str, int, float, bool, NoneType}.issuperset
 
 
 class Watch:
-    __slots__ = ("boxes", "collections", "contents", "depth", "empty", "keys", "lengths", "mappings")
+    __slots__ = (
+        *("boxes", "collections", "contents", "depth", "empty", "keys", "lengths", "mappings"),
+        "twins",
+    )
 
     def __init__(self) -> None:
         self.boxes: list[Any] = []
@@ -40,6 +44,8 @@ class Watch:
         self.mappings: list[Any] = []
         self.keys: list[Any] = []
         self.depth = 0
+        self.twins: list[dict[Any, Any]] | None = None
+        """Private equals of flat dicts. Where no dict holds a value twice, `==` then stands for the keys."""
 
     def add(self, level: list[Any]) -> bool:
         """Watch these values too. False if one can change unseen, as an array can, which voids the watch."""
@@ -74,23 +80,29 @@ class Watch:
 
     def pattern(self, items: list[Any]) -> Watch | None:
         """If this watches just `items`, and they are dicts of atoms: what holds for shallow copies too."""
-        if self.depth == 1 and len(self.mappings) == len(items) and {dict} == set(map(type, items)):
-            return self.over([])
-        return None
+        if self.depth != 1 or len(self.mappings) != len(items) or {dict} != set(map(type, items)):
+            return None
+        pattern = self.over([])
+        if _are_plain(map(type, self.contents)) and self.lengths == [len({*d.values()}) for d in items]:
+            pattern.twins = [*map(dict.copy, items)]
+        return pattern
 
     def over(self, copies: list[Any]) -> Watch:
         """A watch from a `pattern`. It shares its lists, so nothing may be added to it."""
-        watch = Watch()
+        watch = object.__new__(Watch)
         watch.boxes = watch.collections = watch.mappings = copies
-        watch.contents, watch.lengths, watch.keys, watch.depth = self.contents, self.lengths, self.keys, 1
+        watch.contents, watch.lengths, watch.keys = self.contents, self.lengths, self.keys
+        watch.empty, watch.depth, watch.twins = self.empty, 1, self.twins
         return watch
 
     def is_quiet(self) -> bool:
         now = get_referents(*self.boxes)
+        if len(now) != len(self.contents) or not all(map(is_, now, self.contents)):
+            return False
+        if self.twins is not None:
+            return self.boxes == self.twins
         return (
-            len(now) == len(self.contents)
-            and all(map(is_, now, self.contents))
-            and not any(self.empty)
+            not any(self.empty)
             and list(map(len, self.collections)) == self.lengths
             and list(_flatten(self.mappings)) == self.keys
         )
