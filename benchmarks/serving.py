@@ -5,6 +5,7 @@
 Each server is one uvicorn process, on uvloop and httptools, with its own SQLite file at the default
 durability. Both run the same graph: a model that streams a reply token by token and calls a tool, the tool,
 and the model again. All chats start at once, and each has several turns. Every event is checked.
+The servers take turns, in fresh processes, and each figure is a median.
 
 FastAPI gets the leanest handler that streams. aiograph also stores each run and its events for rejoining,
 and under load it sends several events to a write.
@@ -25,6 +26,7 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from statistics import median
 from typing import Annotated, Any, TypedDict
 
 import psutil
@@ -33,6 +35,7 @@ TOKENS = 20
 """For each of a turn's two replies."""
 TOKEN_SECONDS = 0.01
 TARGET = 4.0
+REPEATS = 3
 MODES = ["custom", "updates"]
 
 
@@ -214,19 +217,24 @@ def main() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, chats + 256), hard))
     print(f"{chats} concurrent chats of {turns} turns, {len(expected('', 0))} checked events a turn\n")
-    print("| Server | Runs | Runs per CPU second | Wall time | p99 to first token | Peak memory |")
-    print("|---|---|---|---|---|---|")
-    rates = []
-    for name in ("aiograph", "FastAPI with LangGraph"):
-        with serving(name) as (server, port):
-            result = asyncio.run(measure(server, port, chats, turns))
-        rates.append(result.rate)
+    results: dict[str, list[Result]] = {"aiograph": [], "FastAPI with LangGraph": []}
+    for _ in range(1 if quick else REPEATS):
+        for name, measured in results.items():
+            with serving(name) as (server, port):
+                measured.append(asyncio.run(measure(server, port, chats, turns)))
+    print("| Server | Runs per CPU second | Wall time | p99 to first token | Peak memory |")
+    print("|---|---|---|---|---|")
+    medians = []
+    for name, measured in results.items():
+        rates = [result.rate for result in measured]
+        medians.append(rate := median(rates))
         print(
-            f"| {name} | {result.runs} | {result.rate:.0f} | {result.wall_seconds:.1f} s "
-            f"| {result.p99_first_token * 1000:.0f} ms | {result.peak_megabytes:.0f} MB |",
-            flush=True,
+            f"| {name} | {rate:.0f} ±{(max(rates) - min(rates)) / 2 / rate:.0%} "
+            f"| {median(result.wall_seconds for result in measured):.1f} s "
+            f"| {median(result.p99_first_token for result in measured):.1f} s "
+            f"| {median(result.peak_megabytes for result in measured):.0f} MB |"
         )
-    ratio = rates[0] / rates[1]
+    ratio = medians[0] / medians[1]
     print(f"\n{ratio:.1f} times the runs per CPU second. The target, at full load, is {TARGET:g}.")
     if ratio < TARGET and not quick:
         sys.exit(1)

@@ -51,6 +51,8 @@ class Reading:
         except BaseException as error:
             if not (self._cancelled and isinstance(error, asyncio.CancelledError)):
                 self.error = error
+        else:  # Without these cycles, its state is freed at once and not by the garbage collector.
+            stream.run.stream, stream.run.observers, stream.reading = None, (), None
         finally:
             stream.let_go()
             stream.channel.finish()

@@ -151,7 +151,7 @@ def run(settings: Settings, host: str, port: int, workers: int) -> None:
 def _calm_collector() -> None:
     """Thousands of live runs would otherwise be searched for cycles many times a second."""
     gc.freeze()
-    gc.set_threshold(20_000, *gc.get_threshold()[1:])
+    gc.set_threshold(50_000, *gc.get_threshold()[1:])
 
 
 def _listen(host: str, port: int) -> socket.socket:

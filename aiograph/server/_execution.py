@@ -150,7 +150,7 @@ class Execution(Observer):
         run = self._assistant.graph._run(order.config_for(row, self._assistant), options)
         translator = Translator(log, order.modes, order.subgraphs)
         stream = Stream(run, engine_modes(order.modes), subgraphs=order.subgraphs, channel=translator)
-        self._run = run
+        self._run, run.options.observers = run, ()  # The run has them. This reference would be a cycle.
         async with aclosing(reading.read(lambda: stream, order.input)) as chunks:
             async for chunk in chunks:
                 if not self._repeating:  # That would be the state it continues from, which its clients have.

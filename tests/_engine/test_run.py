@@ -268,8 +268,9 @@ def test_secrets_in_the_config_are_not_stored(saver):
     assert graph.get_state(T).metadata["user"] == "u"
 
 
+@pytest.mark.parametrize("mode", ["values", "updates"])
 @pytest.mark.parametrize("stored", [False, True])
-async def test_states_are_freed_without_the_garbage_collector(saver, stored):
+async def test_states_are_freed_without_the_garbage_collector(saver, stored, mode):
     @dataclass
     class Payload:
         step: int
@@ -283,8 +284,8 @@ async def test_states_are_freed_without_the_garbage_collector(saver, stored):
     builder = line(("a", node)).add_conditional_edges("a", inline(lambda _: "a" if len(made) < 5 else []))
     gc.disable()
     try:
-        await builder.compile(saver if stored else None).ainvoke({}, T)
+        await builder.compile(saver if stored else None).ainvoke({}, T, stream_mode=mode)
         await quiet()
-        assert [ref() for ref in made[:-1]] == [None] * 4
+        assert [ref() for ref in made] == [None] * 5
     finally:
         gc.enable()
