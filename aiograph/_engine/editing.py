@@ -9,11 +9,12 @@ from typing import Any
 
 from aiograph._context import current
 from aiograph._engine import claims, payloads, position
+from aiograph._engine.barrier import routed_by
 from aiograph._engine.options import TASK_KEY, Options, checkpoint_of, thread_of
 from aiograph._engine.perform import run_routers
 from aiograph._engine.plan import Plan
 from aiograph._engine.recorder import Recorder
-from aiograph._engine.run import Run, routed_by
+from aiograph._engine.run import Run
 from aiograph._engine.snapshots import mentions, saver_of
 from aiograph._engine.step import Waiting, schedule
 from aiograph._engine.subgraphs import plan_at

@@ -16,6 +16,7 @@ from typing import Any
 from aiograph._bridge import Bridge
 from aiograph._cleanup import all_ended
 from aiograph._engine import claims
+from aiograph._engine.loop import execute
 from aiograph._engine.stream import Stream
 from aiograph._threads import in_thread
 
@@ -47,7 +48,7 @@ class Reading:
     async def _drive(self, input: Any) -> None:
         stream = self.stream
         try:
-            await stream.run.execute(input)
+            await execute(stream.run, input)
         except BaseException as error:
             if not (self._cancelled and isinstance(error, asyncio.CancelledError)):
                 self.error = error

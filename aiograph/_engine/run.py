@@ -1,22 +1,12 @@
-"""A run: one call of one graph, from its input to its last commit.
-
-Invariants:
-- Everything that changes during a call is here or on its tasks. Runs share only their plan.
-- `values`, `tasks` and `step` move together at the barrier, and only after the checkpoint is encoded.
-- However a run ends, its tasks have ended, finished work is stored, and the claim is released.
-"""
+"""A run: all that changes during one call of one graph. Runs share only their plan."""
 
 from __future__ import annotations
 
-import asyncio
-import sys
 from collections.abc import Sequence
-from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from aiograph._engine import claims, events, opening, racing, stopping
-from aiograph._engine.launcher import Launcher
+from aiograph._engine import claims, events, opening, racing
 from aiograph._engine.options import (
     DEFAULTS,
     POSITION_KEYS,
@@ -25,15 +15,13 @@ from aiograph._engine.options import (
     Options,
     merge_configs,
 )
-from aiograph._engine.perform import perform, perform_here
 from aiograph._engine.plan import Node, Plan
 from aiograph._engine.policies import with_timeout
 from aiograph._engine.schema import Values
-from aiograph._engine.step import Waiting, reduce, schedule
+from aiograph._engine.step import Waiting
 from aiograph._engine.task import Task
-from aiograph.checkpoint._records import Checkpoint, RunStatus, TaskRecord, new_id
-from aiograph.constants import ROOT, START
-from aiograph.errors import GraphDrained, GraphRecursionError
+from aiograph.checkpoint._records import RunStatus, TaskRecord, new_id
+from aiograph.constants import ROOT
 from aiograph.types import Durability, Interrupt, RunnableConfig, Send
 
 if TYPE_CHECKING:
@@ -43,8 +31,6 @@ if TYPE_CHECKING:
     from aiograph.runtime import RunControl
 
 _NO_CONFIG: RunnableConfig = {"configurable": {}}
-_DIRECT_STEPS = 64
-"""Inline nodes skip the event loop, but every so many steps one does not, so that other work gets a turn."""
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -235,127 +221,6 @@ class Run:
         """The state as a caller sees it."""
         return select(self.values, self.options.output_keys or keys or self.plan.output_keys)
 
-    async def execute(self, input: Any) -> None:
-        """Run to the end or to a pause. A subgraph pauses by raising `GraphInterrupt`."""
-        if self.races and self.parent is not None:
-            self.ordinal = racing.number_of(self.parent, ([*self.plan.nodes], input), self.ordinal)
-        langchain = None
-        if "langchain_core.runnables.config" in sys.modules or (
-            self.stream is not None and "messages" in self.stream.modes and "langchain_core" in sys.modules
-        ):
-            from aiograph import _langchain
-
-            langchain = _langchain.attach(self)
-        error = None
-        try:
-            if langchain is not None and langchain.trace is not None:
-                await langchain.trace.start(input)
-            for observer in self.observers:
-                observer.run_started(self, input)
-            if self.session is None and (self.parent is not None or not self.plan.checkpointer):
-                opening.start_unsaved(self, input)
-            else:
-                await opening.start(self, input)
-            launcher = None
-            while self.tasks and self.status == "running":
-                if self.control is not None or self.caller is not None or self.step > self.last_step:
-                    self._check_may_go_on()
-                if (stream := self.stream) is not None and stream.must_wait(self):
-                    await stream.channel
-                    self._check_may_go_on()
-                for observer in self.observers:
-                    observer.step_started(self)
-                tasks = self.tasks if self.fresh else [t for t in self.tasks if t.status == "pending"]
-                try:
-                    if len(tasks) == 1 and self._runs_here(tasks[0]):
-                        copy_context().run(perform_here, tasks[0])
-                    elif tasks:
-                        launcher = launcher or Launcher(
-                            asyncio.get_running_loop(), perform, self.max_concurrency
-                        )
-                        await launcher.launch(tasks)
-                except GeneratorExit:  # Its loop is gone, so nothing can be awaited.
-                    raise
-                except BaseException:
-                    await stopping.after_cancel(self, launcher)
-                    raise
-                if self.eventful and await stopping.after_trouble(self, launcher):
-                    break
-                node = self.tasks[0].node
-                self.pass_barrier()
-                if (session := self.session) is not None and self.status == "running":
-                    if self._waits_for_commit(node):
-                        await session.flush()
-                    elif session.behind:
-                        await session.catch_up()
-            if self.status == "running":
-                self.status = "done"
-            elif self.status == "paused":
-                stopping.announce_pause(self)
-            elif self.step > self.last_step:
-                raise self._out_of_steps()
-        except BaseException as raised:
-            error = raised
-            raise
-        finally:
-            try:
-                if self.session is not None:
-                    await claims.release(self, error)
-            except BaseException as raised:
-                error = raised
-                raise
-            finally:
-                for observer in self.observers:
-                    observer.run_finished(self, error)
-                self.tasks = []
-                if self.recorder is not None:
-                    self.recorder.end()
-                if langchain is not None:
-                    langchain.detach()
-                    if langchain.trace is not None and not isinstance(error, GeneratorExit):
-                        await langchain.trace.finish(error)
-
-    def _waits_for_commit(self, node: Node) -> bool:
-        """Whether a step that began with `node` must be on disk before the next begins."""
-        return self.durability == "sync" or (
-            node is self.plan.entry and self.parent is None and self.durability != "exit"
-        )
-
-    def _runs_here(self, task: Task) -> bool:
-        node = task.node
-        if self.alone and node.timeout is None and self.root.allows_blocking(node):
-            task.alone = True
-            return node.plain is not None and task.writes is None
-        return node.on_loop and task.writes is None and self.step % _DIRECT_STEPS != _DIRECT_STEPS - 1
-
-    def allows_blocking(self, node: Node) -> bool:
-        """Whether `node` can hold the caller's thread without keeping chunks from a consumer."""
-        return self.stream is None or not (
-            self.stream.is_live or (node is self.plan.entry and node.name != START)
-        )
-
-    def _check_may_go_on(self) -> None:
-        if self.step > self.last_step:
-            raise self._out_of_steps()
-        if self.control is not None and self.control.drain_requested and self.tasks[0].node.name != START:
-            raise GraphDrained(self.control.drain_reason or "shutdown")
-        if (self.parent is not None and self.parent.ended and self.parent.stopping) or (
-            self.stream is not None and self.stream.stops(self)
-        ):
-            raise asyncio.CancelledError  # It runs on a thread that its caller has abandoned.
-
-    def _out_of_steps(self) -> GraphRecursionError:
-        due = ", ".join(dict.fromkeys(repr(task.node.name) for task in self.tasks))
-        return GraphRecursionError(
-            f"Recursion limit of {self.recursion_limit} reached"
-            + (
-                f" with {due} still due. Check that a router leads to END, or"
-                if due
-                else ". To allow this run,"
-            )
-            + " raise the limit with config={'recursion_limit': ...}."
-        )
-
     def make_tasks(self, due: Sequence[Node], sends: Sequence[Send], values: Values, step: int) -> list[Task]:
         remaining = self.last_step - step
         tasks = []
@@ -368,66 +233,10 @@ class Run:
             )
         return tasks
 
-    def pass_barrier(self) -> None:
-        """Reduce the step's writes, find the next tasks, and hand the checkpoint to the saver."""
-        plan, finished = self.plan, self.tasks
-        first = finished[0]
-        try:
-            values, written = first.reduced or reduce(
-                plan.schema, self.values, finished, protect=self.protect or first.node is plan.entry
-            )
-            first.reduced = None  # It refers back to the task, and would keep this state until a collection.
-            due, sends = schedule(plan, self.waiting, finished)
-            tasks = self.make_tasks(due, sends, values, self.step + 1)
-            status: RunStatus = "running" if tasks else "done"
-            if (self.pause_after or self.pause_before) and self.is_breakpoint(finished, tasks):
-                status = "paused"
-            if self.own_writes is not None:
-                self.own_writes.add(finished)
-            if self.recorder is not None:
-                checkpoint = self._save(values, written if status == "running" else None, finished, tasks)
-        except Exception as error:
-            stopping.after_rejection(self, error)
-            raise
-        self.values, self.tasks, self.status = values, tasks, status
-        self.step += 1
-        self.fresh, self.eventful, self._records = True, False, None
-        for observer in self.observers:
-            observer.step_finished(self, finished, written)
-            if self.recorder is not None:
-                observer.checkpointed(self, checkpoint)
-
     def is_breakpoint(self, finished: Sequence[Task], tasks: Sequence[Task]) -> bool:
         return any(task.node.name in self.pause_after for task in finished) or any(
             task.node.name in self.pause_before for task in tasks
         )
-
-    def _save(
-        self, values: Values, written: Values | None, finished: list[Task], tasks: list[Task]
-    ) -> Checkpoint:
-        assert self.recorder is not None
-        checkpoint = self.recorder.describe("loop", self.step, values, tasks)
-        first = finished[0]
-        if len(finished) > 1:
-            checkpoint.nodes = [*dict.fromkeys(task.name for task in finished)]
-        else:
-            checkpoint.nodes = [first.name]
-            if first.node.routers:
-                checkpoint.routed = routed_by(first)
-        if self.parent is None and (written is None or self._waits_for_commit(first.node)):
-            self.session.cork()  # A flush or the release follows at once, and can share this commit.
-        self.recorder.save(checkpoint, written, finished)
-        return checkpoint
-
-
-def routed_by(task: Task) -> tuple[list[str], int]:
-    """The nodes that only a task's routers lead to, and the number of their `Send`s."""
-    names = [target for target in task.routes if isinstance(target, str)]
-    sends = len(task.routes) - len(names)
-    if task.goto or task.node.successors or task.node.joins:
-        others = [*task.goto, *(node.name for node in task.node.successors)]
-        names = [name for name in names if name not in others]
-    return names, sends
 
 
 def select(values: Values, keys: str | tuple[str, ...]) -> Any:

@@ -1,4 +1,4 @@
-"""How a step ends when it does not simply pass the barrier: a failure, a cancellation or a pause."""
+"""How a step ends when it does not simply pass the barrier: a failure, a drain, a command or a pause."""
 
 from __future__ import annotations
 
@@ -18,19 +18,6 @@ if TYPE_CHECKING:
 _NOTED_FAILURES = 10
 
 
-async def after_cancel(run: Run, launcher: Launcher | None) -> None:
-    """Stop the step's tasks and keep what finished. If all did, the step counts."""
-    try:
-        if launcher is not None:
-            await launcher.stop()
-    finally:
-        with suppress(Exception):  # The cancellation is what the caller gets.
-            if all(task.status == "done" and "parent" not in (task.notes or ()) for task in run.tasks):
-                run.pass_barrier()
-            else:
-                _keep_finished(run)
-
-
 async def after_trouble(run: Run, launcher: Launcher | None) -> bool:
     """Raise the step's failure or command, or return whether the run has paused."""
     if run.failures:
@@ -39,21 +26,21 @@ async def after_trouble(run: Run, launcher: Launcher | None) -> bool:
                 await launcher.stop()
         finally:
             with suppress(Exception):  # The node's own exception is what the caller gets.
-                _keep_finished(run)
+                keep_finished(run)
         raise _with_notes(run)
     drained = next((task.error for task in run.tasks if isinstance(task.error, GraphDrained)), None)
     if drained is not None:
-        _keep_finished(run)
+        keep_finished(run)
         raise drained
     if any(task.status == "interrupted" for task in run.tasks):
         run.interrupts = [q for task in run.tasks for q in pending(task, task.top.answers)]
-        shown = _keep_finished(run, pausing=True)
+        shown = keep_finished(run, pausing=True)
         if run.failures:
             raise _with_notes(run)
         run.values, run.status = shown, "paused"
         return True
     if commands := [command for task in run.tasks for command in (task.notes or {}).get("parent", ())]:
-        _keep_finished(run)
+        keep_finished(run)
         upward = ParentCommand(commands[0])
         upward.args = tuple(commands)
         if run.caller is None:
@@ -75,7 +62,7 @@ def after_rejection(run: Run, error: Exception) -> None:
     if culprits:
         error.add_note(_whereabouts(culprits[-1], "On the writes of"))
     with suppress(Exception):
-        _keep_finished(run)
+        keep_finished(run)
 
 
 def _keys_named_by(error: Exception) -> set[object]:
@@ -83,7 +70,7 @@ def _keys_named_by(error: Exception) -> set[object]:
     return {detail["loc"][0] for detail in details() if detail["loc"]} if callable(details) else set()
 
 
-def _keep_finished(run: Run, *, pausing: bool = False) -> dict[str, object]:
+def keep_finished(run: Run, *, pausing: bool = False) -> dict[str, object]:
     """Store the outcomes that are not stored yet, and the state with the finished ones reduced in."""
     recorder, first = run.recorder, run.tasks[0]
     if first.node.name == START and first.writes is None and not pausing:

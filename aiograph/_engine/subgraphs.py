@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from types import CodeType
 from typing import Any
 
+from aiograph._engine.loop import execute
 from aiograph._engine.options import DEFAULTS
 from aiograph._engine.plan import Action, HasPlan, Plan
 from aiograph._engine.run import Run
@@ -64,7 +65,7 @@ def subgraph_action(plan: Plan, parent: Schema, *, echo: bool) -> Action:
         run.alone = task.alone
         if not echo:
             run.own_writes = OwnWrites(run, parent)
-        await run.execute(input)
+        await execute(run, input)
         if run.own_writes is not None:
             return run.own_writes.update()
         output = run.output()

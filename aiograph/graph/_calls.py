@@ -19,6 +19,7 @@ from typing_extensions import TypedDict
 from aiograph._bridge import run_sync
 from aiograph._engine import batching, reading
 from aiograph._engine.claims import calling_task
+from aiograph._engine.loop import execute
 from aiograph._engine.options import merge_configs, parse_options
 from aiograph._engine.plan import HasPlan, OnBusy, OnUnfinished
 from aiograph._engine.run import Run
@@ -80,7 +81,7 @@ class Calls(HasPlan, Generic[InputT, ContextT]):
                 return [chunk async for chunk in stream]
         run = self._run(config, options)
         _check(version, subgraphs)
-        await run.execute(input)
+        await execute(run, input)
         return _result(run, version)
 
     def invoke(
@@ -103,7 +104,7 @@ class Calls(HasPlan, Generic[InputT, ContextT]):
         run = self._run(config, options)
         _check(version, subgraphs)
         run.alone = True
-        run_sync(run.execute(input))
+        run_sync(execute(run, input))
         return _result(run, version)
 
     def astream(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from aiograph._bridge import run_sync
 from aiograph._engine import batching
+from aiograph._engine.loop import execute
 from aiograph._engine.options import merge_configs, parse_options
 from aiograph._engine.plan import HasPlan
 from aiograph._engine.run import Run
@@ -61,7 +62,7 @@ class Upkeep(HasPlan):
             options = replace(parse_options(plan, given), adopts=True)
             run = Run(plan, merge_configs(config, {"thread_id": thread_id}), options, None)
             try:
-                await run.execute(None)
+                await execute(run, None)
             except ThreadBusyError:
                 if run.recorder is None:
                     return _TAKEN

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from aiograph._engine import reading
+from aiograph._engine.loop import execute
 from aiograph._engine.options import POSITION_KEYS, checkpoint_of, parse_options, thread_of
 from aiograph._engine.plan import Plan
 from aiograph._engine.run import Run
@@ -63,7 +64,7 @@ async def make_call(graph: Graph, call: Call, mailbox: Mailbox, turn: Turn, cont
                 config["configurable"] = {key: where[key] for key in where.keys() - POSITION_KEYS}
     run = Run(graph._plan, config, options, None)
     if call.modes is None:
-        await run.execute(call.input)
+        await execute(run, call.input)
         return _result(run, call.version)
     stream = Stream(run, call.modes, subgraphs=call.subgraphs, version=call.version)
     chunks = reading.read(lambda: stream, call.input)
