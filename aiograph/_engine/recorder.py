@@ -57,17 +57,18 @@ class Recorder:
 
     def describe(self, source: Source, step: int, values: Values, tasks: Sequence[Task]) -> Checkpoint:
         """The checkpoint that would follow the current one, with `tasks` due."""
-        checkpoint = Checkpoint(
-            new_id(), self.checkpoint.id if self.checkpoint else None, step, source, self._stored(values)
-        )
-        checkpoint.due = [task.label or task.node.name for task in tasks if task.send is None]
-        if len(checkpoint.due) != len(tasks):
-            checkpoint.sends = [task.send for task in tasks if task.send is not None]
-            if self.run.plan.schema.unstored:
-                checkpoint.sends = [
-                    Send(send.node, self._storable(send.arg), timeout=send.timeout)
-                    for send in checkpoint.sends
-                ]
+        if self.hidden or self.run.plan.schema.unstored:
+            values = self._stored(values)
+        due, sends = [], []
+        for task in tasks:
+            if task.send is None:
+                due.append(task.label or task.node.name)
+            else:
+                sends.append(task.send)
+        parent_id = None if self.checkpoint is None else self.checkpoint.id
+        checkpoint = Checkpoint(new_id(), parent_id, step, source, values, due, sends or ())
+        if sends and self.run.plan.schema.unstored:
+            checkpoint.sends = [Send(s.node, self._storable(s.arg), timeout=s.timeout) for s in sends]
         waiting = self.run.waiting
         if waiting.joins:
             checkpoint.joins = [

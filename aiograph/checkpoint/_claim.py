@@ -17,7 +17,7 @@ from aiograph.checkpoint._commit import Work
 from aiograph.checkpoint._records import RunStatus
 from aiograph.checkpoint._signal import DONE, Signal
 from aiograph.checkpoint._writer import MAX_BACKLOG
-from aiograph.checkpoint.backend import Batch, RunRow, ThreadRow
+from aiograph.checkpoint.backend import Batch, CheckpointRow, PieceRow, RunRow, TaskRow, ThreadRow
 from aiograph.errors import ClaimLostError
 
 if TYPE_CHECKING:
@@ -111,26 +111,28 @@ class Claim:
         """Whether the last run before this claim had never ended."""
         return self._grant is not None and self._grant.status == "running"
 
-    def queue(self, rows: Batch, size: int) -> None:
-        """Hand over rows of about `size` bytes, with one checkpoint at most. It never blocks."""
+    def queue(
+        self, checkpoint: CheckpointRow | None, tasks: list[TaskRow], pieces: list[PieceRow], size: int
+    ) -> None:
+        """Hand over rows of about `size` bytes. It never blocks."""
         writer = self._writer
         with writer.lock:
             if self._error is not None:
                 return
-            if rows.pieces:
-                self._last_piece = rows.pieces[-1].number
-            if rows.checkpoints:
-                _, ns, self._seq, id, _, _ = rows.checkpoints[0]
-                if not ns:
-                    self._head_id = id
-            if self._pending is None:
-                self._pending = rows
-            else:
-                self._pending.extend(rows)
+            batch = self._pending = self._pending or Batch()
+            batch.tasks.extend(tasks)
+            if pieces:
+                batch.pieces.extend(pieces)
+                self._last_piece = pieces[-1].number
+            if checkpoint is not None:
+                batch.checkpoints.append(checkpoint)
+                self._seq = checkpoint.seq
+                if not checkpoint.ns:
+                    self._head_id = checkpoint.id
             if self._hold:
                 return
-            self._ahead += len(rows.checkpoints)
-            self._tasks_ahead += len(rows.tasks)
+            self._ahead += checkpoint is not None
+            self._tasks_ahead += len(tasks)
             self._pending_size += size
             self._unsaved += size
             writer.backlog += size

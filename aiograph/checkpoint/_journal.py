@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Mapping, Sequence, Sized
+from collections.abc import Collection, Mapping, Sequence
 from operator import is_
 from typing import TYPE_CHECKING, Any
 
@@ -36,7 +36,7 @@ class _Key(Coded):
         self.code = code
         self.value = value
         self.size = size
-        self.length = len(value) if size > CHECKED_BYTES and isinstance(value, Sized) else None
+        self.length = len(value) if size > CHECKED_BYTES and hasattr(value, "__len__") else None
         self.watch: Watch | None = None
 
     def is_current(self, quick: bool) -> bool:

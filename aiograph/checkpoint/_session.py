@@ -184,25 +184,23 @@ class Session(Claim):
     ) -> None:
         """Queue a journal's rows with the pieces that encoding them made."""
         seal, thread, run = self._store.seal.close, self._thread, self._number
-        rows, size = Batch(), 0
+        row, task_rows, piece_rows, size = None, [], [], 0
         for id, key, body in tasks:
-            rows.tasks.append(_row(TaskRow, (thread, id, key, run, seal(body, salt_of(key, run)))))
+            task_rows.append(_row(TaskRow, (thread, id, key, run, seal(body, salt_of(key, run)))))
             size += len(body) + _ROW_BYTES
         if checkpoint is not None:
             (id, body), seq = checkpoint, self._seq + 1
-            rows.checkpoints.append(
-                _row(CheckpointRow, (thread, ns, seq, id, run, seal(body, salt_of(id, seq))))
-            )
+            row = _row(CheckpointRow, (thread, ns, seq, id, run, seal(body, salt_of(id, seq))))
             size += len(body) + _ROW_BYTES
         if fresh := self._pieces.fresh:
             for number, code in fresh:
-                rows.pieces.append(_row(PieceRow, (thread, number, seal(code, number))))
+                piece_rows.append(_row(PieceRow, (thread, number, seal(code, number))))
                 size += len(code) + _ROW_BYTES
             fresh.clear()
         self._written.add(ns)
         if state_size > self._largest:
             self._largest = state_size
-        self.queue(rows, size)
+        self.queue(row, task_rows, piece_rows, size)
 
     def cork(self) -> None:
         """Keep what is put from the writer until the `flush` or `close` that follows at once."""

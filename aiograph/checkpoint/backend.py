@@ -102,11 +102,11 @@ class Batch(Struct):
 
     def extend(self, other: Batch) -> None:
         """Add the rows of `other`."""
-        self.threads += other.threads
-        self.runs += other.runs
-        self.checkpoints += other.checkpoints
-        self.tasks += other.tasks
-        self.pieces += other.pieces
+        self.threads.extend(other.threads)
+        self.runs.extend(other.runs)
+        self.checkpoints.extend(other.checkpoints)
+        self.tasks.extend(other.tasks)
+        self.pieces.extend(other.pieces)
 
 
 class Rows(ABC):
