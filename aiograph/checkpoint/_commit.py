@@ -51,18 +51,15 @@ def new_epoch() -> int:
 
 
 def commit(backend: Backend, works: Sequence[Work], owner: str, lease: float) -> None:
-    thread_ids, durable = [], False
+    thread_ids, durable, under_way = [], False, True
     for work in works:
         thread_ids.append(work.claim.thread_id)
         if work.save is not None or work.row is not None or work.remove is not None:
             durable = True
+        if work.save is None or work.release:
+            under_way = False
     with backend.write(durable) as rows:
-        threads = {row.thread_id: row for row in rows.threads(thread_ids)}
-        if len(threads) < len(works) and (
-            new := [w.claim.thread_id for w in works if w.asks and w.claim.thread_id not in threads]
-        ):
-            rows.add_threads(new)
-            threads.update((row.thread_id, row) for row in rows.threads(new))
+        threads = (_held_threads if under_way else _stored_threads)(rows, works, thread_ids)
         save = Batch()
         for work in works:
             row = threads.get(work.claim.thread_id)
@@ -92,6 +89,26 @@ def commit(backend: Backend, works: Sequence[Work], owner: str, lease: float) ->
                 else:
                     save.threads.append(_claimed(row, None, 0.0))
         rows.save(save)
+
+
+def _held_threads(rows: Rows, works: Sequence[Work], thread_ids: list[str]) -> dict[str, ThreadRow]:
+    """In the middle of its run a claim knows its thread's row, and only has to ask if it still holds."""
+    claims, threads = rows.claims(thread_ids), {}
+    for work in works:
+        claim = work.claim
+        if claim.row is not None and claims.get(claim.thread_id) == claim.token:
+            threads[claim.thread_id] = claim.row
+    return threads
+
+
+def _stored_threads(rows: Rows, works: Sequence[Work], thread_ids: list[str]) -> dict[str, ThreadRow]:
+    threads = {row.thread_id: row for row in rows.threads(thread_ids)}
+    if len(threads) < len(works) and (
+        new := [w.claim.thread_id for w in works if w.asks and w.claim.thread_id not in threads]
+    ):
+        rows.add_threads(new)
+        threads.update((row.thread_id, row) for row in rows.threads(new))
+    return threads
 
 
 def _claimed(row: ThreadRow, token: str | None, expires_at: float) -> ThreadRow:

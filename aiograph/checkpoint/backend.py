@@ -116,6 +116,10 @@ class Rows(ABC):
     def threads(self, thread_ids: Collection[str]) -> list[ThreadRow]:
         """Those that exist. In a write transaction, no other can change them until this one ends."""
 
+    def claims(self, thread_ids: Collection[str]) -> dict[str, str | None]:
+        """The `claim` of each of `threads`. Most commits need no more, so override this if it is quicker."""
+        return {row.thread_id: row.claim for row in self.threads(thread_ids)}
+
     @abstractmethod
     def all_threads(self, graph: str | None) -> Iterable[ThreadRow]:
         """Every thread, or those of one graph, with the greatest `(updated_at, thread)` first."""

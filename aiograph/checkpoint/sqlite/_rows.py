@@ -36,6 +36,7 @@ def _replacing(table: str, fields: Sequence[str]) -> _Statement:
 
 _NEWEST_FIRST = "ORDER BY updated_at DESC, thread DESC"
 _THREADS_BY_ID = _Statement(_THREADS + " WHERE thread_id IN ({})")
+_CLAIMS = _Statement("SELECT thread_id, claim FROM aiograph_threads WHERE thread_id IN ({})")
 _THREADS_BY_NUMBER = _Statement(f"{_THREADS} WHERE thread IN ({{}}) {_NEWEST_FIRST}")
 _SOME_RUNS = _Statement(_RUNS + " WHERE thread = ? AND run IN ({})")
 _SOME_TASKS = _Statement(_TASKS + " AND checkpoint_id IN ({})")
@@ -93,6 +94,9 @@ class SqliteRows(Rows):
 
     def threads(self, thread_ids: Collection[str]) -> list[ThreadRow]:
         return [*map(_thread_row, self._among(_THREADS_BY_ID, thread_ids))]
+
+    def claims(self, thread_ids: Collection[str]) -> dict[str, str | None]:
+        return dict(self._among(_CLAIMS, thread_ids))
 
     def all_threads(self, graph: str | None) -> Iterable[ThreadRow]:
         found = self._all(
