@@ -3,8 +3,10 @@
 import gc
 import os
 import random
+import sqlite3
 import tracemalloc
 from collections import deque
+from contextlib import closing
 from copy import deepcopy
 from typing import Annotated, TypedDict
 
@@ -120,8 +122,9 @@ async def test_random_changes_in_place_are_all_stored(seed):
         dict.clear,
     ],
 )
-async def test_an_old_item_is_changed_after_many_loads_of_it(edit):
-    items = [{"n": 1, "text": text(n, 150)} for n in range(200)]
+@pytest.mark.parametrize("twice", [False, True])
+async def test_an_old_item_is_changed_after_many_loads_of_it(edit, twice):
+    items = [{"n": 1, "text": 1 if twice else text(n, 150)} for n in range(200)]
     graph = looping(lambda value, n: (n == 6 and edit(value[70])) or value, 1, InMemorySaver())
     await graph.ainvoke({"value": deepcopy(items), "n": 0}, thread())
     for n in range(1, 12):
@@ -227,3 +230,29 @@ async def test_loading_reads_the_state_and_not_the_history_and_calls_no_reducer(
     async with SqliteSaver(path) as saver:
         state = await line("step", schema=State).compile(checkpointer=saver).aget_state(thread())
     assert len(state.values["value"]) == 51 and 51 <= len(read) < 70 and not reduced
+
+
+async def test_a_list_of_small_appends_loads_from_few_rows_and_is_still_edited_cheaply(path, monkeypatch):
+    def change(value, n):
+        if n < 1000:
+            return [*value, {"n": n, "text": text(n, 20)}]
+        value[500]["n"] = -n
+        return value
+
+    def stored():
+        with closing(sqlite3.connect(path)) as connection:
+            return connection.execute("SELECT sum(length(body)) FROM aiograph_pieces").fetchone()[0]
+
+    async with SqliteSaver(path) as saver:
+        await looping(change, 1000, saver).ainvoke({"value": [], "n": 0}, thread())
+    sizes = [stored()]
+    for _ in range(3):
+        async with SqliteSaver(path) as saver:
+            result = await looping(change, 1, saver).ainvoke({}, thread())
+        sizes.append(stored())
+    assert sizes[1] - sizes[0] < 4000 and sizes[3] - sizes[2] < 1000
+    read, real = [], SqliteRows.pieces
+    monkeypatch.setattr(SqliteRows, "pieces", lambda *args: read.extend(found := real(*args)) or found)
+    async with SqliteSaver(path) as saver:
+        assert (await looping(change, 1, saver).aget_state(thread())).values == result
+    assert result["value"][500]["n"] == -1002 and len(read) < 60

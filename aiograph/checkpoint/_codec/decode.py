@@ -13,6 +13,7 @@ from msgspec.msgpack import Ext
 from aiograph.checkpoint._codec import objects, standard, wire
 from aiograph.checkpoint._codec.copies import Copy, copiers
 from aiograph.checkpoint._codec.pieces import (
+    COPY_BYTES,
     NESTED_ITEMS,
     SPAN_ITEMS,
     Memo,
@@ -26,7 +27,6 @@ from aiograph.checkpoint._codec.watch import Watch
 from aiograph.errors import DamagedDataError, StorageError, UnknownClassError
 
 _COLLECTIONS = {wire.TUPLE: tuple, wire.SET: set, wire.FROZENSET: frozenset}
-_COPY_BYTES = 800
 _MOLD_BYTES = 256
 _long = msgspec.msgpack.Decoder(tuple[Ext, msgspec.Raw]).decode
 
@@ -176,7 +176,7 @@ class Decoder:
         # A long collection inside an item needs spans of its own, which only decoding makes.
         copies = copiers(items) if covered == self._covered else None
         known[number] = copies, self.size - size
-        self._pieces.size += _COPY_BYTES * len(copies or ())
+        self._pieces.size += COPY_BYTES * len(copies or ())
         return items if copies is None else map(call, copies)
 
     def _blocks(self, payload: memoryview) -> list[Any]:
@@ -215,8 +215,7 @@ class Decoder:
             raise MissingPiece(f"piece {error} is missing") from None
         self.size += sum(map(len, codes))
         self._pieces.copies.update(dict.fromkeys(leaves))
-        blocks = self._decode(b"".join([wire.array_header(len(codes) + 1), *codes, tail]))
-        items = [*chain.from_iterable(blocks)]
+        items = [*chain.from_iterable(map(self._decode, (*codes, tail)))]
         self._covered += len(items)
         return items
 

@@ -180,6 +180,8 @@ class Encoder:
                 spans.pop(key, None)  # An item that holds the same neighbours must not find it half-grown.
                 start, size, covered = at, self.size, self._covered
                 at = self._grow(pieces, span, items, at, depth)
+                if span.closed and span is old:
+                    span.blocks = pieces.join(span.blocks)
                 if self._covered - covered <= NESTED_ITEMS:
                     self.memo.extend(key, span, items[start:at], self.size - size)
             blocks += span.blocks

@@ -13,6 +13,7 @@ from aiograph.checkpoint._codec.copies import Copy
 from aiograph.checkpoint._codec.watch import Watch
 
 _ENTRY_BYTES = 200
+COPY_BYTES = 800
 SPAN_ITEMS = 64
 NESTED_ITEMS = 256
 """A span is not kept over more items than this in spans below it, which would be watched twice."""
@@ -68,6 +69,19 @@ class Pieces:
             self.fresh.append((number, code))
             self.size += len(code) + _ENTRY_BYTES
         return number
+
+    def join(self, blocks: list[int]) -> list[int]:
+        """The blocks of a span that appends have filled, stored once more as one, so that a load reads few rows.
+
+        An edit cuts the span into small blocks again, and those are not joined a second time.
+        """
+        if not all(map(self.codes.__contains__, blocks)):
+            return blocks
+        counts, codes = zip(*(wire.split_array(self.codes[number]) for number in blocks), strict=True)
+        for number in blocks:
+            if (entry := self.copies.pop(number, None)) is not None:
+                self.size -= COPY_BYTES * len(entry[0] or ())
+        return [self.add(wire.array_header(sum(counts)) + b"".join(codes))]
 
     def learn(self, codes: Mapping[int, bytes]) -> None:
         for number, code in codes.items():
@@ -157,7 +171,9 @@ def reachable(roots: Iterable[bytes], fetch: Callable[[set[int]], Mapping[int, b
     scan = msgspec.msgpack.Decoder(ext_hook=note).decode
     while True:
         for code in roots:
-            if wire.REF in code or wire.PIECES in code:  # Without a byte of either value, it has neither tag.
+            # Past a long array's header, a code without a byte of either value has neither tag.
+            items = code[3:] if code.startswith(b"\xdc") else code
+            if wire.REF in items or wire.PIECES in items:
                 scan(code)
         missing = wanted.difference(found)
         if not missing:

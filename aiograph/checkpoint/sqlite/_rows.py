@@ -76,8 +76,9 @@ class SqliteRows(Rows):
         if len(items) <= _FEW:
             return self.execute(statement[len(items)], (*first, *items)).fetchall()
         found: list[Any] = []
-        for group in _groups([*items]):
-            found += self.execute(statement[len(group)], (*first, *group))
+        padded = [*items, *[None] * (-len(items) % _ROWS)]  # One size, so that SQLite compiles one statement.
+        for at in range(0, len(padded), _ROWS):
+            found += self.execute(statement[_ROWS], (*first, *padded[at : at + _ROWS]))
         return found
 
     def _insert(
