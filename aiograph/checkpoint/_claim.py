@@ -46,18 +46,9 @@ class Claim:
 
     __slots__ = (
         *("_ahead", "_before", "_claiming", "_corked", "_ending", "_error", "_flying", "_grant", "_graph"),
-        *(
-            "_head_id",
-            "_hold",
-            "_last_piece",
-            "_number",
-            "_pending",
-            "_pending_size",
-            "_recorded",
-            "_reusable",
-        ),
-        *("_rewrite", "_run", "_saved_id", "_seq", "_signal", "_store", "_tasks_ahead", "_unsaved", "_usage"),
-        *("_writer", "closed", "request_key", "row", "thread_id", "token"),
+        *("_head", "_head_id", "_hold", "_last_piece", "_number", "_pending", "_pending_size", "_reusable"),
+        *("_rewrite", "_run", "_saved_id", "_saved_run", "_seq", "_signal", "_store", "_tasks_ahead"),
+        *("_unsaved", "_usage", "_writer", "closed", "request_key", "row", "thread_id", "token"),
     )
 
     def __init__(
@@ -90,12 +81,15 @@ class Claim:
         self._pending: Batch | None = None
         self._pending_size = self._unsaved = self._ahead = self._tasks_ahead = 0
         self._number = self._seq = self._last_piece = 0
+        self._head: CheckpointRow | None = None
+        """The newest checkpoint of the root graph, if it is this run's and has no tasks."""
+        self._saved_run: RunRow | None = None
         self._head_id: str | None = None
         self._saved_id: str | None = None
         """The `_head_id` of the last commit."""
         self._ending: tuple[RunStatus | None, str | None, bytes | None] = None, None, None
         self._rewrite: Work | None = None
-        self.closed = self._claiming = self._corked = self._recorded = False
+        self.closed = self._claiming = self._corked = False
         self._signal = self._flying = DONE
         self._error: BaseException | None = None
 
@@ -128,7 +122,9 @@ class Claim:
                 batch.checkpoints.append(checkpoint)
                 self._seq = checkpoint.seq
                 if not checkpoint.ns:
-                    self._head_id = checkpoint.id
+                    self._head, self._head_id = checkpoint, checkpoint.id
+            else:
+                self._head = None
             if self._hold:
                 return
             self._ahead += checkpoint is not None
@@ -226,7 +222,7 @@ class Claim:
         assert row is not None
         if work is self._rewrite:
             return
-        if work.release or not self._recorded or self._usage is not self._run.usage:
+        if work.release or self._saved_run is None or self._usage is not self._run.usage:
             self._describe_run(work, row, now)
         elif (
             self._seq > row.last_seq
@@ -237,7 +233,7 @@ class Claim:
 
     def _describe_run(self, work: Work, row: ThreadRow, now: float) -> None:
         status, error, asked = self._ending if work.release else ("running", None, None)
-        if work.save is None and status is None and not self._recorded:
+        if work.save is None and status is None and self._saved_run is None:
             return
         old, before, usage, head_id = self._run, self._before, self._usage, work.head_id
         if self._error is not None:
@@ -316,7 +312,7 @@ class Claim:
                 elif work.save is not None:
                     self._saved_id = work.head_id
                     if work.run is not None:
-                        self._run, self._recorded = work.run, True
+                        self._run, self._saved_run = work.run, work.save.runs[-1]
             if work.save is not None and not self._hold:
                 self._ahead -= len(work.save.checkpoints)
                 self._tasks_ahead -= len(work.save.tasks)
@@ -327,4 +323,11 @@ class Claim:
         """After the last commit: let the next in line have the thread."""
         with self._writer.lock:
             self._writer.holders.discard(self)
-        self._store.leave(self, self._reusable if self._error is None else None)
+        if self._error is None and self._reusable is not None and self.row is not None:
+            head, run = self._head, self._saved_run
+            found = _reads.Found(head, [run], [], True) if head is not None and run is not None else None
+            self._store.recent.keep(self.row, found, self._reusable)
+        self._store.leave(self)
+
+    def known_head(self, row: ThreadRow) -> _reads.Found | None:
+        return self._store.recent.head(row)

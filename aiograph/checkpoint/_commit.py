@@ -137,7 +137,7 @@ def _was_applied(rows: Rows, work: Work, row: ThreadRow | None) -> bool:
 def _take(rows: Rows, work: Work, row: ThreadRow, expires_at: float) -> ThreadRow:
     claim = work.claim
     if row.last_seq:
-        work.head = _reads.find(rows, row.thread, "", None)
+        work.head = claim.known_head(row) or _reads.find(rows, row.thread, "", None)
     if row.last_run and claim.request_key is not None:
         work.previous = rows.keyed_run(row.thread, claim.request_key)
-    return ThreadRow(*row[:9], row.epoch or new_epoch(), claim.token, expires_at, row.body)
+    return _claimed(row if row.epoch else row._replace(epoch=new_epoch()), claim.token, expires_at)

@@ -69,7 +69,7 @@ class Session(Claim):
         row, grant, seal = self.row, self._grant, self._store.seal
         assert row is not None and grant is not None
         self._thread, self._is_new = row.thread, not row.last_seq
-        self._reusable = self._pieces = self._store.borrow_pieces(row)
+        self._reusable = self._pieces = self._store.recent.borrow_pieces(row)
         self._encoder = Encoder(self._pieces)
         self._floor = self._pieces.size
         if grant.head is not None:
@@ -221,5 +221,5 @@ class Session(Claim):
         """Forget what `hold` has kept back, unless it is on its way already."""
         with self._encoding, self._writer.lock:
             if not self.closed:
-                self._pending = None
+                self._pending = self._head = None
                 self._pieces.forget()

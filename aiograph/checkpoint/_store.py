@@ -9,7 +9,7 @@ import os
 import random
 import threading
 import time
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from types import TracebackType
@@ -22,6 +22,7 @@ from aiograph.checkpoint._bodies import Stored
 from aiograph.checkpoint._claim import Claim
 from aiograph.checkpoint._codec.decode import Decoder
 from aiograph.checkpoint._codec.pieces import Pieces
+from aiograph.checkpoint._recent import Recent
 from aiograph.checkpoint._records import Saved
 from aiograph.checkpoint._seal import Seal
 from aiograph.checkpoint._session import Session
@@ -31,7 +32,6 @@ from aiograph.checkpoint.backend import Backend, Rows, ThreadRow
 from aiograph.errors import DamagedDataError, StorageError, ThreadBusyError, UnknownClassError
 
 _T = TypeVar("_T")
-_CACHE_BYTES = 32 * 2**20
 _stores: WeakSet[Store] = WeakSet()
 
 
@@ -63,8 +63,7 @@ class Store:
         self._lock = threading.Lock()
         self._lines: dict[str, deque[tuple[Claim, Signal | None]]] = {}
         """For each thread, the claim that has its turn and those that wait."""
-        self._cache: OrderedDict[str, tuple[int, int, Pieces]] = OrderedDict()
-        self._cached = 0
+        self.recent = Recent()
 
     def close(self) -> None:
         self._closed = True
@@ -147,14 +146,9 @@ class Store:
             line.append((claim, turn))
             return turn
 
-    def leave(self, claim: Claim, pieces: Pieces | None) -> None:
+    def leave(self, claim: Claim) -> None:
         turn = None
         with self._lock:
-            if pieces is not None and claim.row is not None and 0 < pieces.size <= _CACHE_BYTES:
-                self._cache[claim.thread_id] = claim.row.epoch, pieces.size, pieces
-                self._cached += pieces.size
-                while self._cached > _CACHE_BYTES:
-                    self._cached -= self._cache.popitem(last=False)[1][1]
             line = self._lines.get(claim.thread_id, deque())
             for index, (other, _) in enumerate(line):
                 if other is claim:
@@ -166,16 +160,6 @@ class Store:
                     break
         if turn is not None:
             turn.set()
-
-    def borrow_pieces(self, row: ThreadRow) -> Pieces:
-        """Pieces never change, so those from an earlier run are good whoever has written since."""
-        with self._lock:
-            epoch, size, pieces = self._cache.pop(row.thread_id, (0, 0, None))
-            self._cached -= size
-        if pieces is None or epoch != row.epoch:
-            return Pieces(row.last_piece)
-        pieces.last = row.last_piece
-        return pieces
 
     def is_held(self, row: ThreadRow) -> bool:
         if row.claim is not None and row.claim.startswith(self.writer.owner):

@@ -71,7 +71,7 @@ class Pieces:
         return number
 
     def join(self, blocks: list[int]) -> list[int]:
-        """The blocks of a span that appends have filled, stored once more as one, so that a load reads few rows.
+        """Store the blocks of a span that appends have filled again as one, so that a load reads few rows.
 
         An edit cuts the span into small blocks again, and those are not joined a second time.
         """
