@@ -64,7 +64,8 @@ def _save(
         if first.node.routers:
             checkpoint.routed = routed_by(first)
     if run.parent is None and (written is None or waits_for_commit(run, first.node)):
-        run.session.cork()  # A flush or the release follows at once, and can share this commit.
+        # A flush or the release follows at once, and can share this commit.
+        run.session.cork(unseen=first.node is run.plan.entry and run.plan.pure_start and not run.protect)
     run.recorder.save(checkpoint, written, finished)
     return checkpoint
 

@@ -85,6 +85,8 @@ class Plan:
     """Without `entry`, unless that is a node of the user's."""
     entry: Node
     """Receives the input: `START`, or the function of an entrypoint."""
+    pure_start: bool = False
+    """Whether taking an input shows the state to no router, reducer or class of the program's own."""
     joins: tuple[Join, ...] = ()
     former: Mapping[str, Node] = field(default_factory=dict)
     input_keys: frozenset[str]

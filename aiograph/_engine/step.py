@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from aiograph._engine.task import Task
 
 _ORDER = operator.attrgetter("order")
-_PURE = (operator.add, operator.or_)
+PURE = (operator.add, operator.or_)
+"""Reducers that change neither side."""
 _NEVER_OVERWRITE = frozenset((list, str, int, float, tuple, set, bool, type(None)))
 
 
@@ -104,7 +105,7 @@ def _fold(reducer: Reducer, state: Values, key: str, items: list[Any], protect: 
         value = state[key]
     else:
         value, items, protect = items[0], items[1:], True
-    if reducer not in _PURE:
+    if reducer not in PURE:
         if protect:
             value = copy(value)
     elif len(items) > 1 and len(kinds := {type(value), *map(type, items)}) == 1:

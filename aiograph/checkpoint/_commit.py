@@ -51,15 +51,15 @@ def new_epoch() -> int:
 
 
 def commit(backend: Backend, works: Sequence[Work], owner: str, lease: float) -> None:
-    thread_ids, durable, under_way = [], False, True
+    thread_ids, durable, known = [], False, True
     for work in works:
         thread_ids.append(work.claim.thread_id)
         if work.save is not None or work.row is not None or work.remove is not None:
             durable = True
-        if work.save is None or work.release:
-            under_way = False
+        if work.save is None or (work.release and (work.row is None or work.tried)):
+            known = False
     with backend.write(durable) as rows:
-        threads = (_held_threads if under_way else _stored_threads)(rows, works, thread_ids)
+        threads = (_held_threads if known else _stored_threads)(rows, works, thread_ids)
         save = Batch()
         for work in works:
             row = threads.get(work.claim.thread_id)
@@ -92,7 +92,7 @@ def commit(backend: Backend, works: Sequence[Work], owner: str, lease: float) ->
 
 
 def _held_threads(rows: Rows, works: Sequence[Work], thread_ids: list[str]) -> dict[str, ThreadRow]:
-    """In the middle of its run a claim knows its thread's row, and only has to ask if it still holds."""
+    """A run that saves rows knows its thread's row, and only has to ask if it still holds."""
     claims, threads = rows.claims(thread_ids), {}
     for work in works:
         claim = work.claim

@@ -105,7 +105,7 @@ class Journal:
             )
             session.add(self._ns, (checkpoint.id, pack(body)), tasks, size)
             self._state, self._last, self._base = state, (checkpoint.id, values), None
-            session.input_is_last = checkpoint.source == "input"
+            session.unchanged = checkpoint.source == "input"
 
     def put_task(self, checkpoint_id: str, record: TaskRecord) -> None:
         """Store how far a task got. It replaces an earlier record with its key."""

@@ -38,7 +38,7 @@ class Session(Claim):
 
     __slots__ = (
         *("_encoder", "_encoding", "_floor", "_is_new", "_largest", "_pieces", "_thread", "_types"),
-        *("_written", "input_is_last", "loaded", "metadata", "previous", "run_id", "viewed"),
+        *("_written", "unchanged", "loaded", "metadata", "previous", "run_id", "viewed"),
     )
 
     def __init__(
@@ -56,7 +56,7 @@ class Session(Claim):
         self.run_id = run_id
         self.metadata = metadata or {}
         self.previous: RunRecord | None = None
-        self.input_is_last = False
+        self.unchanged = False
         self.loaded: dict[str, tuple[str, bytes]] = {}
         self.viewed: set[str] = set()
         self._types = types
@@ -155,9 +155,9 @@ class Session(Claim):
                 f"The run no longer holds thread {self.thread_id!r}, so it cannot write to it."
             )
         # A corked input and the checkpoint after it come back to back, so what held for one holds for both.
-        if not (self.input_is_last and self._corked):
+        if not (self.unchanged and self._corked):
             self._encoder.rest()
-        self.input_is_last = False
+        self.unchanged = False
         return self._encoder
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
@@ -202,9 +202,12 @@ class Session(Claim):
             self._largest = state_size
         self.queue(row, task_rows, piece_rows, size)
 
-    def cork(self) -> None:
-        """Keep what is put from the writer until the `flush` or `close` that follows at once."""
-        self._corked, self.input_is_last = True, False
+    def cork(self, *, unseen: bool = False) -> None:
+        """Keep what is put from the writer until the `flush` or `close` that follows at once.
+
+        With `unseen`, the program has not had the loaded values, so they need no check for changes in place.
+        """
+        self._corked, self.unchanged = True, unseen and not self._written
 
     def close(
         self, status: RunStatus | None, *, error: str | None = None, interrupts: Sequence[Interrupt[Any]] = ()

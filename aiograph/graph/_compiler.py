@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from aiograph._engine.actions import NO_POLICIES, NODE_PARAMETERS, Policies, make_node, to_action
 from aiograph._engine.plan import Action, HasPlan, Join, Node, Plan, Router
-from aiograph._engine.schema import Reader, Schema
+from aiograph._engine.schema import Reader, Schema, builder_of
+from aiograph._engine.step import PURE
 from aiograph._suggest import suggest
 from aiograph.constants import END, ROOT, START
 from aiograph.graph._specs import NodeSpec
+from aiograph.graph.message import add_messages
 
 if TYPE_CHECKING:
     from aiograph.graph.state import StateGraph
@@ -112,6 +114,9 @@ def make_plan(builder: Builder, schema: Schema) -> Plan:
         schema=schema,
         nodes=nodes,
         entry=start,
+        pure_start=not start.routers
+        and all(reducer in (*PURE, add_messages) for reducer in schema.reducers.values())
+        and not any(map(builder_of, schema.classes)),
         joins=tuple(joins),
         former=_former_names(builder, nodes),
         input_keys=frozenset(schema.keys_of(builder.input_schema)),

@@ -7,6 +7,7 @@ it is not. LangChain is imported by the first message, not by this module.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from copy import copy
 from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -87,7 +88,8 @@ def add_messages(
     merged = [] if left is None else _listed(left).copy()
     ids = dialect.known_ids(merged)
     if ids is None:
-        merged = [_convert(dialect, message) for message in merged]
+        # Giving an old message an id in place would change the state that it came from.
+        merged = [_convert(dialect, copy(m) if getattr(m, "id", "") is None else m) for m in merged]
         ids = list(map(dialect.id_of, merged))
     new = [_convert(dialect, message) for message in _listed(right)]
     new_ids = set(map(dialect.id_of, new))

@@ -34,14 +34,14 @@ _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep. Flatten it"
 class Encoder:
     """Not thread-safe. Without `pieces`, each code is whole in itself."""
 
-    __slots__ = ("_covered", "_moment", "_shapes", "_shared", "memo", "pieces", "size")
+    __slots__ = ("_covered", "_shapes", "_shared", "memo", "pieces", "size")
 
     def __init__(self, pieces: Pieces | None = None) -> None:
         self.pieces = pieces
         self.memo = Memo()
         self.size = 0
         """About how many bytes the last value would take with all its pieces."""
-        self._covered = self._moment = 0
+        self._covered = 0
         self._shapes: dict[objects.Shape, bytes] = {}
         self._shared: dict[int, tuple[Any, bytes, int, int]] = {}
 
@@ -69,7 +69,7 @@ class Encoder:
 
     def rest(self) -> None:
         """Call this once the program has run again, and may have changed what was encoded."""
-        self._moment += 1
+        self.memo.moment += 1
         self._shared.clear()
 
     def forget(self) -> None:
@@ -173,7 +173,7 @@ class Encoder:
             key = span_key(items, at)
             old = spans.get(key)
             fits = old is not None and depth + old.watch.depth < MAX_DEPTH
-            span = old if old and fits and old.is_at(items, at, self._moment) else Span(Watch())
+            span = old if old and fits and old.is_at(items, at, self.memo.moment) else Span(Watch())
             at += len(span.items)
             self.size += span.size
             if at < end and not span.closed:

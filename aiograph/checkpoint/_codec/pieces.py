@@ -113,7 +113,7 @@ class Span(msgspec.Struct, eq=False):
     """The number of items in `tail`."""
     size: int = 0
     checked: int = -1
-    """The encoder's moment at which the watch was last found quiet."""
+    """The memo's moment at which the watch was last found quiet."""
 
     def is_at(self, items: list[Any], start: int, moment: int) -> bool:
         end = start + len(self.items)
@@ -131,9 +131,11 @@ def span_key(items: list[Any], start: int) -> tuple[int, ...]:
 class Memo:
     """Code by the identity of live values. An entry keeps its values alive, so their ids stay theirs."""
 
-    __slots__ = ("beginnings", "size", "spans", "strings")
+    __slots__ = ("beginnings", "moment", "size", "spans", "strings")
 
     def __init__(self) -> None:
+        self.moment = 0
+        """It moves on whenever the program may have changed the values."""
         self.forget()
 
     def forget(self) -> None:
@@ -151,6 +153,7 @@ class Memo:
         """`extend`, for items that the span's watch has already."""
         span.items += items
         span.size += size
+        span.checked = self.moment
         self.spans[key] = span
         self.size += size + _ENTRY_BYTES * len(items)
 
