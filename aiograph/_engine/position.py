@@ -57,7 +57,8 @@ def stand_at(
     run.step = checkpoint.step + 1
     run.last_step = run.step + 1 + run.recursion_limit
     run.tasks = []
-    add_tasks(run, [*checkpoint.due, *checkpoint.sends])
+    if checkpoint.due or checkpoint.sends:
+        add_tasks(run, [*checkpoint.due, *checkpoint.sends])
     if run.own_writes is not None:
         run.own_writes.restore(recorder.hidden)
     if not saved.tasks:

@@ -12,6 +12,7 @@ from aiograph.checkpoint._codec.decode import Decoder, loads
 from aiograph.checkpoint._codec.encode import dumps
 from aiograph.checkpoint._records import (
     Checkpoint,
+    JoinState,
     RunRecord,
     RunStatus,
     Saved,
@@ -26,6 +27,8 @@ Usage = dict[str, int | float]
 
 VIEW = ""
 """The task key under which a checkpoint's view is stored."""
+NOTHING = Raw(b"\x90")
+"""The code of an empty list."""
 ABANDONED = "The run's process died or stalled before the run ended."
 
 
@@ -52,7 +55,7 @@ class CheckpointBody(Struct, array_like=True, gc=False):
     step: int
     source: Source
     due: Sequence[str]
-    joins: Sequence[tuple[str, Sequence[str], Sequence[str]]]
+    joins: Sequence[JoinState]
     deferred: Sequence[str]
     nodes: Sequence[str]
     routed: tuple[Sequence[str], int] | None
@@ -91,7 +94,7 @@ def dump_metadata(metadata: Mapping[str, Any] | None) -> dict[str, bytes]:
 
 
 def load_metadata(codes: Mapping[str, bytes], hints: Sequence[Any] = ()) -> dict[str, Any]:
-    return {key: loads(code, hints, lenient=True) for key, code in codes.items()}
+    return {key: loads(code, hints, lenient=True) for key, code in codes.items()} if codes else {}
 
 
 def matches(metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
@@ -148,7 +151,7 @@ class Stored(Struct, gc=False):
             body.source,
             decoder.decode(body.values),
             tuple(body.due),
-            tuple(decoder.decode(body.sends)),
+            () if body.sends == NOTHING else tuple(decoder.decode(body.sends)),
             tuple((target, tuple(sources), tuple(seen)) for target, sources, seen in body.joins),
             tuple(body.deferred),
             tuple(body.nodes),

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Raw
 
-from aiograph.checkpoint._bodies import VIEW, CheckpointBody, TaskBody, dump_metadata
+from aiograph.checkpoint._bodies import NOTHING, VIEW, CheckpointBody, TaskBody, dump_metadata
 from aiograph.checkpoint._codec.encode import Encoder
 from aiograph.checkpoint._codec.watch import ATOMS, Watch
 from aiograph.checkpoint._codec.wire import NIL, Coded, array_header, pack, small_map_header
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 CHECKED_BYTES = 64 * 1024
 """An unwritten key above this size is taken as unchanged between pauses, unless its length changed."""
 _NIL = Raw(NIL)
-_EMPTY = Raw(b"\x90")
 _are_names = {str}.issuperset
 
 
@@ -82,7 +81,7 @@ class Journal:
                     state, size = self._state, 0
                 else:
                     state, values, size = self._values(encoder, checkpoint.values, written)
-                sends = Raw(_targets(encoder, checkpoint.sends)) if checkpoint.sends else _EMPTY
+                sends = Raw(_targets(encoder, checkpoint.sends)) if checkpoint.sends else NOTHING
             except UnstorableValueError as error:
                 raise _blame(error, checkpoint.nodes) from error.__cause__
             checkpoint.created_at = created_at or time.time()
@@ -172,12 +171,14 @@ def _targets(encoder: Encoder, targets: Sequence[str | Send]) -> bytes:
     codes = []
     for target in targets:
         try:
-            codes.append(Coded(encoder.encode(target, "Send")))
+            codes.append(encoder.encode(target, "Send"))
         except UnstorableValueError as error:
             node = getattr(target, "node", target)
             where = "input" if node == "__start__" else f"Send({node!r}, ...).arg"
             raise UnstorableValueError(str(error).replace("Send.arg", where, 1)) from error.__cause__
-    return encoder.encode(codes, "Send")
+    if len(codes) == 1:  # As an input is.
+        return b"\x91" + codes[0]
+    return encoder.encode([*map(Coded, codes)], "Send")
 
 
 def _task(encoder: Encoder, record: TaskRecord) -> bytes:

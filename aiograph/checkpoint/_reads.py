@@ -58,8 +58,8 @@ def unseal(seal: Seal, found: Found) -> Stored:
     row = found.checkpoint
     if not found.runs:
         raise DamagedDataError(f"The run that wrote checkpoint {row.id} is missing.")
-    run = open_run(seal, found.runs[0])
-    return Stored(row.id, open_checkpoint(seal, row), run, open_tasks(seal, found.tasks), found.is_head)
+    run, tasks = open_run(seal, found.runs[0]), open_tasks(seal, found.tasks) if found.tasks else {}
+    return Stored(row.id, open_checkpoint(seal, row), run, tasks, found.is_head)
 
 
 def pieces(

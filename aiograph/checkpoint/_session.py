@@ -37,8 +37,8 @@ class Session(Claim):
     """Safe to use from several threads and loops at once. `with session as encoder` is for journals."""
 
     __slots__ = (
-        *("_encoder", "_encoding", "_floor", "_is_new", "_largest", "_pieces", "_thread", "_types"),
-        *("_written", "unchanged", "loaded", "metadata", "previous", "run_id", "viewed"),
+        *("_encoder", "_encoding", "_floor", "_is_new", "_largest", "_pieces", "_place", "_thread"),
+        *("_types", "_written", "unchanged", "loaded", "metadata", "previous", "run_id", "viewed"),
     )
 
     def __init__(
@@ -60,6 +60,7 @@ class Session(Claim):
         self.loaded: dict[str, tuple[str, bytes]] = {}
         self.viewed: set[str] = set()
         self._types = types
+        self._place = store.reading(thread_id)
         self._encoding = threading.Lock()
         self._written: set[str] = set()
         self._largest = 0
@@ -75,7 +76,7 @@ class Session(Claim):
         if grant.head is not None:
             self._head_id = self._saved_id = self._run.checkpoint_id = grant.head.checkpoint.id
         if row.body is not None:
-            with self._store.reading(self.thread_id):
+            with self._place:
                 self._before = parse(seal.open(row.body), ThreadBody)
                 if grant.previous is not None:
                     run = _reads.open_run(seal, grant.previous)
@@ -85,7 +86,7 @@ class Session(Claim):
 
     async def load(self, ns: str, checkpoint_id: str | None) -> Saved | None:
         """The checkpoint with this id, or the newest. It sees what this session has put."""
-        with self._store.reading(self.thread_id):
+        with self._place:
             stored = await self._find(ns, checkpoint_id)
             if stored is None:
                 return None

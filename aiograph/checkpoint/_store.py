@@ -16,6 +16,8 @@ from types import TracebackType
 from typing import Any, TypeVar
 from weakref import WeakSet
 
+from msgspec import Struct
+
 from aiograph._threads import in_thread
 from aiograph.checkpoint import _owners, _reads
 from aiograph.checkpoint._bodies import Stored
@@ -240,14 +242,11 @@ class Store:
         return [stored.decode(decoder, types) for stored in found]
 
 
-class _Place:
+class _Place(Struct):
     """Adds the database and the thread to an error from the codec, which knows neither."""
 
-    __slots__ = ("_name", "_thread_id")
-
-    def __init__(self, name: str, thread_id: str) -> None:
-        self._name = name
-        self._thread_id = thread_id
+    _name: str
+    _thread_id: str
 
     def __enter__(self) -> None:
         pass

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from types import NoneType
 from typing import Any
@@ -17,6 +17,7 @@ from aiograph.checkpoint._codec.wire import MAX_DEPTH, MAX_SIZE, Coded, Refused,
 from aiograph.errors import UnstorableValueError
 
 _PIECE_BYTES = 128
+_INLINE_TEXT = _PIECE_BYTES - 32
 _SHORT_LIST = 8
 _SHORT_DICT = 12
 _SHORT_STRING = 1536
@@ -80,7 +81,7 @@ class Encoder:
     def _value(self, value: Any, depth: int) -> bytes:
         kind = type(value)
         if kind is str:
-            if len(value) < _PIECE_BYTES - 32 and value.isascii():
+            if len(value) < _INLINE_TEXT and value.isascii():
                 return pack(value)
         elif kind in _NUMBERS:
             try:
@@ -88,21 +89,21 @@ class Encoder:
             except OverflowError:
                 value = value.to_bytes(value.bit_length() // 8 + 1, signed=True)
                 return tagged(wire.BIG_INT, self._value(value, depth))
-        elif isinstance(value, Coded):
-            return value.code
-        elif self._shared and (shared := self._shared.get(id(value))) and depth <= shared[3]:
+        elif (shared := self._shared.get(id(value))) and depth <= shared[3]:
             self.size += shared[2]
             return shared[1]
         before = self.size
         try:
             if kind is str or kind is bytes:
                 code = self._string(value)
+            elif kind is dict and depth < MAX_DEPTH:
+                code = self._dict(value, depth + 1)
+            elif kind is list and depth < MAX_DEPTH:
+                code = self._list(value, depth + 1)
+            elif isinstance(value, Coded):
+                return value.code
             elif depth >= MAX_DEPTH:
                 raise Refused(_TOO_DEEP)
-            elif kind is dict:
-                code = self._dict(value, depth + 1)
-            elif kind is list:
-                code = self._list(value, depth + 1)
             elif kind in _COLLECTIONS:
                 code = tagged(_COLLECTIONS[kind], self._list(value, depth + 1))
             elif kind in standard.SPLIT:
@@ -113,18 +114,19 @@ class Encoder:
         except Refused as refused:
             refused.trail.append(value)
             raise
-        self.size += len(code)
+        self.size = size = self.size + len(code)
         if len(code) >= _PIECE_BYTES and self.pieces is not None:
             code = wire.ref(self.pieces.add(code))
-        if self.size - before > 1024:
-            if self.size > MAX_SIZE:
+        if size - before > 1024:
+            if size > MAX_SIZE:
                 raise Refused(_TOO_BIG)
-            self._shared[id(value)] = value, code, self.size - before, depth
+            self._shared[id(value)] = value, code, size - before, depth
         return code
 
-    def _array(self, items: Sequence[Any], depth: int) -> bytes:
-        value = self._value
-        codes = [value(item, depth) for item in items]
+    def _array(self, items: Iterable[Any], depth: int) -> bytes:
+        codes = []
+        for item in items:
+            codes.append(self._value(item, depth))
         return array_header(len(codes)) + b"".join(codes)
 
     def _list(self, value: Any, depth: int) -> bytes:
@@ -145,8 +147,10 @@ class Encoder:
 
     def _dict(self, value: dict[Any, Any], depth: int) -> bytes:
         if len(value) <= _SHORT_DICT:
-            encode = self._value
-            codes = [encode(key, depth) + encode(item, depth) for key, item in list(value.items())]
+            codes = []
+            for key, item in [*value.items()]:
+                is_name = type(key) is str and len(key) < _INLINE_TEXT and key.isascii()
+                codes.append((pack(key) if is_name else self._value(key, depth)) + self._value(item, depth))
             return wire.small_map_header(len(codes)) + b"".join(codes)
         items = list(chain.from_iterable(value.items()))
         if self.pieces is None:
