@@ -31,6 +31,7 @@ def test_postgres_behind_a_transaction_pooler(check, url):
     ("method", "fault"),
     [
         ("namespaces", lambda real: lambda self, thread, prefix: real(self, thread, "")),
+        ("claims", lambda real: lambda *_: {}),
         ("keyed_run", lambda real: lambda *_: None),
         ("remove", lambda real: lambda *_: None),
         ("all_threads", lambda real: lambda self, graph: sorted(real(self, graph))),

@@ -1,6 +1,7 @@
 """A step stores what changed, and whatever changed is stored."""
 
 import gc
+import operator
 import os
 import random
 import sqlite3
@@ -8,6 +9,7 @@ import tracemalloc
 from collections import deque
 from contextlib import closing
 from copy import deepcopy
+from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
 import numpy
@@ -132,6 +134,36 @@ async def test_an_old_item_is_changed_after_many_loads_of_it(edit, twice):
             edit(items[70])
         assert picture((await graph.ainvoke({}, thread()))["value"]) == picture(items)
     assert picture(history(graph)[0]["value"]) == picture(items)
+
+
+@pytest.mark.parametrize("meddler", ["reducer", "router", "class"])
+def test_a_change_in_place_while_the_input_is_taken_is_stored(meddler):
+    def meddle(log, who):
+        if who == meddler and len(log) > 100:
+            log[7]["n"] = "changed"
+        return log
+
+    reducer = (lambda old, new: meddle(old + new, "reducer")) if meddler == "reducer" else operator.add
+
+    class Plain(TypedDict):
+        log: Annotated[list, reducer]
+
+    @dataclass
+    class Checked:
+        log: Annotated[list, reducer]
+
+        def __post_init__(self):
+            meddle(self.log, "class")
+
+    builder = StateGraph(Checked if meddler == "class" else Plain).add_node("n", lambda _: None)
+    if meddler == "router":
+        builder.add_conditional_edges(START, lambda state: meddle(state["log"], "router") and "n")
+    else:
+        builder.add_edge(START, "n")
+    graph = builder.compile(checkpointer=InMemorySaver())
+    graph.invoke({"log": [{"n": n} for n in range(100)]}, thread())
+    graph.invoke({"log": [{"n": 100}]}, thread())
+    assert [values["log"][7]["n"] for values in history(graph)[:4]] == ["changed", "changed", 7, 7]
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -52,6 +52,12 @@ def test_spellings_as_in_langgraph(new):
     assert all(m.id for m in ours)
 
 
+def test_the_old_messages_are_left_as_they_were():
+    old = HumanMessage("hi")
+    merged = add_messages([old], [])
+    assert old.id is None and merged[0].id and merged[0].content == "hi"
+
+
 def test_remove_all_then_one_id_twice():
     new = [RemoveMessage(id=REMOVE_ALL_MESSAGES), HumanMessage("1", id="a"), HumanMessage("2", id="a")]
     assert add_messages([HumanMessage("0", id="a"), "b"], new) == [new[-1]]

@@ -91,6 +91,7 @@ def threads_are_added_once_under_any_id(backend: Backend) -> None:
     expect("a thread that was added again", _threads(backend, "a", "b")[0], full)
     with backend.read() as rows:
         expect("threads that do not exist", rows.threads(["c"]), [])
+        expect("the claims", rows.claims([*ids, "c"]), {**dict.fromkeys(ids), "a": "c"})
 
 
 @_check

@@ -1,0 +1,52 @@
+"""What a saver remembers of a thread never hides what another saver has done to it."""
+
+import pytest
+
+from aiograph.checkpoint import SqliteSaver, open_saver
+from aiograph.checkpoint.sqlite._rows import SqliteRows
+from aiograph.types import Command, interrupt
+from tests.checkpoint.programs import chat, echo, text
+from tests.support import line, thread
+
+
+def rerun(saver):
+    saver.delete_thread("1")
+    chat(saver, 2, start=7)
+
+
+CHANGES = {
+    "run": lambda saver: chat(saver, 1, start=5),
+    "edit": lambda saver: echo(saver).update_state(thread(), {"log": ["edit"]}, as_node="n"),
+    "rollback": lambda saver: saver.rollback_run("1", saver.list_runs("1")[0].run_id),
+    "prune": lambda saver: saver.prune(keep_last=1),
+    "the same number of runs on a new thread": rerun,
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_run_starts_from_what_another_saver_left(where, change):
+    with open_saver(where) as ours, open_saver(where) as theirs:
+        chat(ours, 2)
+        CHANGES[change](theirs)
+        log = echo(theirs).get_state(thread()).values["log"]
+        assert echo(ours).invoke({"log": ["in"]}, thread())["log"] == [*log, "in", "n"]
+        assert echo(theirs).get_state(thread()).values["log"] == [*log, "in", "n"]
+
+
+def test_an_answer_that_made_no_checkpoint_is_seen(where):
+    def asking(saver):
+        return line(("ask", lambda _: {"log": [interrupt(1), interrupt(2)]})).compile(checkpointer=saver)
+
+    with open_saver(where) as ours, open_saver(where) as theirs:
+        asking(ours).invoke({"log": [text(0)]}, thread(), interrupt_before=["ask"])
+        asking(theirs).invoke(None, thread())
+        asking(ours).invoke(Command(resume="a"), thread())
+        assert asking(ours).invoke(Command(resume="b"), thread())["log"][1:] == ["a", "b"]
+
+
+def test_the_next_turn_reads_no_checkpoint(path, monkeypatch):
+    with SqliteSaver(path) as saver:
+        chat(saver, 1)
+        for name in ("checkpoints", "runs", "tasks", "pieces"):
+            monkeypatch.setattr(SqliteRows, name, None)
+        assert len(chat(saver, 2, start=1)["log"]) == 6
