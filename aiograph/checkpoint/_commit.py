@@ -60,7 +60,7 @@ def commit(backend: Backend, works: Sequence[Work], owner: str, lease: float) ->
             known = False
     with backend.write(durable) as rows:
         threads = (_held_threads if known else _stored_threads)(rows, works, thread_ids)
-        save = Batch()
+        saves, changed = [], []
         for work in works:
             row = threads.get(work.claim.thread_id)
             tried, work.tried, work.held = work.tried, True, None
@@ -72,7 +72,7 @@ def commit(backend: Backend, works: Sequence[Work], owner: str, lease: float) ->
                 # This saver lets one claim at a thread at a time, so one of its own is a leftover.
                 if row.claim is None or row.claim.startswith(owner) or not _owners.is_held(row):
                     work.held = row = _take(rows, work, row, time.time() + lease)
-                    save.threads.append(row)
+                    changed.append(row)
             elif row.claim == work.claim.token:  # The fence: a claim that was lost writes nothing.
                 work.held = row = work.row or row
                 if work.remove is not None:
@@ -80,15 +80,22 @@ def commit(backend: Backend, works: Sequence[Work], owner: str, lease: float) ->
                     if work.remove.threads:
                         continue
                 if work.save is not None:
-                    save.extend(work.save)
+                    saves.append(work.save)
                 if not work.release:
                     if work.row is not None or work.save is None:
-                        save.threads.append(_claimed(row, row.claim, time.time() + lease))
+                        changed.append(_claimed(row, row.claim, time.time() + lease))
                 elif row.status is None:
                     rows.remove(Batch(threads=[row]))
                 else:
-                    save.threads.append(_claimed(row, None, 0.0))
-        rows.save(save)
+                    changed.append(_claimed(row, None, 0.0))
+        rows.save(saves[0] if len(saves) == 1 and not changed else _together(changed, saves))
+
+
+def _together(threads: list[ThreadRow], saves: list[Batch]) -> Batch:
+    batch = Batch(threads)
+    for save in saves:
+        batch.extend(save)
+    return batch
 
 
 def _held_threads(rows: Rows, works: Sequence[Work], thread_ids: list[str]) -> dict[str, ThreadRow]:

@@ -5,11 +5,9 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, Literal
-
-from msgspec import Struct
 
 from aiograph.types import Interrupt, Send
 
@@ -48,7 +46,8 @@ def new_id() -> str:
     return series[1] + hex(next(series[2]))[2:]
 
 
-class Checkpoint(Struct):
+@dataclass(slots=True)
+class Checkpoint:
     """A graph's state at a barrier, and everything that is due after it."""
 
     id: str
@@ -73,11 +72,12 @@ class Checkpoint(Struct):
     """Seconds since the epoch. The saver sets it."""
     run_id: str = ""
     """The saver sets it."""
-    metadata: Mapping[str, Any] = {}
+    metadata: Mapping[str, Any] = field(default_factory=dict)
     """The saver sets it, from the metadata of the run and of its journal."""
 
 
-class TaskRecord(Struct):
+@dataclass(slots=True)
+class TaskRecord:
     """How far one task of the step after a checkpoint got. A later record with its key replaces it."""
 
     key: str
@@ -100,7 +100,8 @@ class TaskRecord(Struct):
     finished_at: float = 0.0
 
 
-class Saved(Struct):
+@dataclass(slots=True)
+class Saved:
     """A loaded checkpoint. Its values are the caller's own: changing them changes nothing stored."""
 
     checkpoint: Checkpoint

@@ -54,6 +54,7 @@ def test_spellings_as_in_langgraph(new):
 
 def test_the_old_messages_are_left_as_they_were():
     old = HumanMessage("hi")
+    old.id = None
     merged = add_messages([old], [])
     assert old.id is None and merged[0].id and merged[0].content == "hi"
 
