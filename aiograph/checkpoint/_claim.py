@@ -73,6 +73,7 @@ class Claim:
         self._run = RunBody(
             run_id, "running", dump_metadata(metadata), None, {}, None, time.time(), None, None
         )
+        """The run as its row was last committed."""
         self._usage: Usage = self._run.usage
         self._before = _NO_THREAD
         self._grant: Grant | None = None
@@ -84,7 +85,9 @@ class Claim:
         self._head: CheckpointRow | None = None
         """The newest checkpoint of the root graph, if it is this run's and has no tasks."""
         self._saved_run: RunRow | None = None
+        """The row of `_run`, once there is one."""
         self._head_id: str | None = None
+        """The checkpoint of the root graph that the run last put or loaded."""
         self._saved_id: str | None = None
         """The `_head_id` of the last commit."""
         self._ending: tuple[RunStatus | None, str | None, bytes | None] = None, None, None
@@ -108,7 +111,7 @@ class Claim:
     def queue(
         self, checkpoint: CheckpointRow | None, tasks: list[TaskRow], pieces: list[PieceRow], size: int
     ) -> None:
-        """Hand over rows of about `size` bytes. It never blocks."""
+        """Hand over rows of about `size` bytes. Tasks that come with a checkpoint are its parent's."""
         writer = self._writer
         with writer.lock:
             if self._error is not None:
@@ -212,7 +215,7 @@ class Claim:
             return None
         if self.closed and self._rewrite is not None:
             return self._rewrite
-        work = Work(self, self.closed, self._pending, self._pending_size, self._head_id)
+        work = Work(self, self.closed, save=self._pending, size=self._pending_size, head_id=self._head_id)
         self._pending, self._pending_size = None, 0
         return work
 
@@ -222,7 +225,9 @@ class Claim:
         assert row is not None
         if work is self._rewrite:
             return
-        if work.release or self._saved_run is None or self._usage is not self._run.usage:
+        # A repeat of a keyed request asks how far its run got. Other runs' rows name an earlier checkpoint.
+        moved = self.request_key is not None and work.head_id != self._run.checkpoint_id
+        if work.release or moved or self._saved_run is None or self._usage is not self._run.usage:
             self._describe_run(work, row, now)
         elif (
             self._seq > row.last_seq

@@ -51,15 +51,16 @@ def new_epoch() -> int:
 
 
 def commit(backend: Backend, works: Sequence[Work], owner: str, lease: float) -> None:
-    thread_ids, durable, known = [], False, True
+    thread_ids, durable, needs_rows = [], False, False
     for work in works:
         thread_ids.append(work.claim.thread_id)
         if work.save is not None or work.row is not None or work.remove is not None:
             durable = True
+        # A grant, a renewal and a bare release build on the stored row, and a repeated release checks it.
         if work.save is None or (work.release and (work.row is None or work.tried)):
-            known = False
+            needs_rows = True
     with backend.write(durable) as rows:
-        threads = (_held_threads if known else _stored_threads)(rows, works, thread_ids)
+        threads = (_stored_threads if needs_rows else _held_threads)(rows, works, thread_ids)
         saves, changed = [], []
         for work in works:
             row = threads.get(work.claim.thread_id)

@@ -77,8 +77,8 @@ class Journal:
                 for record in results:
                     tasks.append((parent, record.key, _task(encoder, record)))
             try:
-                if checkpoint.source == "input" and (values := self._code_of_base(checkpoint.values)):
-                    state, size = self._state, 0
+                if checkpoint.source == "input" and (loaded := self._code_of_base(checkpoint.values)):
+                    state, values, size = self._state, loaded, 0
                 else:
                     state, values, size = self._values(encoder, checkpoint.values, written)
                 sends = Raw(_targets(encoder, checkpoint.sends)) if checkpoint.sends else NOTHING
@@ -104,7 +104,7 @@ class Journal:
             )
             session.add(self._ns, (checkpoint.id, pack(body)), tasks, size)
             self._state, self._last, self._base = state, (checkpoint.id, values), None
-            session.unchanged = checkpoint.source == "input"
+            session.skips_check = checkpoint.source == "input"
 
     def put_task(self, checkpoint_id: str, record: TaskRecord) -> None:
         """Store how far a task got. It replaces an earlier record with its key."""
@@ -129,13 +129,13 @@ class Journal:
                 session.add(self._ns, None, [(checkpoint_id, VIEW, code)], size)
                 session.viewed.add(checkpoint_id)
 
-    def _code_of_base(self, values: dict[str, Any]) -> bytes:
+    def _code_of_base(self, values: dict[str, Any]) -> bytes | None:
         """An input's checkpoint shows the state before the input: most often just what was loaded."""
         base = self._base
         id, code = self._session.loaded.get(self._ns, ("", b""))
         if base is None or base.id != id or [*values] != [*base.values]:
-            return b""
-        return code if all(map(is_, values.values(), base.values.values())) else b""
+            return None
+        return code if all(map(is_, values.values(), base.values.values())) else None
 
     def _values(
         self, encoder: Encoder, values: dict[str, Any], written: Collection[str] | None

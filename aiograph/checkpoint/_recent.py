@@ -11,11 +11,12 @@ from aiograph.checkpoint._reads import Found
 from aiograph.checkpoint.backend import ThreadRow
 
 _CACHE_BYTES = 32 * 2**20
+_ENTRY_BYTES = 2000
 
 
 class _Entry(NamedTuple):
-    row: ThreadRow
-    """The thread as that run left it."""
+    epoch: int
+    last_run: int
     head: Found | None
     pieces: Pieces
     size: int
@@ -30,10 +31,12 @@ class Recent:
         self._size = 0
 
     def keep(self, row: ThreadRow, head: Found | None, pieces: Pieces) -> None:
-        size = pieces.size + (0 if head is None else len(head.checkpoint.body) + len(head.runs[0].body))
+        size = _ENTRY_BYTES + pieces.size
+        if head is not None:
+            size += len(head.checkpoint.body) + len(head.runs[0].body)
         if pieces.size and size <= _CACHE_BYTES:
             with self._lock:
-                self._entries[row.thread_id] = _Entry(row, head, pieces, size)
+                self._entries[row.thread_id] = _Entry(row.epoch, row.last_run, head, pieces, size)
                 self._size += size
                 while self._size > _CACHE_BYTES:
                     self._size -= self._entries.popitem(last=False)[1].size
@@ -41,7 +44,7 @@ class Recent:
     def head(self, row: ThreadRow) -> Found | None:
         """The newest checkpoint, if nobody has written since: runs are counted, upkeep starts an epoch."""
         entry = self._entries.get(row.thread_id)
-        if entry is None or entry.row.last_run != row.last_run or entry.row.epoch != row.epoch:
+        if entry is None or entry.last_run != row.last_run or entry.epoch != row.epoch:
             return None
         return entry.head
 
@@ -50,7 +53,7 @@ class Recent:
         with self._lock:
             if (entry := self._entries.pop(row.thread_id, None)) is not None:
                 self._size -= entry.size
-        if entry is None or entry.row.epoch != row.epoch:
+        if entry is None or entry.epoch != row.epoch:
             return Pieces(row.last_piece)
         entry.pieces.last = row.last_piece
         return entry.pieces

@@ -37,8 +37,9 @@ class Session(Claim):
     """Safe to use from several threads and loops at once. `with session as encoder` is for journals."""
 
     __slots__ = (
-        *("_encoder", "_encoding", "_floor", "_is_new", "_largest", "_pieces", "_place", "_thread"),
-        *("_types", "_written", "unchanged", "loaded", "metadata", "previous", "run_id", "viewed"),
+        *("_encoder", "_encoding", "_floor", "_is_new", "_is_pristine", "_largest", "_pieces", "_place"),
+        *("_thread", "_types", "_written", "loaded", "metadata", "previous", "run_id", "skips_check"),
+        "viewed",
     )
 
     def __init__(
@@ -56,7 +57,10 @@ class Session(Claim):
         self.run_id = run_id
         self.metadata = metadata or {}
         self.previous: RunRecord | None = None
-        self.unchanged = False
+        self.skips_check = False
+        """Whether the next put, if it is corked, takes the values as unchanged since the last put or load."""
+        self._is_pristine = True
+        """Whether the state is just as it was loaded: nothing was put, and no task's writes were pending."""
         self.loaded: dict[str, tuple[str, bytes]] = {}
         self.viewed: set[str] = set()
         self._types = types
@@ -136,6 +140,7 @@ class Session(Claim):
             saved = stored.decode(decoder, self._types)
             self._largest = max(self._largest, decoder.size)
             self.loaded[ns] = stored.id, bytes(stored.body.values)
+            self._is_pristine &= not saved.tasks
             if saved.view is not None:
                 self.viewed.add(stored.id)
             return saved
@@ -156,9 +161,9 @@ class Session(Claim):
                 f"The run no longer holds thread {self.thread_id!r}, so it cannot write to it."
             )
         # A corked input and the checkpoint after it come back to back, so what held for one holds for both.
-        if not (self.unchanged and self._corked):
+        if not (self.skips_check and self._corked):
             self._encoder.rest()
-        self.unchanged = False
+        self.skips_check = False
         return self._encoder
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
@@ -199,6 +204,7 @@ class Session(Claim):
                 size += len(code) + _ROW_BYTES
             fresh.clear()
         self._written.add(ns)
+        self._is_pristine = False
         if state_size > self._largest:
             self._largest = state_size
         self.queue(row, task_rows, piece_rows, size)
@@ -208,7 +214,7 @@ class Session(Claim):
 
         With `unseen`, the program has not had the loaded values, so they need no check for changes in place.
         """
-        self._corked, self.unchanged = True, unseen and not self._written
+        self._corked, self.skips_check = True, unseen and self._is_pristine
 
     def close(
         self, status: RunStatus | None, *, error: str | None = None, interrupts: Sequence[Interrupt[Any]] = ()

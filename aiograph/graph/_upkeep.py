@@ -92,4 +92,5 @@ _TAKEN = object()
 
 
 def _last_request_key(rows: Rows, row: ThreadRow) -> str | None:
-    return next((run.request_key for run in rows.runs(row.thread, [row.last_run])), None)
+    runs = rows.runs(row.thread, [row.last_run]) or rows.runs(row.thread, None)  # It may be rolled back.
+    return max(runs).request_key if runs else None

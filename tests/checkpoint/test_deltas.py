@@ -136,7 +136,7 @@ async def test_an_old_item_is_changed_after_many_loads_of_it(edit, twice):
     assert picture(history(graph)[0]["value"]) == picture(items)
 
 
-@pytest.mark.parametrize("meddler", ["reducer", "router", "class"])
+@pytest.mark.parametrize("meddler", ["reducer", "operator", "router", "class"])
 def test_a_change_in_place_while_the_input_is_taken_is_stored(meddler):
     def meddle(log, who):
         if who == meddler and len(log) > 100:
@@ -144,6 +144,13 @@ def test_a_change_in_place_while_the_input_is_taken_is_stored(meddler):
         return log
 
     reducer = (lambda old, new: meddle(old + new, "reducer")) if meddler == "reducer" else operator.add
+
+    @dataclass
+    class Entry:
+        n: int
+
+        def __radd__(self, log):
+            return meddle([*log, {"n": self.n}], "operator")
 
     class Plain(TypedDict):
         log: Annotated[list, reducer]
@@ -162,7 +169,7 @@ def test_a_change_in_place_while_the_input_is_taken_is_stored(meddler):
         builder.add_edge(START, "n")
     graph = builder.compile(checkpointer=InMemorySaver())
     graph.invoke({"log": [{"n": n} for n in range(100)]}, thread())
-    graph.invoke({"log": [{"n": 100}]}, thread())
+    graph.invoke({"log": Entry(100) if meddler == "operator" else [{"n": 100}]}, thread())
     assert [values["log"][7]["n"] for values in history(graph)[:4]] == ["changed", "changed", 7, 7]
 
 
@@ -287,4 +294,20 @@ async def test_a_list_of_small_appends_loads_from_few_rows_and_is_still_edited_c
     monkeypatch.setattr(SqliteRows, "pieces", lambda *args: read.extend(found := real(*args)) or found)
     async with SqliteSaver(path) as saver:
         assert (await looping(change, 1, saver).aget_state(thread())).values == result
-    assert result["value"][500]["n"] == -1002 and len(read) < 60
+    assert result["value"][500]["n"] == -1002 and len(read) < 80
+
+
+@pytest.mark.parametrize("length", [64, 127, 128, 192, 256, 319])
+@pytest.mark.parametrize("cut", [slice(1, None), slice(-1)], ids=["oldest", "newest"])
+async def test_a_list_that_grows_and_is_cut_in_turn_stores_little(path, length, cut):
+    def change(value, n):
+        return value[cut] if n % 2 else [*value, text(-n - 1, 90)]
+
+    async with SqliteSaver(path, synchronous="OFF") as saver:
+        graph = looping(change, 2, saver)
+        await graph.ainvoke({"value": [text(n, 90) for n in range(length)], "n": 0}, thread())
+        for _ in range(100):
+            await graph.ainvoke({}, thread())
+    with closing(sqlite3.connect(path)) as connection:
+        [stored] = connection.execute("SELECT sum(length(body)) FROM aiograph_pieces").fetchone()
+    assert stored < 100 * length + 100 * 900

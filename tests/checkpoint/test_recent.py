@@ -1,8 +1,11 @@
 """What a saver remembers of a thread never hides what another saver has done to it."""
 
+import gc
+import tracemalloc
+
 import pytest
 
-from aiograph.checkpoint import SqliteSaver, open_saver
+from aiograph.checkpoint import SqliteSaver, _recent, open_saver
 from aiograph.checkpoint.sqlite._rows import SqliteRows
 from aiograph.types import Command, interrupt
 from tests.checkpoint.programs import chat, echo, text
@@ -50,3 +53,18 @@ def test_the_next_turn_reads_no_checkpoint(path, monkeypatch):
         for name in ("checkpoints", "runs", "tasks", "pieces"):
             monkeypatch.setattr(SqliteRows, name, None)
         assert len(chat(saver, 2, start=1)["log"]) == 6
+
+
+def test_what_is_remembered_stays_within_its_bound(path, monkeypatch):
+    monkeypatch.setattr(_recent, "_CACHE_BYTES", 100_000)
+    with SqliteSaver(path, synchronous="OFF") as saver:
+        graph = line("n").compile(checkpointer=saver, interrupt_before=["n"])
+        graph.invoke({"log": []}, thread())
+        tracemalloc.start()
+        for n in range(200):
+            graph.invoke({"log": [text(n, 200)]}, {**thread(f"t{n}"), "metadata": {"note": text(n, 5000)}})
+            graph.invoke(Command(update={}), thread(f"t{n}"), interrupt_before=["n"])
+        gc.collect()
+        used = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+    assert used < 250_000

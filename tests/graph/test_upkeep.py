@@ -4,8 +4,11 @@ import subprocess
 import sys
 from contextlib import closing
 
+import pytest
+
 from aiograph import SqliteSaver, interrupt
-from tests.support import ROOT, Counted, line, thread
+from aiograph.errors import UnfinishedThreadError
+from tests.support import ROOT, Counted, line, run_python, thread
 
 DIES = """
 import asyncio, os, sys
@@ -49,6 +52,37 @@ async def test_each_orphan_is_resumed_once_and_no_pause_is_passed(tmp_path):
         assert await graph.aresume_orphans() == {}
         assert await graph.ainvoke({"value": 0}, thread(0), request_key="order") == results["0"]
         assert (await graph.aget_state(thread(0))).next == ("c",)
+
+
+async def test_an_orphan_keeps_its_request_key_when_a_later_run_is_rolled_back(tmp_path):
+    subprocess.run([sys.executable, "-c", DIES, tmp_path / "t.db"], cwd=ROOT, check=True, timeout=60)
+    with SqliteSaver(tmp_path / "t.db") as saver:
+        graph = line("a", "b", "c").compile(saver, name="shop")
+        await graph.aupdate_state(thread(0), {"log": ["oops"]})
+        saver.rollback_run("0", saver.list_runs("0")[0].run_id)
+        result = (await graph.aresume_orphans())["0"]
+        assert result == {"log": ["a", "b", "c"], "value": 0}
+        assert await graph.ainvoke({"value": 0}, thread(0), request_key="order") == result
+
+
+async def test_a_dead_request_is_not_applied_again_if_its_first_commit_was_a_subgraphs(tmp_path):
+    program = """
+        import os, sys
+        from aiograph.checkpoint import SqliteSaver
+        from tests.support import line, thread
+        inner = line("x").compile()
+        builder = line("a", ("b", lambda _: os._exit(0)))
+        builder.add_conditional_edges("__start__", lambda _: inner.invoke({}) and "a")
+        builder.compile(SqliteSaver(sys.argv[1])).invoke({}, thread(), request_key="k", durability="sync")
+    """
+    run_python(program, tmp_path / "t.db")
+    with SqliteSaver(tmp_path / "t.db") as saver:
+        graph = line("a", "b").compile(saver)
+        last = (await graph.aget_state(thread())).config["configurable"]["checkpoint_id"]
+        assert await graph.ainvoke(None, thread()) == {"log": ["a", "b"]}
+        assert saver.list_runs("1")[1].checkpoint_id == last
+        with pytest.raises(UnfinishedThreadError, match="moved on"):
+            await graph.ainvoke({}, thread(), request_key="k")
 
 
 async def test_resuming_reads_only_the_newest_run(tmp_path):

@@ -27,6 +27,7 @@ from aiograph.checkpoint._codec.watch import Watch
 from aiograph.errors import DamagedDataError, StorageError, UnknownClassError
 
 _COLLECTIONS = {wire.TUPLE: tuple, wire.SET: set, wire.FROZENSET: frozenset}
+_LARGEST_BLOCK = 650
 _MOLD_BYTES = 256
 _long = msgspec.msgpack.Decoder(tuple[Ext, msgspec.Raw]).decode
 
@@ -196,7 +197,7 @@ class Decoder:
                 items += self._block(leaves[at])
                 blocks.append(leaves[at])
                 at += 1
-                if len(items) - start < SPAN_ITEMS:
+                if len(items) - start < SPAN_ITEMS and not (at < len(leaves) and self._is_joined(leaves[at])):
                     continue
                 span = self._note(items, start, blocks, None, size, covered)
                 self._keep_mold(blocks, self.size - size, span)
@@ -206,6 +207,10 @@ class Decoder:
             self._note(items, start, blocks, tail, size, covered)
         self._covered += len(items)
         return items
+
+    def _is_joined(self, number: int) -> bool:
+        """Such a block is a span by itself, so that a change beside it does not cut it up."""
+        return len(self._pieces.codes.get(number, b"")) > _LARGEST_BLOCK
 
     def _at_once(self, leaves: list[int], tail: msgspec.Raw) -> list[Any]:
         """For a reader that sees these blocks for the first time: there is nothing to copy or to note."""

@@ -172,9 +172,9 @@ class Encoder:
         """A long collection as blocks and a tail. Only items outside the unchanged spans are encoded."""
         spans = self.memo.spans
         blocks: list[int] = []
-        at, end = 0, len(items)
+        at, end, before, mark = 0, len(items), None, 0
         while at < end:
-            key = span_key(items, at)
+            key, is_first = span_key(items, at), at < SPAN_ITEMS
             old = spans.get(key)
             fits = old is not None and depth + old.watch.depth < MAX_DEPTH
             span = old if old and fits and old.is_at(items, at, self.memo.moment) else Span(Watch())
@@ -184,10 +184,12 @@ class Encoder:
                 spans.pop(key, None)  # An item that holds the same neighbours must not find it half-grown.
                 start, size, covered = at, self.size, self._covered
                 at = self._grow(pieces, span, items, at, depth)
-                if span.closed and span is old:
-                    span.blocks = pieces.join(span.blocks)
+                if span.closed and span is old and before is not None:  # Appends have filled this span.
+                    blocks[mark:] = before.blocks = pieces.join(before.blocks)
                 if self._covered - covered <= NESTED_ITEMS:
                     self.memo.extend(key, span, items[start:at], self.size - size)
+            # Lists are most often cut at an end, so neither the first span nor the last is ever joined.
+            before, mark = None if is_first else span, len(blocks)
             blocks += span.blocks
         self._covered += end
         return b"\x92" + _index(pieces, blocks) + array_header(span.count) + span.tail

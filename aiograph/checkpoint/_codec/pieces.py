@@ -71,11 +71,8 @@ class Pieces:
         return number
 
     def join(self, blocks: list[int]) -> list[int]:
-        """Store the blocks of a span that appends have filled again as one, so that a load reads few rows.
-
-        An edit cuts the span into small blocks again, and those are not joined a second time.
-        """
-        if not all(map(self.codes.__contains__, blocks)):
+        """Store a span's blocks again as one, so that a load reads few rows. An edit cuts it up again."""
+        if len(blocks) == 1 or not all(map(self.codes.__contains__, blocks)):
             return blocks
         counts, codes = zip(*(wire.split_array(self.codes[number]) for number in blocks), strict=True)
         for number in blocks:
