@@ -50,6 +50,7 @@ def parse() -> argparse.Namespace:
 
 
 def run(arguments: argparse.Namespace) -> report.Results:
+    """The results are saved after each process, so that a run that is stopped keeps what it measured."""
     workloads = [BY_NAME[name] for name in arguments.only or BY_NAME]
     sections = arguments.sections or (["cost"] if arguments.only else _SECTIONS)
     repeats = 1 if arguments.quick else arguments.repeats
@@ -75,6 +76,7 @@ def run(arguments: argparse.Namespace) -> report.Results:
                 if value is not None:
                     row = results.setdefault(each.section, {}).setdefault(each.row, {})
                     row.setdefault(each.engine, []).append(value)
+            (arguments.out / "results.json").write_text(json.dumps(results, indent=1) + "\n")
     return results
 
 
@@ -97,7 +99,6 @@ def main() -> None:
 
     arguments.out.mkdir(parents=True, exist_ok=True)
     results = run(arguments)
-    (arguments.out / "results.json").write_text(json.dumps(results, indent=1) + "\n")
     print(report.tables(results))
     draw(results, arguments.out / "chart.svg")
     print(f"\nEvery result was right. The figures and the chart are in {arguments.out}.")
