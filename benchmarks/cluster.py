@@ -33,6 +33,7 @@ from benchmarks.setting import Setting, many
 
 ROOT = Path(__file__).parent.parent
 ENGINES = ("aiograph", "LangGraph", "LangGraph tuned")
+REPEATS = 5
 WORKLOADS = [each for each in BY_NAME.values() if each.function.startswith("sqlite_")]
 _SIZE = """SELECT sum(pg_total_relation_size(oid)) FROM pg_class
     WHERE relkind = 'r' AND relnamespace = current_schema()::regnamespace"""
@@ -93,13 +94,24 @@ def _in_fresh_process(*request: Any) -> Any:
     return json.loads(done.stdout)
 
 
+def _medians(url: str, name: str, size: int, repeats: int) -> list[Any]:
+    """For each engine. They take turns, since the disk's speed drifts."""
+    rounds = [
+        [_in_fresh_process("stored", url, each, name, size) for each in ENGINES] for _ in range(repeats)
+    ]
+    return [
+        runs[0] and {kind: statistics.median(run[kind] for run in runs) for kind in runs[0]}
+        for runs in zip(*rounds, strict=True)
+    ]
+
+
 def compare_savers(url: str, quick: bool) -> None:
     print("| On PostgreSQL | " + " | ".join(ENGINES) + " | Against LangGraph |\n|---|---|---|---|---|")
     for workload in WORKLOADS:
         size, name = 10 if quick else workload.size, workload.name.removeprefix("SQLite ")
         if quick and workload.function not in ("sqlite_threads", "sqlite_chat"):
             continue
-        found = [_in_fresh_process("stored", url, engine, workload.name, size) for engine in ENGINES]
+        found = _medians(url, workload.name, size, 1 if quick else REPEATS)
         cells = [f"{each['rate']:,.0f}" if each else "" for each in found]
         ratio = found[0]["rate"] / found[1]["rate"]
         print(f"| {name}, {workload.unit}s a second | {' | '.join(cells)} | {ratio:.1f} times as many |")
