@@ -29,6 +29,7 @@ from benchmarks import servers
 from benchmarks.catalog import BY_NAME, REQUEST
 from benchmarks.engines import graphs
 from benchmarks.measure import WARM_UP_SIZE, check
+from benchmarks.report import medians
 from benchmarks.setting import Setting, many
 
 ROOT = Path(__file__).parent.parent
@@ -94,15 +95,12 @@ def _in_fresh_process(*request: Any) -> Any:
     return json.loads(done.stdout)
 
 
-def _medians(url: str, name: str, size: int, repeats: int) -> list[Any]:
-    """For each engine. They take turns, since the disk's speed drifts."""
+def _on_each_engine(url: str, name: str, size: int, repeats: int) -> list[dict[str, float]]:
+    """Medians, or none if the engine does not run it. Engines take turns, since the disk's speed drifts."""
     rounds = [
         [_in_fresh_process("stored", url, each, name, size) for each in ENGINES] for _ in range(repeats)
     ]
-    return [
-        runs[0] and {kind: statistics.median(run[kind] for run in runs) for kind in runs[0]}
-        for runs in zip(*rounds, strict=True)
-    ]
+    return [medians(runs) if runs[0] else {} for runs in zip(*rounds, strict=True)]
 
 
 def compare_savers(url: str, quick: bool) -> None:
@@ -111,7 +109,7 @@ def compare_savers(url: str, quick: bool) -> None:
         size, name = 10 if quick else workload.size, workload.name.removeprefix("SQLite ")
         if quick and workload.function not in ("sqlite_threads", "sqlite_chat"):
             continue
-        found = _medians(url, workload.name, size, 1 if quick else REPEATS)
+        found = _on_each_engine(url, workload.name, size, 1 if quick else REPEATS)
         cells = [f"{each['rate']:,.0f}" if each else "" for each in found]
         ratio = found[0]["rate"] / found[1]["rate"]
         print(f"| {name}, {workload.unit}s a second | {' | '.join(cells)} | {ratio:.1f} times as many |")

@@ -11,6 +11,10 @@ from benchmarks.catalog import BY_NAME, ENGINES, Workload
 Results = dict[str, Any]
 
 
+def medians(repeats: Sequence[dict[str, float]]) -> dict[str, float]:
+    return {key: median(repeat[key] for repeat in repeats) for key in repeats[0]}
+
+
 def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
 
@@ -89,7 +93,7 @@ def _load(rows: dict[str, Any]) -> str:
     lines = []
     for name, row in rows.items():
         for engine, repeats in row.items():
-            got = {key: median(repeat[key] for repeat in repeats) for key in repeats[0]}
+            got = medians(repeats)
             times = [f"{got[key] * 1000:,.0f} ms" for key in ("p50", "p99", "lag")]
             lines.append(
                 [name, engine, f"{got['runs_a_second']:,.0f}", *times, f"{got['memory'] / 2**20:,.0f} MiB"]
