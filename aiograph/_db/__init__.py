@@ -1,0 +1,1 @@
+"""Connections, deadlines, migrations and batching, for every part that keeps tables in a database."""

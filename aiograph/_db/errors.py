@@ -1,0 +1,11 @@
+"""Failures of a whole database."""
+
+from aiograph.errors import StorageError
+
+
+class UnavailableError(StorageError):
+    """The database as a whole cannot be reached, so the parts of a failed batch are not tried one by one."""
+
+
+class BrokenOffError(UnavailableError):
+    """The transaction may succeed if tried again. If it broke off in its commit, it may have applied."""
