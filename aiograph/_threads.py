@@ -15,6 +15,8 @@ from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
 from typing import Any, TypeVar
 
+from aiograph._sync_loop import active
+
 _T = TypeVar("_T")
 
 MAX_THREADS = 1000
@@ -95,8 +97,7 @@ def _do(future: asyncio.Future[Any], context: Context, fn: Callable[..., Any], a
         return
     result = error = None
     try:
-        context.run(_in_worker.set, True)
-        result = context.run(fn, *args)
+        result = context.run(_call, fn, args)
     except StopIteration as stop:  # A future refuses this one.
         error = RuntimeError("A sync function raised StopIteration.")
         error.__cause__ = stop
@@ -104,6 +105,13 @@ def _do(future: asyncio.Future[Any], context: Context, fn: Callable[..., Any], a
         error = raised  # type: ignore[assignment]
     with suppress(RuntimeError):  # The loop has closed, so nobody waits.
         future.get_loop().call_soon_threadsafe(_report, future, result, error)
+
+
+def _call(fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    _in_worker.set(True)
+    if active.get() is not None:
+        active.set(None)  # That loop runs on another thread.
+    return fn(*args)
 
 
 def _report(future: asyncio.Future[Any], result: Any, error: BaseException | None) -> None:
@@ -120,11 +128,14 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.reset)
 
 
-def in_thread(fn: Callable[..., _T], *args: Any) -> asyncio.Future[_T]:
-    """Call `fn` on a worker thread, in a copy of the current context. Cancelling abandons the call."""
-    future: asyncio.Future[_T] = asyncio.get_running_loop().create_future()
+def submit(future: asyncio.Future[_T], fn: Callable[..., _T], args: tuple[Any, ...]) -> asyncio.Future[_T]:
+    """Call `fn` on a worker thread, in a copy of the current context. Cancelling `future` abandons it."""
     _pool.submit((future, copy_context(), fn, args))
     return future
+
+
+def in_thread(fn: Callable[..., _T], *args: Any) -> asyncio.Future[_T]:
+    return submit(asyncio.get_running_loop().create_future(), fn, args)
 
 
 def wake(future: asyncio.Future[None]) -> None:
