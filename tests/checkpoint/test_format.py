@@ -1,5 +1,6 @@
 """Databases that were written in format 1 stay readable. The files in `formats/` are never made again."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -12,12 +13,14 @@ from aiograph.checkpoint.postgres import _schema as postgres_schema
 from aiograph.checkpoint.sqlite import _schema as sqlite_schema
 from aiograph.errors import FormatVersionError, StorageError
 from aiograph.types import Command, Send, interrupt
+from tests.checkpoint import paused
 from tests.checkpoint.programs import chat, echo, history, text
 from tests.checkpoint.values import VALUES, picture
 from tests.postgres_server import execute
 from tests.support import add, line, side_by_side, thread
 
 FORMATS = Path(__file__).parent / "formats"
+PAUSED = json.loads((FORMATS / "1-paused.json").read_text())
 
 
 def pausing(saver):
@@ -73,6 +76,26 @@ def test_format_1_is_read_and_goes_on(old):
         result = pausing(saver).invoke(Command(resume={question.id: "red"}), thread("paused"))
         assert result["log"] == ["a", 0, "x", "unasked", 1, "x", "red", "z"]
         assert echo(saver).invoke({}, thread("new")) == {"log": ["n"]}
+
+
+@pytest.mark.parametrize("moved", [False, True])
+@pytest.mark.parametrize("name", PAUSED)
+async def test_a_thread_paused_by_the_first_release_resumes_as_it_did_there(name, moved, path, request):
+    shutil.copy(FORMATS / "1-paused.sqlite", path)
+    then, ran = PAUSED[name], []
+    async with (
+        open_saver(path) as file,
+        open_saver(request.getfixturevalue("url") if moved else path) as saver,
+    ):
+        await file.acopy_threads(to=saver)
+        graph = paused.graphs(saver, ran, first="bob")[name]
+        snapshots = [each async for each in graph.aget_state_history(thread(name))]
+        assert [[s.config["configurable"]["checkpoint_id"], s.values] for s in snapshots] == then["history"]
+        assert {q.id: q.value for q in (await graph.aget_state(thread(name))).interrupts} == then["questions"]
+        await graph.ainvoke({"log": []}, thread(name), request_key="start")
+        assert ran == []
+        assert await paused.finish(graph, thread(name)) == then["result"]
+    assert {*map(tuple, ran)} == {*map(tuple, then["ran on resume"])}
 
 
 def test_a_migration_runs_once_and_older_code_then_refuses(old, migrations):
