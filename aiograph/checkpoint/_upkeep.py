@@ -12,10 +12,19 @@ from itertools import islice
 from typing import Any, Literal, cast, get_args
 
 from aiograph.checkpoint import _reads, _sweep
-from aiograph.checkpoint._bodies import ABANDONED, ThreadBody, load_metadata, matches, parse, run_record
+from aiograph.checkpoint._bodies import (
+    ABANDONED,
+    NOTHING,
+    ThreadBody,
+    load_metadata,
+    matches,
+    parse,
+    run_record,
+)
 from aiograph.checkpoint._claim import Claim
+from aiograph.checkpoint._codec.wire import pack
 from aiograph.checkpoint._commit import new_epoch
-from aiograph.checkpoint._records import RunRecord, ThreadInfo, ThreadStatus
+from aiograph.checkpoint._records import RunRecord, RunStatus, ThreadInfo, ThreadStatus
 from aiograph.checkpoint._seal import salt_of
 from aiograph.checkpoint._store import Store
 from aiograph.checkpoint.backend import Batch, Rows, ThreadRow
@@ -139,6 +148,18 @@ async def copy_threads(source: Store, target: Store) -> list[str]:
     return copied
 
 
+def _stopped(store: Store, rows: Rows, row: ThreadRow, found: Batch) -> ThreadRow:
+    """End the last run in a copy, which would otherwise pass for an orphan and be resumed."""
+    head = _reads.head(rows, row.thread, "")
+    point = head and _reads.open_checkpoint(store.seal, head)
+    status: RunStatus = "done" if point and not point.due and point.sends == NOTHING else "paused"
+    last = max(found.runs)
+    run = _reads.open_run(store.seal, last)
+    run.status, run.finished_at, run.checkpoint_id = status, time.time(), head and head.id
+    found.runs[found.runs.index(last)] = last._replace(body=store.seal.close(pack(run), last.run))
+    return row._replace(status=status)
+
+
 async def _copy(
     source: Store, source_id: str, target: Store, target_id: str
 ) -> Literal["copied", "exists", "missing"]:
@@ -149,6 +170,8 @@ async def _copy(
         if old.body is None:
             return None
         found = whole_thread(rows, old)
+        if old.status == "running" and (source_id != target_id or source.is_held(old)):
+            old = _stopped(source, rows, old, found)
         new = old._replace(thread=thread, thread_id=target_id, epoch=new_epoch(), body=reseal(old.body))
         return new, Batch(
             [],

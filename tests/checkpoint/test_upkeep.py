@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from aiograph.checkpoint import SqliteSaver
+from aiograph.checkpoint import InMemorySaver, SqliteSaver
 from aiograph.errors import MissingNodeError
 from aiograph.types import Command, interrupt
 from tests.checkpoint.programs import chat, echo, history
@@ -169,3 +169,23 @@ def test_a_paused_thread_meets_a_new_deploy(saver):
         shrunk.invoke(None, thread("2"))
     shrunk.update_state(thread("2"), None, as_node="a")
     assert shrunk.invoke(None, thread("2")) == {"log": ["a", "z"]}
+
+
+async def test_a_copy_of_a_running_thread_runs_only_when_it_is_resumed(saver, tmp_path):
+    gate, pay = Gate(), Counted("pay")
+    builder = line(("gate", gate), ("pay", pay))
+    graph = builder.compile(checkpointer=saver)
+    run = asyncio.ensure_future(graph.ainvoke({}, thread()))
+    await gate.reached.wait()
+    await saver.acopy_thread("1", "2")
+    await saver.acopy_threads(to=(elsewhere := InMemorySaver()))
+    await saver.abackup(tmp_path / "backup.db")
+    gate.open.set()
+    await run
+    assert await graph.aresume_orphans() == await builder.compile(elsewhere).aresume_orphans() == {}
+    assert (await saver.aget_thread("2")).status == (await saver.alist_runs("2"))[0].status == "paused"
+    assert pay.calls == 1 and await graph.ainvoke(None, thread("2")) == {"log": ["gate", "pay"]}
+    async with SqliteSaver(tmp_path / "backup.db") as restored:  # An orphan that moves house stays one.
+        await restored.acopy_thread("1", "3")
+        await restored.acopy_threads(to=(moved := InMemorySaver()))
+    assert ids(await moved.alist_threads(status="orphaned")) == ["1"]
