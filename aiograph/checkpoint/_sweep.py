@@ -67,28 +67,53 @@ def _carried_tasks(store: Store, rows: Rows, row: ThreadRow, checkpoint: Checkpo
         yield from (task_id(origin, key) for key in (*saved.checkpoint.due, *sent, *saved.tasks))
 
 
-def plan_rollback(store: Store, rows: Rows, row: ThreadRow, run_id: str) -> tuple[ThreadRow | None, Batch]:
-    runs = [(run, _reads.open_run(store.seal, run)) for run in sorted(rows.runs(row.thread, None))]
-    gone = {run.run for run, body in runs if body.run_id == run_id}
+def plan_rollback(
+    store: Store, rows: Rows, row: ThreadRow, run_id: str
+) -> tuple[ThreadRow | None, Batch | None, Batch]:
+    """The thread's new row, and the rows to save and to remove."""
+    seal = store.seal
+    runs = [(run, _reads.open_run(seal, run)) for run in sorted(rows.runs(row.thread, None))]
+    gone = {run.run: body for run, body in runs if body.run_id == run_id}
     if not gone:
         raise ValueError(
             f"Thread {row.thread_id!r} has no run {run_id!r}. list_runs shows those that it has."
         )
-    left = [body for run, body in runs if run.run not in gone]
-    if not left:
-        return None, Batch(threads=[row])
     checkpoints, tasks = all_checkpoints(rows, row.thread), rows.tasks(row.thread, None)
     kept = [each for each in checkpoints if each.run not in gone]
+    removed = [each for each in checkpoints if each.run in gone]
+    parents = {each.id: _reads.open_checkpoint(seal, each).parent_id for each in removed}
+
+    def ancestor(id: str | None) -> str | None:
+        while id in parents:
+            id = parents[id]
+        return id
+
+    namespaces = {each.ns for each in kept}
+    if any(each.ns not in namespaces and ancestor(each.id) for each in removed):
+        raise ValueError(
+            f"Run {run_id!r} cannot be rolled back: the state that it started from has been pruned. Thread "
+            f"{row.thread_id!r} is unchanged. Correct it with update_state, or remove it with delete_thread."
+        )
+    left = [body for run, body in runs if run.run not in gone]
+    if not left:
+        return None, None, Batch(threads=[row])
+    save = Batch()
+    for each in kept:
+        if each.run > min(gone) and (point := _reads.open_checkpoint(seal, each)).parent_id in parents:
+            point.parent_id = ancestor(point.parent_id)
+            save.checkpoints.append(each._replace(body=seal.close(pack(point), salt_of(each.id, each.seq))))
     ids = {each.id for each in kept}
     kept_tasks = [task for task in tasks if task.run not in gone and task.checkpoint_id in ids]
     remove = _unused_pieces(store, rows, row, kept, kept_tasks)
-    remove.checkpoints = [each for each in checkpoints if each.run in gone]
+    remove.checkpoints = removed
     remove.tasks = [task for task in tasks if task.run in gone or task.checkpoint_id not in ids]
     remove.runs = [run for run, _ in runs if run.run in gone]
-    usage = parse(store.seal.open(row.body or b""), ThreadBody).usage
-    metadata = {key: code for body in left for key, code in body.metadata.items()}
-    body = store.seal.close(pack(ThreadBody(metadata, usage, left[-1].error)))
-    return row._replace(status=left[-1].status, epoch=new_epoch(), body=body), remove
+    thread = parse(seal.open(row.body or b""), ThreadBody)
+    undone = {key for body in gone.values() for key in body.metadata}
+    metadata = {key: code for key, code in thread.metadata.items() if key not in undone}
+    metadata.update((key, code) for body in left for key, code in body.metadata.items() if key in undone)
+    body = seal.close(pack(ThreadBody(metadata, thread.usage, left[-1].error)))
+    return row._replace(status=left[-1].status, epoch=new_epoch(), body=body), save, remove
 
 
 def _unused_pieces(

@@ -193,8 +193,7 @@ async def _copy(
 
 async def rollback_run(store: Store, thread_id: str, run_id: str) -> None:
     async with _holding(store, thread_id) as (claim, row):
-        changed, remove = await store.read(lambda rows: _sweep.plan_rollback(store, rows, row, run_id))
-        claim.rewrite(changed, None, remove)
+        claim.rewrite(*await store.read(lambda rows: _sweep.plan_rollback(store, rows, row, run_id)))
 
 
 async def prune(

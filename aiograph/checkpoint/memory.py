@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import threading
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Collection, Iterable
 from operator import attrgetter
 from typing import Unpack
@@ -141,7 +141,7 @@ class _MemoryBackend(Backend, Rows):
             rows = thread.checkpoints.setdefault(checkpoint.ns, [])
             if old := thread.by_id.get((checkpoint.ns, checkpoint.id)):
                 rows.remove(old)
-            rows.append(checkpoint)
+            insort(rows, checkpoint, key=_seq)
             thread.by_id[checkpoint.ns, checkpoint.id] = checkpoint
         for task in batch.tasks:
             data[task.thread].tasks.setdefault(task.checkpoint_id, {})[task.key, task.run] = task

@@ -189,3 +189,33 @@ async def test_a_copy_of_a_running_thread_runs_only_when_it_is_resumed(saver, tm
         await restored.acopy_thread("1", "3")
         await restored.acopy_threads(to=(moved := InMemorySaver()))
     assert ids(await moved.alist_threads(status="orphaned")) == ["1"]
+
+
+@pytest.mark.parametrize(("keep_last", "own_memory"), [(1, None), (3, None), (4, True)])
+def test_a_run_whose_starting_point_was_pruned_is_not_rolled_back(saver, keep_last, own_memory):
+    graph = line(("inner", line("n").compile(checkpointer=own_memory))).compile(checkpointer=saver)
+    results = [graph.invoke({"log": [n]}, thread()) for n in range(3)]
+    saver.prune(keep_last=keep_last)
+    with pytest.raises(ValueError, match=r"pruned.*delete_thread"):
+        saver.rollback_run("1", saver.list_runs("1")[0].run_id)
+    assert graph.get_state(thread()).values == results[-1]
+
+
+def test_a_rollback_after_pruning_keeps_the_earlier_turns_and_their_metadata(saver):
+    for metadata in ({"user": "ann"}, {"turn": 1}, {"turn": 2, "last": True}):
+        echo(saver).invoke({}, thread(metadata=metadata))
+    saver.prune(keep_last=4)
+    saver.rollback_run("1", saver.list_runs("1")[0].run_id)
+    assert history(echo(saver)) == [{"log": ["n", "n"]}]
+    assert saver.get_thread("1").metadata == {"user": "ann", "turn": 1}
+
+
+def test_runs_are_rolled_back_in_any_order(saver):
+    chat(saver, 3)
+    last, middle, first = (run.run_id for run in saver.list_runs("1"))
+    saver.rollback_run("1", middle)
+    snapshots = [*echo(saver).get_state_history(thread())]
+    assert [each.parent_config for each in snapshots] == [*(each.config for each in snapshots[1:]), None]
+    saver.rollback_run("1", first)
+    saver.rollback_run("1", last)
+    assert saver.list_threads() == []
