@@ -243,25 +243,26 @@ class Claim:
         old, before, usage, head_id = self._run, self._before, self._usage, work.head_id
         if self._error is not None:
             status, error, asked, head_id = "failed", printable(repr(self._error)), None, self._saved_id
+        elif status is None:
+            status, error = "failed", "The run was stopped before it ended."
         work.run = RunBody(
             old.run_id,
-            status or "done",
+            status,
             old.metadata,
             head_id,
             usage,
-            error if status else None,
+            error,
             old.started_at,
             now if work.release else None,
             asked,
         )
         work.save = work.save or Batch()
         work.save.runs.append(self._run_row(work.run))
-        assert self._grant is not None
         total = add_usage(before.usage, usage) if usage else before.usage
-        body = ThreadBody(before.metadata | old.metadata, total, error if status else before.error)
+        body = ThreadBody(before.metadata | old.metadata, total, error)
         work.row = self._thread_row(
             row,
-            status or self._grant.status or "done",
+            status,
             now,
             0 if work.release else _RESERVED,
             self._store.seal.close(pack(body)),

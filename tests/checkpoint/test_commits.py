@@ -143,3 +143,12 @@ async def test_fifty_runs_on_one_thread_lose_nothing_and_keep_their_order(saver)
     graph = echo(saver)
     await asyncio.gather(*(graph.ainvoke({"log": [n]}, thread()) for n in range(50)))
     assert (await graph.aget_state(thread())).values["log"][::2] == list(range(50))
+
+
+async def test_a_run_that_stored_something_and_gave_no_outcome_is_not_done(saver):
+    echo(saver).invoke({}, thread())
+    log = await saver._store.claim("1", run_id="stopped", request_key="k")
+    saved = await log.load("", None)
+    log.journal("", saved, None).put_view(saved.checkpoint.id, {"log": ["half"]})
+    await log.close(None)
+    assert saver.get_thread("1").status == saver.list_runs("1")[0].status == "failed"
