@@ -29,6 +29,8 @@ VIEW = ""
 """The task key under which a checkpoint's view is stored."""
 NOTHING = Raw(b"\x90")
 """The code of an empty list."""
+COPY_ID = "__copy_id__"
+"""In a thread's metadata, and never shown: the id that sets a copy's idempotency keys apart."""
 ABANDONED = "The run's process died or stalled before the run ended."
 
 

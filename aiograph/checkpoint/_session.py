@@ -11,8 +11,9 @@ from collections.abc import Awaitable, Mapping, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
+from aiograph._ids import task_id
 from aiograph.checkpoint import _reads
-from aiograph.checkpoint._bodies import Stored, ThreadBody, parse, printable, run_record
+from aiograph.checkpoint._bodies import COPY_ID, Stored, ThreadBody, parse, printable, run_record
 from aiograph.checkpoint._claim import Claim
 from aiograph.checkpoint._codec.decode import Decoder
 from aiograph.checkpoint._codec.encode import Encoder, dumps
@@ -85,6 +86,11 @@ class Session(Claim):
                 if grant.previous is not None:
                     run = _reads.open_run(seal, grant.previous)
                     self.previous = run_record(self.thread_id, self.request_key, run, False, self._types)
+
+    def idempotency_key(self, task: str) -> str:
+        """The key for the task with this id. A copy of a thread has its task ids, but keys of its own."""
+        copy = self._before.metadata.get(COPY_ID)
+        return task if copy is None else task_id(copy.hex(), task)
 
     # Reading.
 

@@ -14,6 +14,7 @@ from typing import Any, Literal, cast, get_args
 from aiograph.checkpoint import _reads, _sweep
 from aiograph.checkpoint._bodies import (
     ABANDONED,
+    COPY_ID,
     NOTHING,
     ThreadBody,
     load_metadata,
@@ -24,7 +25,7 @@ from aiograph.checkpoint._bodies import (
 from aiograph.checkpoint._claim import Claim
 from aiograph.checkpoint._codec.wire import pack
 from aiograph.checkpoint._commit import new_epoch
-from aiograph.checkpoint._records import RunRecord, RunStatus, ThreadInfo, ThreadStatus
+from aiograph.checkpoint._records import RunRecord, RunStatus, ThreadInfo, ThreadStatus, new_id
 from aiograph.checkpoint._seal import salt_of
 from aiograph.checkpoint._store import Store
 from aiograph.checkpoint.backend import Batch, Rows, ThreadRow
@@ -42,6 +43,7 @@ def _status(store: Store, row: ThreadRow) -> ThreadStatus | None:
 def _info(store: Store, row: ThreadRow, status: ThreadStatus) -> ThreadInfo:
     with store.reading(row.thread_id):
         body = ThreadBody() if row.body is None else parse(store.seal.open(row.body), ThreadBody)
+        body.metadata.pop(COPY_ID, None)
         metadata = load_metadata(body.metadata)
     error = {"orphaned": ABANDONED, "running": None}.get(status, body.error)
     created_at = row.created_at or time.time()  # Its first run has yet to commit.
@@ -172,7 +174,12 @@ async def _copy(
         found = whole_thread(rows, old)
         if old.status == "running" and (source_id != target_id or source.is_held(old)):
             old = _stopped(source, rows, old, found)
-        new = old._replace(thread=thread, thread_id=target_id, epoch=new_epoch(), body=reseal(old.body))
+        body = parse(source.seal.open(old.body or b""), ThreadBody)
+        if source_id != target_id:  # Under its own id in another saver, it is the same thread.
+            body.metadata[COPY_ID] = pack(new_id())
+        new = old._replace(
+            thread=thread, thread_id=target_id, epoch=new_epoch(), body=target.seal.close(pack(body))
+        )
         return new, Batch(
             [],
             [r._replace(thread=thread, body=reseal(r.body, r.run)) for r in found.runs],

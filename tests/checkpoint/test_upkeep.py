@@ -219,3 +219,22 @@ def test_runs_are_rolled_back_in_any_order(saver):
     saver.rollback_run("1", first)
     saver.rollback_run("1", last)
     assert saver.list_threads() == []
+
+
+async def test_a_copy_has_idempotency_keys_of_its_own_and_a_moved_thread_keeps_them(saver):
+    async def key(saver, thread_id):
+        log = await saver._store.claim(thread_id, run_id="looks")
+        await log.close(None)
+        return log.idempotency_key("task")
+
+    echo(saver).invoke({}, thread(metadata={"user": "ann"}))
+    saver.copy_thread("1", "2")
+    saver.copy_thread("1", "3")
+    saver.copy_thread("2", "4")
+    keys = [await key(saver, name) for name in "1234"]
+    assert keys[0] == "task" and len({*keys}) == 4
+    echo(saver).invoke({}, thread("2"))
+    saver.rollback_run("2", saver.list_runs("2")[0].run_id)
+    saver.copy_threads(to=(moved := InMemorySaver()))
+    assert [await key(moved, name) for name in "1234"] == keys
+    assert moved.get_thread("2").metadata == {"user": "ann"}
