@@ -28,7 +28,7 @@ from aiograph.checkpoint._commit import new_epoch
 from aiograph.checkpoint._records import RunRecord, RunStatus, ThreadInfo, ThreadStatus, new_id
 from aiograph.checkpoint._seal import salt_of
 from aiograph.checkpoint._store import Store
-from aiograph.checkpoint.backend import Batch, Rows, ThreadRow
+from aiograph.checkpoint.backend import Batch, Rows, RunRow, ThreadRow
 from aiograph.errors import ThreadBusyError
 
 _COPIES = 8
@@ -162,6 +162,12 @@ def _stopped(store: Store, rows: Rows, row: ThreadRow, found: Batch) -> ThreadRo
     return row._replace(status=status)
 
 
+def _without_key(store: Store, row: RunRow) -> RunRow:
+    run = _reads.open_run(store.seal, row)
+    run.metadata.pop("request_key", None)
+    return row._replace(request_key=None, body=store.seal.close(pack(run), row.run))
+
+
 async def _copy(
     source: Store, source_id: str, target: Store, target_id: str
 ) -> Literal["copied", "exists", "missing"]:
@@ -177,6 +183,8 @@ async def _copy(
         body = parse(source.seal.open(old.body or b""), ThreadBody)
         if source_id != target_id:  # Under its own id in another saver, it is the same thread.
             body.metadata[COPY_ID] = pack(new_id())
+            body.metadata.pop("request_key", None)
+            found.runs = [_without_key(source, run) for run in found.runs]
         new = old._replace(
             thread=thread, thread_id=target_id, epoch=new_epoch(), body=target.seal.close(pack(body))
         )

@@ -238,3 +238,13 @@ async def test_a_copy_has_idempotency_keys_of_its_own_and_a_moved_thread_keeps_t
     saver.copy_threads(to=(moved := InMemorySaver()))
     assert [await key(moved, name) for name in "1234"] == keys
     assert moved.get_thread("2").metadata == {"user": "ann"}
+
+
+def test_a_copy_forgets_the_request_keys_and_a_moved_thread_does_not(saver):
+    echo(saver).invoke({"log": ["old"]}, thread(), request_key="k")
+    saver.copy_thread("1", "2")
+    saver.copy_threads(to=(moved := InMemorySaver()))
+    assert saver.get_thread("2").metadata == {} and saver.list_runs("2")[0].request_key is None
+    assert "request_key" not in echo(saver).get_state(thread("2")).metadata
+    assert echo(saver).invoke({"log": ["new"]}, thread("2"), request_key="k")["log"][2:] == ["new", "n"]
+    assert echo(moved).invoke({"log": ["old"]}, thread(), request_key="k")["log"] == ["old", "n"]
