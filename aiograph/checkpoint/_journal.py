@@ -20,8 +20,6 @@ from aiograph.types import Send
 if TYPE_CHECKING:
     from aiograph.checkpoint._session import Session
 
-CHECKED_BYTES = 64 * 1024
-"""An unwritten key above this size is taken as unchanged between pauses, unless its length changed."""
 _NIL = Raw(NIL)
 _are_names = {str}.issuperset
 
@@ -29,19 +27,13 @@ _are_names = {str}.issuperset
 class _Key(Coded):
     """A key of the state as it was last stored."""
 
-    __slots__ = ("length", "size", "value", "watch")
+    __slots__ = ("size", "value", "watch")
 
     def __init__(self, value: Any, code: bytes, size: int) -> None:
         self.code = code
         self.value = value
         self.size = size
-        self.length = len(value) if size > CHECKED_BYTES and hasattr(value, "__len__") else None
         self.watch: Watch | None = None
-
-    def is_current(self, quick: bool) -> bool:
-        if quick and self.size > CHECKED_BYTES:
-            return self.length is None or self.length == len(self.value)
-        return self.watch is not None and self.watch.is_quiet()
 
 
 class Journal:
@@ -146,12 +138,10 @@ class Journal:
             key = self._state.get(name)
             if key is None or key.value is not value:
                 key = _Key(value, encoder.encode(value, "state", name), encoder.size)
-            elif type(value) not in ATOMS and not key.is_current(
-                quick := written is not None and name not in written
-            ):
+            elif type(value) not in ATOMS and not (key.watch is not None and key.watch.is_quiet()):
                 key = _Key(value, encoder.encode(value, "state", name), encoder.size)
                 # A key that is written now will be again, so only one at rest repays a watch.
-                if quick and key.size <= CHECKED_BYTES and (watch := Watch()).add([value]):
+                if written is not None and name not in written and (watch := Watch()).add([value]):
                     key.watch = watch
             state[name] = key
             size += key.size

@@ -311,3 +311,19 @@ async def test_a_list_that_grows_and_is_cut_in_turn_stores_little(path, length, 
     with closing(sqlite3.connect(path)) as connection:
         [stored] = connection.execute("SELECT sum(length(body)) FROM aiograph_pieces").fetchone()
     assert stored < 100 * length + 100 * 900
+
+
+@pytest.mark.parametrize("kind", [list, tuple, lambda rows: {"rows": rows, "scores": numpy.zeros(20_000)}])
+def test_a_change_in_place_to_a_large_value_is_stored_with_its_step(kind):
+    def first_row(value):
+        return (value["rows"] if isinstance(value, dict) else value)[0]
+
+    def mark(state):
+        first_row(state["value"])["done"] = True
+
+    def ask(state):
+        return {"log": [interrupt("?"), first_row(state["value"])["done"]]}
+
+    graph = line("a", "b", ("mark", mark), ("ask", ask)).compile(checkpointer=InMemorySaver())
+    graph.invoke({"value": kind([{"done": False, "text": text(n)} for n in range(100)])}, thread())
+    assert graph.invoke(Command(resume="yes"), thread())["log"] == ["a", "b", "yes", True]
