@@ -13,7 +13,7 @@ from aiograph.checkpoint import _reads
 from aiograph.checkpoint._bodies import RunBody, ThreadBody, Usage, add_usage, dump_metadata, printable
 from aiograph.checkpoint._codec.pieces import Pieces
 from aiograph.checkpoint._codec.wire import pack
-from aiograph.checkpoint._commit import Work
+from aiograph.checkpoint._commit import Work, new_epoch
 from aiograph.checkpoint._records import RunStatus
 from aiograph.checkpoint._signal import DONE, Signal
 from aiograph.checkpoint._writer import MAX_BACKLOG
@@ -281,7 +281,7 @@ class Claim:
             self._seq + spare,
             self._last_piece + spare,
             self._number,
-            row.epoch,
+            row.epoch if spare else new_epoch(),
             self.token,
             0.0,
             body,

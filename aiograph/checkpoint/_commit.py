@@ -46,7 +46,7 @@ class Work(Struct, eq=False):
 
 
 def new_epoch() -> int:
-    """A thread gets a new epoch whenever pieces are removed, which voids what any process has cached."""
+    """A thread gets one when a run or an upkeep has changed it. It is random, so a restore repeats none."""
     return int(new_id()[-12:], 16) + 1
 
 

@@ -42,18 +42,18 @@ class Recent:
                     self._size -= self._entries.popitem(last=False)[1].size
 
     def head(self, row: ThreadRow) -> Found | None:
-        """The newest checkpoint, if nobody has written since: runs are counted, upkeep starts an epoch."""
+        """The newest checkpoint, if nobody has written since: runs are counted, and each ends an epoch."""
         entry = self._entries.get(row.thread_id)
         if entry is None or entry.last_run != row.last_run or entry.epoch != row.epoch:
             return None
         return entry.head
 
     def borrow_pieces(self, row: ThreadRow) -> Pieces:
-        """Pieces never change, so those from an earlier run are good whoever has written since."""
+        """Only if nobody has written since: after a restore, the same numbers may be other pieces."""
         with self._lock:
             if (entry := self._entries.pop(row.thread_id, None)) is not None:
                 self._size -= entry.size
-        if entry is None or entry.epoch != row.epoch:
+        if entry is None or entry.last_run != row.last_run or entry.epoch != row.epoch:
             return Pieces(row.last_piece)
         entry.pieces.last = row.last_piece
         return entry.pieces

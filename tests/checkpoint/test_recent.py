@@ -1,7 +1,9 @@
 """What a saver remembers of a thread never hides what another saver has done to it."""
 
 import gc
+import sqlite3
 import tracemalloc
+from contextlib import closing
 
 import pytest
 
@@ -68,3 +70,30 @@ def test_what_is_remembered_stays_within_its_bound(path, monkeypatch):
         used = tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
     assert used < 250_000
+
+
+def copy_of(path):
+    """A function that puts the database back as it is now, as a restore or a lagging replica would."""
+    backup = sqlite3.connect(":memory:", check_same_thread=False)
+    with closing(sqlite3.connect(path)) as connection:
+        connection.backup(backup)
+
+    def restore():
+        with closing(backup), closing(sqlite3.connect(path)) as connection:
+            backup.backup(connection)
+
+    return restore
+
+
+@pytest.mark.parametrize("others", [0, 1, 2])
+def test_a_restore_under_a_live_saver(path, others):
+    with SqliteSaver(path) as ours, SqliteSaver(path) as theirs:
+        chat(ours, 1)
+        restore = copy_of(path)
+        chat(ours, 1, start=1)
+        restore()
+        for n in range(others):
+            chat(theirs, 1, start=10 + n)
+        result = chat(ours, 1, start=1)
+        assert result["log"][::2] == [{"text": text(n)} for n in (0, *range(10, 10 + others), 1)]
+        assert echo(theirs).get_state(thread()).values == result
