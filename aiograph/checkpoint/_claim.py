@@ -25,11 +25,6 @@ if TYPE_CHECKING:
 
 MAX_AHEAD = 32
 MAX_TASKS_AHEAD = 256
-_RESERVED = 1024
-"""A running thread's row counts this many more checkpoints and pieces than it has, so that most commits
-leave the row alone."""
-_FRESH_SECONDS = 1.0
-"""How far a running thread's `updated_at` may lag behind its last commit."""
 _NO_THREAD = ThreadBody()
 
 
@@ -48,7 +43,7 @@ class Claim:
         *("_ahead", "_before", "_claiming", "_corked", "_ending", "_error", "_flying", "_grant", "_graph"),
         *("_head", "_head_id", "_hold", "_last_piece", "_number", "_pending", "_pending_size", "_reusable"),
         *("_rewrite", "_run", "_saved_id", "_saved_run", "_seq", "_signal", "_store", "_tasks_ahead"),
-        *("_unsaved", "_usage", "_writer", "closed", "request_key", "row", "thread_id", "token"),
+        *("_unsaved", "_usage", "_writer", "closed", "commits", "request_key", "row", "thread_id", "token"),
     )
 
     def __init__(
@@ -64,6 +59,8 @@ class Claim:
         self.thread_id = thread_id
         self.request_key = request_key
         self.token = store.new_token()
+        self.commits = 0
+        """How many of its commits are known to be stored. The thread's row counts them too."""
         self.row: ThreadRow | None = None
         """The thread as of the last commit, once the claim is granted."""
         self._store = store
@@ -203,6 +200,19 @@ class Claim:
         if self._error is not None:
             raise self._error
 
+    def holds(self, stored: str | None, commits: int) -> bool:
+        """Whether a thread's `claim` is this one, and the database has not lost any of its `commits`."""
+        token, _, count = (stored or "").partition(".")
+        return token == self.token and int(count or 0) >= commits
+
+    def lost(self) -> ClaimLostError:
+        return ClaimLostError(
+            f"This run no longer holds thread {self.thread_id!r} in {self._store.backend.name}: it stalled "
+            "until its claim expired and the thread was taken, or the database was restored to an earlier "
+            "state. Its later writes were refused. Read the thread's state before running it again; if "
+            "stalls this long are normal, raise the saver's `lease`."
+        )
+
     # The writer's side.
 
     def take(self, signal: Signal) -> Work | None:
@@ -229,12 +239,8 @@ class Claim:
         moved = self.request_key is not None and work.head_id != self._run.checkpoint_id
         if work.release or moved or self._saved_run is None or self._usage is not self._run.usage:
             self._describe_run(work, row, now)
-        elif (
-            self._seq > row.last_seq
-            or self._last_piece > row.last_piece
-            or not 0 <= now - row.updated_at < _FRESH_SECONDS
-        ):
-            work.row = self._thread_row(row, "running", now, _RESERVED, row.body)
+        else:
+            work.row = self._thread_row(row, "running", now, row.epoch, row.body)
 
     def _describe_run(self, work: Work, row: ThreadRow, now: float) -> None:
         status, error, asked = self._ending if work.release else ("running", None, None)
@@ -264,12 +270,12 @@ class Claim:
             row,
             status,
             now,
-            0 if work.release else _RESERVED,
+            new_epoch() if work.release else row.epoch,
             self._store.seal.close(pack(body)),
         )
 
     def _thread_row(
-        self, row: ThreadRow, status: str, now: float, spare: int, body: bytes | None
+        self, row: ThreadRow, status: str, now: float, epoch: int, body: bytes | None
     ) -> ThreadRow:
         return ThreadRow(
             row.thread,
@@ -278,11 +284,11 @@ class Claim:
             self._graph or row.graph,
             row.created_at or now,
             now,
-            self._seq + spare,
-            self._last_piece + spare,
+            self._seq,
+            self._last_piece,
             self._number,
-            row.epoch if spare else new_epoch(),
-            self.token,
+            epoch,
+            f"{self.token}.{self.commits + 1}",
             0.0,
             body,
         )
@@ -296,12 +302,7 @@ class Claim:
         """Take in the outcome of a commit."""
         error, held, writer = work.error, work.held, self._writer
         if error is None and held is None and self.row is not None:
-            error = ClaimLostError(
-                f"This run stalled until its claim on thread {self.thread_id!r} in "
-                f"{self._store.backend.name} expired, and another run took the thread. Its later writes were "
-                "refused. Read the thread's state before running it again; if stalls this long are normal, "
-                "raise the saver's `lease`."
-            )
+            error = self.lost()
         with writer.lock:
             done = work.size
             if error is not None:
@@ -316,6 +317,7 @@ class Claim:
                     self._number = held.last_run + 1
                     writer.holders.add(self)
                 elif work.save is not None:
+                    self.commits += 1
                     self._saved_id = work.head_id
                     if work.run is not None:
                         self._run, self._saved_run = work.run, work.save.runs[-1]

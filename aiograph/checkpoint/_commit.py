@@ -74,7 +74,9 @@ def commit(backend: Backend, works: Sequence[Work], owner: str, lease: float) ->
                 if row.claim is None or row.claim.startswith(owner) or not _owners.is_held(row):
                     work.held = row = _take(rows, work, row, time.time() + lease)
                     changed.append(row)
-            elif row.claim == work.claim.token:  # The fence: a claim that was lost writes nothing.
+            elif work.claim.holds(
+                row.claim, work.claim.commits
+            ):  # The fence: a claim that was lost writes nothing.
                 work.held = row = work.row or row
                 if work.remove is not None:
                     rows.remove(work.remove)
@@ -83,8 +85,7 @@ def commit(backend: Backend, works: Sequence[Work], owner: str, lease: float) ->
                 if work.save is not None:
                     saves.append(work.save)
                 if not work.release:
-                    if work.row is not None or work.save is None:
-                        changed.append(_claimed(row, row.claim, time.time() + lease))
+                    changed.append(_claimed(row, row.claim, time.time() + lease))
                 elif row.status is None:
                     rows.remove(Batch(threads=[row]))
                 else:
@@ -104,7 +105,7 @@ def _held_threads(rows: Rows, works: Sequence[Work], thread_ids: list[str]) -> d
     claims, threads = rows.claims(thread_ids), {}
     for work in works:
         claim = work.claim
-        if claim.row is not None and claims.get(claim.thread_id) == claim.token:
+        if claim.row is not None and claim.holds(claims.get(claim.thread_id), claim.commits):
             threads[claim.thread_id] = claim.row
     return threads
 
@@ -129,7 +130,7 @@ def _was_applied(rows: Rows, work: Work, row: ThreadRow | None) -> bool:
     Only a release has to ask: under a claim that is still held, saving the same rows again changes nothing.
     """
     held = work.claim.row
-    if row is not None and row.claim == work.claim.token:
+    if row is not None and work.claim.holds(row.claim, 0):
         return False
     if work.remove is not None and work.remove.threads:
         return row is None or held is None or row.thread != held.thread

@@ -91,7 +91,7 @@ async def test_the_queue_is_bounded_in_bytes(disk, monkeypatch):
     await run
 
 
-async def test_every_commit_leaves_a_thread_that_another_run_can_number_on_from(path, monkeypatch):
+async def test_every_commit_leaves_a_thread_that_another_run_can_number_on_from(path):
     seen = []
 
     class Watched(Disk):
@@ -104,15 +104,9 @@ async def test_every_commit_leaves_a_thread_that_another_run_can_number_on_from(
                 numbers = [piece.number for piece in rows.pieces(row.thread, None)]
                 seen.append((row.last_seq, row.last_piece, max(seqs, default=0), max(numbers, default=0)))
 
-    monkeypatch.setattr(_claim, "_RESERVED", 10)
-    monkeypatch.setattr(_claim, "_FRESH_SECONDS", 999)
-    for size in (0, 3000):  # First the checkpoints run out, and then the pieces.
-        seen.clear()
-        graph, _ = spinning(Watched(path), 60, [None], size)
-        await graph.ainvoke({}, thread(), durability="sync")
-        assert all(last_seq >= seq and last_piece >= piece for last_seq, last_piece, seq, piece in seen)
-        assert len(seen) > 60 and 5 < len({each[:2] for each in seen}) < 45
-        assert seen[-1][:2] == seen[-1][2:]
+    graph, _ = spinning(Watched(path), 60, [None], 3000)
+    await graph.ainvoke({}, thread(), durability="sync")
+    assert len(seen) > 60 and all(each[:2] == each[2:] for each in seen)
 
 
 async def test_a_parallel_tasks_result_is_committed_while_its_sibling_runs(saver):

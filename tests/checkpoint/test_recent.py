@@ -9,6 +9,7 @@ import pytest
 
 from aiograph.checkpoint import SqliteSaver, _recent, open_saver
 from aiograph.checkpoint.sqlite._rows import SqliteRows
+from aiograph.errors import ClaimLostError
 from aiograph.types import Command, interrupt
 from tests.checkpoint.programs import chat, echo, text
 from tests.support import line, thread
@@ -97,3 +98,18 @@ def test_a_restore_under_a_live_saver(path, others):
         result = chat(ours, 1, start=1)
         assert result["log"][::2] == [{"text": text(n)} for n in (0, *range(10, 10 + others), 1)]
         assert echo(theirs).get_state(thread()).values == result
+
+
+def test_a_run_whose_commits_a_restore_has_undone_writes_no_more(path):
+    restores = []
+
+    def back_up(state):
+        restores.append(copy_of(path))
+        return {"log": [text(1)]}
+
+    with SqliteSaver(path) as saver:
+        graph = line(("back_up", back_up), ("undo", lambda _: restores[0]()), "z").compile(checkpointer=saver)
+        with pytest.raises(ClaimLostError, match="restored"):
+            graph.invoke({"log": ["in"]}, thread(), durability="sync")
+        assert graph.get_state(thread()).values == {"log": ["in"]}
+        assert saver.get_thread("1").status == "orphaned"
