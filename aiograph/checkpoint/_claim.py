@@ -6,8 +6,8 @@ The writer's lock guards all that is shared with the writer's thread.
 from __future__ import annotations
 
 import time
-from collections.abc import Awaitable, Generator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Awaitable, Callable, Generator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from aiograph.checkpoint import _reads
 from aiograph.checkpoint._bodies import RunBody, ThreadBody, Usage, add_usage, dump_metadata, printable
@@ -17,12 +17,13 @@ from aiograph.checkpoint._commit import Work, new_epoch
 from aiograph.checkpoint._records import RunStatus
 from aiograph.checkpoint._signal import DONE, Signal
 from aiograph.checkpoint._writer import MAX_BACKLOG
-from aiograph.checkpoint.backend import Batch, CheckpointRow, PieceRow, RunRow, TaskRow, ThreadRow
+from aiograph.checkpoint.backend import Batch, CheckpointRow, PieceRow, Rows, RunRow, TaskRow, ThreadRow
 from aiograph.errors import ClaimLostError
 
 if TYPE_CHECKING:
     from aiograph.checkpoint._store import Store
 
+_T = TypeVar("_T")
 MAX_AHEAD = 32
 MAX_TASKS_AHEAD = 256
 _NO_THREAD = ThreadBody()
@@ -204,6 +205,17 @@ class Claim:
         """Whether a thread's `claim` is this one, and the database has not lost any of its `commits`."""
         token, _, count = (stored or "").partition(".")
         return token == self.token and int(count or 0) >= commits
+
+    async def read(self, job: Callable[[Rows], _T]) -> _T:
+        """Read while the claim holds. Once it is lost, the thread's number may be another thread's."""
+        commits = self.commits
+
+        def fenced(rows: Rows) -> _T:
+            if not self.holds(rows.claims([self.thread_id]).get(self.thread_id), commits):
+                raise self.lost()
+            return job(rows)
+
+        return await self._store.read(fenced)
 
     def lost(self) -> ClaimLostError:
         return ClaimLostError(

@@ -104,9 +104,7 @@ class Session(Claim):
                 return self._decode(ns, stored, {})
             except MissingPiece:
                 seal, known = self._store.seal, self._pieces.codes
-                codes = await self._store.read(
-                    lambda r: _reads.pieces(r, seal, self._thread, stored.codes(), known)
-                )
+                codes = await self.read(lambda r: _reads.pieces(r, seal, self._thread, stored.codes(), known))
                 return self._decode(ns, stored, codes)
 
     async def _find(self, ns: str, checkpoint_id: str | None) -> Stored | None:
@@ -120,7 +118,7 @@ class Session(Claim):
         if not (untouched and ns == "" and found and checkpoint_id in (None, found.checkpoint.id)):
             if not untouched:
                 await self.flush()
-            found = await self._store.read(read)
+            found = await self.read(read)
             if self._hold and not untouched:
                 found = self._with_held(found, ns, checkpoint_id)
         return found and _reads.unseal(self._store.seal, found)

@@ -208,7 +208,7 @@ async def _copy(
 
 async def rollback_run(store: Store, thread_id: str, run_id: str) -> None:
     async with _holding(store, thread_id) as (claim, row):
-        claim.rewrite(*await store.read(lambda rows: _sweep.plan_rollback(store, rows, row, run_id)))
+        claim.rewrite(*await claim.read(lambda rows: _sweep.plan_rollback(store, rows, row, run_id)))
 
 
 async def prune(
@@ -235,10 +235,10 @@ async def prune(
     async def prune_one(thread_id: str, wait: bool) -> int:
         async with _holding(store, thread_id, wait) as (claim, row):
             if strategy == "delete":
-                count = await store.read(lambda rows: len(_sweep.all_checkpoints(rows, row.thread)))
+                count = await claim.read(lambda rows: len(_sweep.all_checkpoints(rows, row.thread)))
                 claim.rewrite(None, None, Batch(threads=[row]))
                 return count
-            remove = await store.read(lambda rows: _sweep.plan_prune(store, rows, row, keep_last or 1, since))
+            remove = await claim.read(lambda rows: _sweep.plan_prune(store, rows, row, keep_last or 1, since))
             if remove.checkpoints:
                 claim.rewrite(row._replace(epoch=new_epoch()), None, remove)
             return len(remove.checkpoints)

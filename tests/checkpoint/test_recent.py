@@ -2,6 +2,7 @@
 
 import gc
 import sqlite3
+import threading
 import tracemalloc
 from contextlib import closing
 
@@ -113,3 +114,27 @@ def test_a_run_whose_commits_a_restore_has_undone_writes_no_more(path):
             graph.invoke({"log": ["in"]}, thread(), durability="sync")
         assert graph.get_state(thread()).values == {"log": ["in"]}
         assert saver.get_thread("1").status == "orphaned"
+
+
+def test_a_run_that_lost_its_thread_reads_no_other_under_the_same_number(path):
+    def remembering(saver, first):
+        inner = line(("look", lambda state: seen.append(state["log"]))).compile(checkpointer=True)
+        return line(("first", first), ("inner", inner)).compile(checkpointer=saver)
+
+    def freeze(state):
+        with closing(sqlite3.connect(path)) as connection, connection:
+            connection.execute("UPDATE aiograph_threads SET expires_at = 0")
+        theirs.delete_thread("1")
+        other = threading.Thread(
+            target=remembering(theirs, lambda _: None).invoke, args=({"log": ["secret"]}, thread("2"))
+        )
+        other.start()
+        other.join()
+        seen.clear()
+
+    seen = []
+    with SqliteSaver(path) as ours, SqliteSaver(path) as theirs:
+        remembering(ours, lambda _: None).invoke({}, thread())
+        with pytest.raises(ClaimLostError):
+            remembering(ours, freeze).invoke({}, thread(), durability="exit")
+    assert seen == []
