@@ -48,11 +48,15 @@ class Recent:
             return None
         return entry.head
 
+    def forget(self, thread_id: str) -> _Entry | None:
+        with self._lock:
+            if (entry := self._entries.pop(thread_id, None)) is not None:
+                self._size -= entry.size
+        return entry
+
     def borrow_pieces(self, row: ThreadRow) -> Pieces:
         """Only if nobody has written since: after a restore, the same numbers may be other pieces."""
-        with self._lock:
-            if (entry := self._entries.pop(row.thread_id, None)) is not None:
-                self._size -= entry.size
+        entry = self.forget(row.thread_id)
         if entry is None or entry.last_run != row.last_run or entry.epoch != row.epoch:
             return Pieces(row.last_piece)
         entry.pieces.last = row.last_piece

@@ -105,6 +105,7 @@ async def list_runs(store: Store, thread_id: str) -> list[RunRecord]:
 async def _holding(store: Store, thread_id: str, wait: bool = True) -> AsyncIterator[tuple[Claim, ThreadRow]]:
     claim = Claim(store, thread_id)
     await store.acquire(claim, wait)
+    store.recent.forget(thread_id)
     try:
         assert claim.row is not None
         with store.reading(thread_id):

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from aiograph.checkpoint import SqliteSaver, _recent, open_saver
+from aiograph.checkpoint import InMemorySaver, SqliteSaver, _recent, open_saver
 from aiograph.checkpoint.sqlite._rows import SqliteRows
 from aiograph.errors import ClaimLostError
 from aiograph.types import Command, interrupt
@@ -138,3 +138,30 @@ def test_a_run_that_lost_its_thread_reads_no_other_under_the_same_number(path):
         with pytest.raises(ClaimLostError):
             remembering(ours, freeze).invoke({}, thread(), durability="exit")
     assert seen == []
+
+
+def memory_kept_by(work):
+    tracemalloc.start()
+    try:
+        work()
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("remove", ["delete_thread", "prune", "rollback_run"])
+def test_a_removed_thread_leaves_memory(remove):
+    def work():
+        for n in range(10):
+            echo(saver).invoke({"value": text(n, 200_000)}, thread(n))
+            match remove:
+                case "delete_thread":
+                    saver.delete_thread(n)
+                case "prune":
+                    saver.prune([n], strategy="delete")
+                case "rollback_run":
+                    saver.rollback_run(n, saver.list_runs(n)[0].run_id)
+
+    chat(saver := InMemorySaver(), 1, "warm")
+    assert memory_kept_by(work) < 200_000
