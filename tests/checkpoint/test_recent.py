@@ -7,6 +7,7 @@ import tracemalloc
 from contextlib import closing
 
 import pytest
+from langchain_core.messages import AIMessage
 
 from aiograph.checkpoint import InMemorySaver, SqliteSaver, _recent, open_saver
 from aiograph.checkpoint.sqlite._rows import SqliteRows
@@ -165,3 +166,26 @@ def test_a_removed_thread_leaves_memory(remove):
 
     chat(saver := InMemorySaver(), 1, "warm")
     assert memory_kept_by(work) < 200_000
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        lambda n: {"a": {"b": [{"c": [k, n]} for k in range(20)]}},
+        lambda n: {f"key {k}": f"{n} {k}" for k in range(40)},
+        lambda n: AIMessage(text(n, 300), tool_calls=[{"name": "f", "args": {"n": [n]}, "id": "c"}]),
+        lambda n: [text(n, 600) + "🧵"],
+    ],
+)
+def test_the_bound_counts_values_as_they_are_in_memory(path, monkeypatch, item):
+    def work():
+        for name in range(12):
+            graph.invoke({"log": [*map(item, range(100))]}, thread(name))
+            for _ in range(3):
+                graph.invoke({}, thread(name))
+
+    monkeypatch.setattr(_recent, "_CACHE_BYTES", 2_000_000)
+    with SqliteSaver(path, synchronous="OFF") as saver:
+        graph = echo(saver)
+        graph.invoke({"log": [item(0)]}, thread("warm"))
+        assert memory_kept_by(work) < 2_500_000

@@ -6,7 +6,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import Enum
+from gc import get_referents
 from itertools import repeat
+from sys import getsizeof
 from typing import Any, cast
 
 from aiograph.checkpoint._codec import objects
@@ -30,6 +32,19 @@ def copiers(originals: list[Any]) -> list[Copy] | None:
         return [_copier(value) or repeat(value).__next__ for value in originals]
     except _Uncommon:
         return None
+
+
+def weight(originals: list[Any]) -> int:
+    """About how many bytes of memory these values take, with their copiers and a watch over them."""
+    total, level = 0, originals
+    while level:
+        boxes = [value for value in level if type(value) not in ATOMS and not isinstance(value, type | Enum)]
+        total += sum(getsizeof(value) + 24 for value in level if not isinstance(value, type)) + 400 * len(
+            boxes
+        )
+        total += sum(sum(map(getsizeof, box)) for box in boxes if type(box) is dict)
+        level = get_referents(*boxes)
+    return total
 
 
 def _copier(value: Any) -> Copy | None:

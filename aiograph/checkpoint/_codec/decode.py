@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from operator import call
+from sys import getsizeof
 from typing import Any
 
 import msgspec
 from msgspec.msgpack import Ext
 
 from aiograph.checkpoint._codec import objects, standard, wire
-from aiograph.checkpoint._codec.copies import Copy, copiers
+from aiograph.checkpoint._codec.copies import Copy, copiers, weight
 from aiograph.checkpoint._codec.pieces import (
-    COPY_BYTES,
     NESTED_ITEMS,
     SPAN_ITEMS,
     Memo,
@@ -91,6 +91,7 @@ class Decoder:
                 self._shapes[number] = value
             elif type(value) is str and len(value) < 2048:
                 self._strings[number] = value
+                self._pieces.size += getsizeof(value)
             return value
         if tag == wire.OBJECT:
             parts = self._decode(payload)
@@ -156,7 +157,7 @@ class Decoder:
             value = data = b"".join([*chunks, wire.unpack(tail)])
             if tag == wire.TEXT:
                 value = self._strings[code] = data.decode("utf-8", "surrogatepass")
-                self._pieces.size += len(data)
+                self._pieces.size += getsizeof(value)
         else:
             self.size += len(value)
         if self._memo is not None:
@@ -177,7 +178,7 @@ class Decoder:
         # A long collection inside an item needs spans of its own, which only decoding makes.
         copies = copiers(items) if covered == self._covered else None
         known[number] = copies, self.size - size
-        self._pieces.size += COPY_BYTES * len(copies or ())
+        self._pieces.size += weight(items) if copies else 0
         return items if copies is None else map(call, copies)
 
     def _blocks(self, payload: memoryview) -> list[Any]:

@@ -13,7 +13,6 @@ from aiograph.checkpoint._codec.copies import Copy
 from aiograph.checkpoint._codec.watch import Watch
 
 _ENTRY_BYTES = 200
-COPY_BYTES = 800
 SPAN_ITEMS = 64
 NESTED_ITEMS = 256
 """A span is not kept over more items than this in spans below it, which would be watched twice."""
@@ -75,9 +74,6 @@ class Pieces:
         if len(blocks) == 1 or not all(map(self.codes.__contains__, blocks)):
             return blocks
         counts, codes = zip(*(wire.split_array(self.codes[number]) for number in blocks), strict=True)
-        for number in blocks:
-            if (entry := self.copies.pop(number, None)) is not None:
-                self.size -= COPY_BYTES * len(entry[0] or ())
         return [self.add(wire.array_header(sum(counts)) + b"".join(codes))]
 
     def learn(self, codes: Mapping[int, bytes]) -> None:
