@@ -5,7 +5,7 @@ import sys
 import threading
 from datetime import timedelta
 from pathlib import Path
-from typing import TypedDict
+from typing import Annotated, NamedTuple, TypedDict
 
 import numpy
 import pydantic
@@ -263,3 +263,61 @@ def test_encryption_hides_every_value_and_keys_rotate(path):
         AESCipher(b"short")
     with pytest.raises(TypeError, match="cipher="):
         InMemorySaver(serde=object())
+
+
+class Login(pydantic.BaseModel):
+    user: str
+    password: str = pydantic.Field("", exclude=True)
+
+
+class Inherited(Login):
+    password: Annotated[str, pydantic.Field(exclude=True)] = ""
+
+
+class Sometimes(pydantic.BaseModel):
+    user: str
+    password: str = pydantic.Field("", exclude_if=lambda text: text.startswith("hush"))
+
+
+@pydantic.dataclasses.dataclass
+class CheckedLogin:
+    user: str
+    password: str = pydantic.Field("", exclude=True)
+
+
+@dataclasses.dataclass(slots=True)
+class PlainLogin:
+    user: str
+    password: Annotated[str, pydantic.Field(exclude=True)] = ""
+
+
+@dataclasses.dataclass
+class QuotedLogin:
+    user: "str"
+    password: "Annotated[str, pydantic.Field(exclude=True)]" = ""
+
+
+class TupleLogin(NamedTuple):
+    user: str
+    password: Annotated[str, pydantic.Field(exclude=True)] = ""
+
+
+@pytest.mark.parametrize(
+    "cls", [Login, Inherited, Sometimes, CheckedLogin, PlainLogin, QuotedLogin, TupleLogin]
+)
+def test_an_excluded_field_is_not_stored_and_loads_as_its_default(path, cls):
+    with SqliteSaver(path) as saver:
+        logins = [cls(user=f"u{n}", password="hush") for n in range(20)]
+        assert echo(saver).invoke({"value": logins}, thread())["value"][0].password == "hush"
+        for _ in range(3):
+            assert echo(saver).invoke({}, thread())["value"] == [cls(user=f"u{n}") for n in range(20)]
+    assert b"u19" in bytes_of(path) and b"hush" not in bytes_of(path)
+
+
+def test_an_excluded_field_without_a_default_is_refused():
+    class Required(pydantic.BaseModel):
+        password: str = pydantic.Field(exclude=True)
+
+    with pytest.raises(UnstorableValueError, match=r"'password'.*exclude.*default"):
+        stored(Required(password="hush"))
+    assert stored(Sometimes(user="ann", password="public")).password == "public"

@@ -7,13 +7,14 @@ names of the parts. It is checked against the class once, and then builds every 
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import Enum, Flag
 from functools import cached_property, lru_cache
-from types import MemberDescriptorType
-from typing import Any
+from types import MemberDescriptorType, SimpleNamespace
+from typing import Any, get_type_hints
 
 import msgspec
 
@@ -85,6 +86,60 @@ def _derived(cls: type) -> frozenset[str]:
     return frozenset(found)
 
 
+@lru_cache(maxsize=1024)
+def _excluded(cls: Any) -> dict[str, Any]:
+    """Pydantic's description of each field that says `exclude` or `exclude_if`, in a class of any kind."""
+    info = getattr(sys.modules.get("pydantic.fields"), "FieldInfo", None)
+    if info is None:
+        return {}
+    described = getattr(cls, "__pydantic_fields__", None)
+    if described is None:
+        described = {}
+        for base in reversed(cls.__mro__):
+            for name, hint in inspect.get_annotations(base).items():
+                with suppress(Exception):  # An annotation in quotes may name what is not there.
+                    holder = SimpleNamespace(__annotations__={name: hint})
+                    scope = vars(sys.modules[base.__module__])
+                    hint = get_type_hints(holder, scope, include_extras=True)[name]
+                for mark in (*getattr(hint, "__metadata__", ()), vars(base).get(name)):
+                    if isinstance(mark, info):
+                        described[name] = mark
+    return {name: f for name, f in described.items() if f.exclude or getattr(f, "exclude_if", None)}
+
+
+def _without_excluded(cls: type, kind: str, fields: dict[str, Any]) -> dict[str, Any]:
+    fields = dict(fields)
+    for name, field in _excluded(cls).items():
+        if name in fields and (field.exclude or field.exclude_if(fields[name])):
+            if _defaults(cls, kind)[name] is None:
+                raise Refused(
+                    f"has the field {name!r}, which is marked `exclude` and so is not stored. Give it a "
+                    "default to load it with, or keep the value out of the state (pass it in `context`)"
+                )
+            del fields[name]
+    return fields
+
+
+def _defaults(cls: Any, kind: str) -> dict[str, Any]:
+    """For each field: a function that gives its default, `None` if it has none, or `_UNSET`."""
+    if kind == "struct":
+        return {field.name: _default(field, msgspec.NODEFAULT) for field in msgspec.structs.fields(cls)}
+    if kind == "namedtuple":
+        return dict.fromkeys(cls._fields) | {n: _constant(v) for n, v in cls._field_defaults.items()}
+    if kind == "model":
+        return {name: _described_default(field) for name, field in cls.model_fields.items()}
+    return {
+        field.name: _described_default(field.default)
+        if type(field.default).__name__ == "FieldInfo"
+        else _default(field, dataclasses.MISSING) or (None if field.init else _UNSET)
+        for field in dataclasses.fields(cls)
+    }
+
+
+def _described_default(field: Any) -> Any:
+    return None if field.is_required() else lambda: field.get_default(call_default_factory=True)
+
+
 def _attributes(value: Any) -> dict[str, Any]:
     cls: type = type(value)
     found = {name: getattr(value, name) for name in _slots(cls) if hasattr(value, name)}
@@ -101,7 +156,11 @@ def split(value: Any) -> tuple[Shape, Sequence[Any]]:
         fields = value.__dict__
         if derived := _derived(cls):
             fields = {name: item for name, item in fields.items() if name not in derived}
-        shape = cls, kind, tuple(fields), frozenset(value.__pydantic_fields_set__)
+        given = frozenset(value.__pydantic_fields_set__)
+        if _excluded(cls):
+            fields = _without_excluded(cls, kind, fields)
+            given -= value.__dict__.keys() - fields.keys()
+        shape = cls, kind, tuple(fields), given
         return shape, [*fields.values(), value.__pydantic_extra__, value.__pydantic_private__]
     if kind is None:
         raise Refused(
@@ -110,6 +169,8 @@ def split(value: Any) -> tuple[Shape, Sequence[Any]]:
             "aiograph.checkpoint.codec.register_type"
         )
     fields = _fields(value, kind)
+    if kind in ("dataclass", "struct", "namedtuple") and _excluded(cls):
+        fields = _without_excluded(cls, kind, fields)
     return (cls, kind, tuple(fields), _NONE), list(fields.values())
 
 
@@ -164,14 +225,10 @@ def builder(kind: str, spelling: Any, names: list[str], given: list[str], hints:
         case "dataclass":
             return _dataclass(cls, names)
         case "struct":
-            defaults = {
-                field.name: _default(field, msgspec.NODEFAULT) for field in msgspec.structs.fields(cls)
-            }
-            fields = _fitter(cls, names, defaults)
+            fields = _fitter(cls, names, _defaults(cls, now))
             return lambda parts: cls(**fields(parts))
         case "namedtuple":
-            defaults = dict.fromkeys(cls._fields) | {n: _constant(v) for n, v in cls._field_defaults.items()}
-            fields = _fitter(cls, names, defaults)
+            fields = _fitter(cls, names, _defaults(cls, now))
             return lambda parts: tuple.__new__(cls, fields(parts).values())
         case "enum":
             return lambda parts: _member(cls, parts[0])
@@ -227,10 +284,7 @@ _UNSET: Any = object()
 
 
 def _dataclass(cls: Any, names: list[str]) -> Build:
-    defaults = {
-        field.name: _default(field, dataclasses.MISSING) or (None if field.init else _UNSET)
-        for field in dataclasses.fields(cls)
-    }
+    defaults = _defaults(cls, "dataclass")
     # Other attributes, such as those that __post_init__ set, are kept where the class has room for them.
     others = [n for n in names if n not in defaults and (n in _slots(cls) or not hasattr(cls, n))]
     fields = _fitter(cls, names, defaults | dict.fromkeys(others))
@@ -246,10 +300,7 @@ def _dataclass(cls: Any, names: list[str]) -> Build:
 
 
 def _model(cls: Any, names: list[str], given: list[str], was_model: bool) -> Build:
-    defaults = {
-        name: None if field.is_required() else lambda f=field: f.get_default(call_default_factory=True)
-        for name, field in cls.model_fields.items()
-    }
+    defaults = _defaults(cls, "model")
     fields = _fitter(cls, names, defaults)
     allows_extra = cls.model_config.get("extra") == "allow"
     fields_set = {name for name in given if name in defaults or allows_extra}
