@@ -24,6 +24,8 @@ from aiograph.types import RunnableConfig
 __all__ = ["BaseCheckpointSaver", "CheckpointTuple", "RunRecord", "SaverOptions", "ThreadInfo"]
 
 LEASE = 30.0
+_NEVER_CALLED = "put", "aput", "put_writes", "aput_writes", "get_tuple", "aget_tuple", "list", "alist"
+"""LangGraph runs and reads threads through these methods of a saver. An override would be passed by."""
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _Version = TypeVar("_Version", default=Any)
@@ -72,6 +74,13 @@ class BaseCheckpointSaver(Generic[_Version]):
         read_only: bool = False,
         **unknown: object,
     ) -> None:
+        for name in _NEVER_CALLED:
+            if getattr(type(self), name, None) is not getattr(BaseCheckpointSaver, name, None):
+                raise TypeError(
+                    f"{type(self).__name__} defines {name}, which a graph would never call. To change how "
+                    "threads are stored, pass cipher=, or a Backend from aiograph.checkpoint.backend. To "
+                    'watch the checkpoints, use stream_mode="checkpoints".'
+                )
         if "serde" in unknown:
             raise TypeError(
                 "A saver takes no `serde`: there is one codec. For encryption pass cipher=AESCipher(key), "

@@ -43,3 +43,10 @@ def test_a_faulty_back_end_is_caught(method, fault, monkeypatch):
         for check in CHECKS:
             with SqliteSaver(":memory:") as saver:
                 check(saver)
+
+
+@pytest.mark.parametrize("method", ["put", "aput", "put_writes", "aput_writes", "get_tuple", "aget_tuple"])
+def test_a_saver_that_overrides_what_runs_never_call_is_refused(method):
+    audited = type("Audited", (SqliteSaver,), {method: lambda self, *args: None})
+    with pytest.raises(TypeError, match=f"Audited defines {method}.*Backend"):
+        audited(":memory:")
