@@ -9,11 +9,9 @@ from aiograph._engine import stopping
 from aiograph._engine.plan import Node
 from aiograph._engine.run import Run
 from aiograph._engine.schema import Values
-from aiograph._engine.step import PURE, reduce, schedule
+from aiograph._engine.step import reduce, schedule
 from aiograph._engine.task import Task
 from aiograph.checkpoint._records import Checkpoint, RunStatus
-
-_BUILT_IN = frozenset((list, tuple, dict, set, str, int, float))
 
 
 def pass_barrier(run: Run) -> None:
@@ -65,22 +63,9 @@ def _save(
         checkpoint.nodes = [first.name]
         if first.node.routers:
             checkpoint.routed = routed_by(first)
-    if run.parent is None and (written is None or waits_for_commit(run, first.node)):
-        # A flush or the release follows at once, and can share this commit.
-        run.session.cork(unseen=first.node is run.plan.entry and _is_unseen(run, first))
-    run.recorder.save(checkpoint, written, finished)
+    flushes = run.parent is None and (written is None or waits_for_commit(run, first.node))
+    run.recorder.save(checkpoint, written, finished, wake=not flushes)
     return checkpoint
-
-
-def _is_unseen(run: Run, start: Task) -> bool:
-    """Whether the input was taken without showing the state to the program, even to a class's operator."""
-    if not run.plan.pure_start or run.protect:
-        return False
-    reducers = run.plan.schema.reducers
-    for key, value in start.writes or ():
-        if reducers.get(key) in PURE and not _BUILT_IN.issuperset((type(value), type(run.values.get(key)))):
-            return False
-    return True
 
 
 def routed_by(task: Task) -> tuple[list[str], int]:

@@ -14,6 +14,7 @@ from aiograph._engine.options import TASK_KEY, merge_configs, thread_of
 from aiograph._engine.plan import Plan
 from aiograph._engine.task import Task
 from aiograph.checkpoint._records import RunStatus
+from aiograph.checkpoint.base import threads_of
 from aiograph.errors import GraphDrained, ThreadBusyError, is_invalid_resume
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ def _reading_of(run: Run) -> Reading | None:
 
 async def claim(run: Run) -> None:
     plan, options, config = run.plan, run.options, run.given
-    thread_id, store = thread_of(config), plan.checkpointer._store
+    thread_id, store = thread_of(config), threads_of(plan.checkpointer)
     key = id(store), thread_id
     if (held := _holders.get(key)) is not None:
         await _make_way(run, thread_id, *held)
@@ -100,7 +101,7 @@ async def _make_way(run: Run, thread_id: str, holder: Run, os_thread: int, loop:
 
 async def see_own_writes(saver: Any, thread_id: str) -> None:
     """Let a run's own node or stream consumer read the checkpoints that the run has written so far."""
-    if (held := _holders.get((id(saver._store), thread_id))) is None or held[0].durability == "exit":
+    if (held := _holders.get((id(threads_of(saver)), thread_id))) is None or held[0].durability == "exit":
         return
     holder = held[0]
     reading = _reading_of(holder)
@@ -138,7 +139,7 @@ async def release(run: Run, error: BaseException | None) -> None:
 
 
 def close(run: Run, error: BaseException | None) -> Any:
-    key = id(run.plan.checkpointer._store), thread_of(run.given)
+    key = id(threads_of(run.plan.checkpointer)), thread_of(run.given)
     if (held := _holders.get(key)) is not None and held[0] is run:
         del _holders[key]
     status: RunStatus = run.status

@@ -49,7 +49,6 @@ async def update(
             made.append((checkpoint, position.progress(run, checkpoint)))
             run.recorder.checkpoint, run.step = checkpoint, checkpoint.step + 1
         position.read_inputs(run)
-        run.session.cork()
         for checkpoint, records in made:
             position.save(run, checkpoint, records)
         run.status = "paused" if run.tasks or run.ns else "done"

@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Any
 from aiograph._engine.plan import Join, Plan
 from aiograph._engine.schema import Schema, Values
 from aiograph._engine.step import Waiting
-from aiograph.checkpoint._records import Checkpoint, Saved, Source, TaskRecord, new_id
+from aiograph.checkpoint._records import (
+    Checkpoint,
+    CheckpointEntry,
+    Saved,
+    Source,
+    TaskEntry,
+    TaskRecord,
+    ViewEntry,
+    new_id,
+)
 from aiograph.errors import StorageError
 from aiograph.types import Send
 
@@ -96,6 +105,7 @@ class Recorder:
         finished: Sequence[Task] = (),
         *,
         hold: bool = False,
+        wake: bool = True,
     ) -> None:
         """Move on to `checkpoint`, which `finished` made."""
         if self._at_exit or hold:
@@ -106,9 +116,8 @@ class Recorder:
                 self.release()
             if written is not None and self.hidden:
                 written = [*written, *self.hidden]
-            self.journal.put(
-                checkpoint, written, [task.to_record() for task in finished if not task.recorded]
-            )
+            records = [task.to_record() for task in finished if not task.recorded]
+            self.journal.append(CheckpointEntry(checkpoint, written, records), wake=wake)
             self._stored_id, self.run.root.touched = checkpoint.id, True
         self.checkpoint = checkpoint
 
@@ -116,7 +125,7 @@ class Recorder:
         """Store what was held back."""
         if self._held and self.checkpoint is not None:
             self.checkpoint.parent_id = self._stored_id
-            self.journal.put(self.checkpoint, None, ())
+            self.journal.append(CheckpointEntry(self.checkpoint), wake=False)
             self._stored_id, self._held, self.run.root.touched = self.checkpoint.id, False, True
             for record in self._late.values():
                 self.save_record(record)
@@ -127,7 +136,7 @@ class Recorder:
         if self._held:
             self._late[record.key] = record
         else:
-            self.journal.put_task(self.checkpoint.id, record)
+            self.journal.append(TaskEntry(self.checkpoint.id, record))
             self.run.root.touched = True
 
     def save_task(self, task: Task) -> None:
@@ -147,7 +156,7 @@ class Recorder:
 
     def save_view(self, values: Values) -> None:
         assert self.checkpoint is not None
-        self.journal.put_view(self.checkpoint.id, self._stored(values))
+        self.journal.append(ViewEntry(self.checkpoint.id, self._stored(values)))
 
 
 def current_values(schema: Schema, stored: Values, metadata: Any) -> tuple[Values, Values]:

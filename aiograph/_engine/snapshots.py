@@ -16,6 +16,7 @@ from aiograph._engine.task import task_path
 from aiograph._ids import task_id
 from aiograph._suggest import suggest
 from aiograph.checkpoint._records import Checkpoint, Saved, TaskRecord
+from aiograph.checkpoint.base import threads_of
 from aiograph.constants import ROOT, START
 from aiograph.types import PregelTask, StateSnapshot
 
@@ -53,11 +54,13 @@ class ThreadReader:
         self.ns: str = "" if in_node else where.get("checkpoint_ns") or ""
         self.checkpoint_id = checkpoint_of(self.config)
         self._saver, self._plan = saver, plan
-        self._how = {"types": () if plan is None else plan.schema.classes, "lenient": lenient}
+        self._how: Any = {"types": () if plan is None else plan.schema.classes, "lenient": lenient}
         self._has_subgraph: dict[int, list[Plan]] = {}
 
     async def load(self, ns: str, checkpoint_id: str | None) -> Saved | None:
-        saved: Saved | None = await self._saver._store.load(self.thread_id, ns, checkpoint_id, **self._how)
+        saved: Saved | None = await threads_of(self._saver).load(
+            self.thread_id, ns, checkpoint_id, **self._how
+        )
         if saved is None and checkpoint_id is not None:
             raise position.not_found(self.thread_id, ns, checkpoint_id)
         return saved
@@ -113,7 +116,7 @@ class ThreadReader:
         after, size = None, _FIRST_PAGE
         while limit != 0:
             size = size if limit is None else min(size, limit)
-            page = await self._saver._store.page(
+            page = await threads_of(self._saver).page(
                 self.thread_id,
                 self.ns,
                 before=before,

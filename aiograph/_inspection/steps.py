@@ -13,6 +13,7 @@ from aiograph._engine.snapshots import shown_values, task_keys
 from aiograph._ids import task_id
 from aiograph._inspection.history import History, describe_checkpoint
 from aiograph.checkpoint._records import Saved, TaskRecord
+from aiograph.checkpoint.base import threads_of
 
 _SUBGRAPHS = 20
 """How many of a step's unfinished tasks are searched for a subgraph that is under way."""
@@ -65,7 +66,7 @@ async def _due(history: History, saved: Saved) -> list[dict[str, Any]]:
         # A task notes its subgraph only when it ends.
         id = task_id(saved.checkpoint.origin or saved.checkpoint.id, task["key"])
         ns = f"{history.ns}|{task['node']}:{id}".removeprefix("" if history.ns else "|")
-        task["subgraph"] = next(iter(await history.saver._store.namespaces(history.thread_id, ns)), None)
+        task["subgraph"] = next(iter(await threads_of(history.saver).namespaces(history.thread_id, ns)), None)
     return tasks
 
 

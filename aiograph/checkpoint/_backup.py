@@ -7,14 +7,14 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from aiograph.checkpoint._upkeep import whole_thread
-from aiograph.checkpoint.backend import Backend
+from aiograph.checkpoint._reads import ThreadRows
+from aiograph.checkpoint._stored import StoredThreads
 from aiograph.checkpoint.sqlite._backend import SqliteBackend
 from aiograph.errors import StorageError
 
 
-def backup(backend: Backend, path: str | os.PathLike[str]) -> None:
-    target = Path(path)
+def backup(threads: StoredThreads, path: str | os.PathLike[str]) -> None:
+    backend, target = threads.backend, Path(path)
     if target.exists():
         raise FileExistsError(
             f"{target} exists already. A backup needs a new name, so that it destroys nothing."
@@ -24,11 +24,8 @@ def backup(backend: Backend, path: str | os.PathLike[str]) -> None:
         if not backend.backup(partial):
             with closing(SqliteBackend(partial)) as copy, backend.read() as source, copy.write(True) as rows:
                 for row in source.all_threads(None):
-                    rows.save(whole_thread(source, row))
-        with (
-            closing(sqlite3.connect(partial)) as connection,
-            connection,
-        ):  # No run holds a thread of the copy.
+                    rows.save(ThreadRows(source, threads.envelope, row).whole())
+        with closing(sqlite3.connect(partial)) as connection, connection:  # No run holds the copy's threads.
             connection.execute("UPDATE aiograph_threads SET claim = NULL WHERE claim IS NOT NULL")
         partial.replace(target)
     except (sqlite3.Error, OSError) as error:

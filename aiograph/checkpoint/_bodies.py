@@ -1,4 +1,4 @@
-"""What is inside the rows, and how rows become records again."""
+"""What is inside the rows, and how records become that and come back."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ import msgspec
 from msgspec import Raw, Struct
 
 from aiograph.checkpoint._codec.decode import Decoder, loads
-from aiograph.checkpoint._codec.encode import dumps
+from aiograph.checkpoint._codec.encode import Encoder, dumps
+from aiograph.checkpoint._codec.wire import NIL, Coded, array_header, pack
+from aiograph.checkpoint._envelope import Envelope, salt_of
 from aiograph.checkpoint._records import (
     Checkpoint,
     JoinState,
@@ -20,9 +22,13 @@ from aiograph.checkpoint._records import (
     TaskRecord,
     TaskStatus,
 )
+from aiograph.checkpoint.backend import CheckpointRow, PieceRow, RunRow, TaskRow, ThreadRow
 from aiograph.errors import DamagedDataError, UnstorableValueError
+from aiograph.types import Send
 
 _B = TypeVar("_B", bound=Struct)
+_Row = CheckpointRow | PieceRow | RunRow | TaskRow
+_R = TypeVar("_R", CheckpointRow, PieceRow, RunRow, TaskRow)
 Usage = dict[str, int | float]
 
 VIEW = ""
@@ -31,6 +37,8 @@ NOTHING = Raw(b"\x90")
 """The code of an empty list."""
 COPY_ID = "__copy_id__"
 """In a thread's metadata, and never shown: the id that sets a copy's idempotency keys apart."""
+_NIL = Raw(NIL)
+_are_names = {str}.issuperset
 ABANDONED = "The run's process died or stalled before the run ended."
 
 
@@ -85,6 +93,28 @@ def parse(data: bytes, kind: type[_B]) -> _B:
         raise DamagedDataError(f"A stored row cannot be decoded: {error}.") from None
 
 
+def _salt(row: _Row) -> int:
+    if isinstance(row, CheckpointRow):
+        return salt_of(row.id, row.seq)
+    return salt_of(row.key, row.run) if isinstance(row, TaskRow) else row[1]
+
+
+def open_row(envelope: Envelope, row: _Row) -> bytes:
+    return envelope.unwrap(row.body, _salt(row))
+
+
+def parse_row(envelope: Envelope, row: _Row, kind: type[_B]) -> _B:
+    return parse(open_row(envelope, row), kind)
+
+
+def with_body(envelope: Envelope, row: _R, data: bytes) -> _R:
+    return row._replace(body=envelope.wrap(data, _salt(row)))
+
+
+def thread_body(envelope: Envelope, row: ThreadRow) -> ThreadBody:
+    return ThreadBody() if row.body is None else parse(envelope.unwrap(row.body), ThreadBody)
+
+
 def dump_metadata(metadata: Mapping[str, Any] | None) -> dict[str, bytes]:
     """Each value is encoded apart, so that metadata can be merged without its classes."""
     if not metadata:
@@ -133,7 +163,7 @@ def run_record(thread_id: str, key: str | None, run: RunBody, alive: bool, hints
 
 
 class Stored(Struct, gc=False):
-    """A checkpoint with its tasks and its run, unsealed and not yet decoded."""
+    """A checkpoint with its tasks and its run, out of their envelopes but not yet decoded."""
 
     id: str
     body: CheckpointBody
@@ -143,6 +173,12 @@ class Stored(Struct, gc=False):
 
     def codes(self) -> Iterable[bytes]:
         return bytes(self.body.values), bytes(self.body.sends), *self.tasks.values()
+
+    def searchable(self, hints: Sequence[Any]) -> dict[str, Any]:
+        """What a filter on metadata looks at."""
+        body = self.body
+        own = {"step": body.step, "source": body.source, "nodes": body.nodes, "run_id": self.run.run_id}
+        return load_metadata(self.run.metadata | body.metadata, hints) | own
 
     def decode(self, decoder: Decoder, hints: Sequence[Any]) -> Saved:
         body = self.body
@@ -177,3 +213,64 @@ def _task(key: str, data: bytes, decoder: Decoder) -> TaskRecord:
         goto, record.result, interrupts, record.answers, record.asked_at, errors = rest
         record.goto, record.interrupts, record.errors = tuple(goto), tuple(interrupts), tuple(errors)
     return record
+
+
+def checkpoint_body(
+    encoder: Encoder, point: Checkpoint, parent_id: str | None, metadata: dict[str, bytes], values: bytes
+) -> CheckpointBody:
+    sends = Raw(_targets(encoder, point.sends)) if point.sends else NOTHING
+    return CheckpointBody(
+        *(parent_id, point.step, point.source, point.due, point.joins, point.deferred, point.nodes),
+        *(point.routed, point.origin, point.created_at, metadata, Raw(values), sends),
+    )
+
+
+def _targets(encoder: Encoder, targets: Sequence[str | Send]) -> bytes:
+    """Each is a value of its own, so that the limit on size is not on the sum of many views of one state."""
+    if len(targets) <= 8 and _are_names(map(type, targets)):
+        return pack(targets)
+    codes = []
+    for target in targets:
+        try:
+            codes.append(encoder.encode(target, "Send"))
+        except UnstorableValueError as error:
+            node = getattr(target, "node", target)
+            where = "input" if node == "__start__" else f"Send({node!r}, ...).arg"
+            raise UnstorableValueError(str(error).replace("Send.arg", where, 1)) from error.__cause__
+    if len(codes) == 1:  # As an input is.
+        return b"\x91" + codes[0]
+    return encoder.encode([*map(Coded, codes)], "Send")
+
+
+def task_body(encoder: Encoder, record: TaskRecord) -> bytes:
+    writes = rest = _NIL
+    try:
+        if record.writes is not None:
+            codes = [array_header(2 * len(record.writes))]
+            for key, value in record.writes:
+                codes += pack(key), encoder.encode(value, "update", key)
+            writes = Raw(b"".join(codes))
+        unusual = record.interrupts or record.errors or record.result is not None
+        if unusual or record.answers is not None or record.asked_at is not None:
+            codes = [
+                _targets(encoder, record.goto),
+                encoder.encode(record.result, "result"),
+                encoder.encode(list(record.interrupts), "interrupts"),
+                encoder.encode(None if record.answers is None else dict(record.answers), "answers"),
+                encoder.encode(None if record.asked_at is None else dict(record.asked_at), "asked_at"),
+                encoder.encode(list(record.errors), "errors"),
+            ]
+            rest = Raw(b"\x96" + b"".join(codes))
+        elif record.goto:
+            rest = Raw(b"\x96" + _targets(encoder, record.goto) + b"\xc0\x90\xc0\xc0\x90")
+    except UnstorableValueError as error:
+        raise blame(error, [record.key]) from error.__cause__
+    return pack(TaskBody(record.status, record.started_at, record.finished_at, writes, rest))
+
+
+def blame(error: UnstorableValueError, nodes: Sequence[str]) -> UnstorableValueError:
+    names = ", ".join(map(repr, list(dict.fromkeys(nodes))[:5]))
+    after = f" after node {names}" if names else ""
+    return UnstorableValueError(
+        f"Cannot save the thread{after}: " + str(error).replace("['__root__']", "", 1)
+    )

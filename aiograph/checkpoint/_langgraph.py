@@ -14,14 +14,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from aiograph._bridge import run_sync
 from aiograph._ids import question_id, task_id
-from aiograph._threads import in_thread
-from aiograph.checkpoint._journal import Journal
+from aiograph._waits import in_thread, run_blocking
 from aiograph.checkpoint._langgraph_file import LangGraphFile, Point
-from aiograph.checkpoint._records import Checkpoint, RunStatus, TaskRecord, new_id
-from aiograph.checkpoint._session import Session
-from aiograph.checkpoint._store import Store
+from aiograph.checkpoint._log import Journal, ThreadLog
+from aiograph.checkpoint._records import Checkpoint, CheckpointEntry, RunStatus, TaskEntry, TaskRecord, new_id
+from aiograph.checkpoint._stored import StoredThreads
 from aiograph.constants import INTERRUPT, START
 from aiograph.errors import FormatVersionError
 from aiograph.types import Interrupt, Send
@@ -41,7 +39,7 @@ _OWN_METADATA = (
 
 
 async def import_file(
-    store: Store, path: str | os.PathLike[str], thread_ids: Sequence[object] | None
+    threads: StoredThreads, path: str | os.PathLike[str], thread_ids: Sequence[object] | None
 ) -> list[str]:
     if isinstance(thread_ids, str):
         raise TypeError(f"thread_ids takes a list, such as [{thread_ids!r}].")
@@ -52,29 +50,28 @@ async def import_file(
             wanted = present if thread_ids is None else [str(id) for id in thread_ids]
             if missing := set(wanted) - set(present):
                 raise ValueError(f"{file.name} has no thread {min(missing)!r}.")
-            return [id for id in wanted if await _import_thread(store, file, id)]
+            return [id for id in wanted if await _import_thread(threads, file, id)]
 
-    return await in_thread(lambda: run_sync(import_all()))
+    return await in_thread(lambda: run_blocking(import_all()))
 
 
-async def _import_thread(store: Store, file: LangGraphFile, thread_id: str) -> bool:
+async def _import_thread(threads: StoredThreads, file: LangGraphFile, thread_id: str) -> bool:
     metadata = {k: v for k, v in file.last_metadata(thread_id).items() if k not in _OWN_METADATA}
-    session = await store.claim(thread_id, run_id=new_id(), metadata=metadata, hold=True)
+    log = await threads.claim(thread_id, run_id=new_id(), metadata=metadata)
     try:
-        if session.row is not None and session.row.status is not None:
-            return False
-        thread = _Thread(session)
-        for point in file.points(thread_id):
-            thread.add(point)
-        status, error, questions = thread.finish()
-        await session.close(status, error=error, interrupts=questions)
-        return True
-    except Exception as failure:
+        if log.is_new:
+            thread = _Thread(log)
+            for point in file.points(thread_id):
+                thread.add(point)
+            status, error, questions = thread.finish()
+            await log.close(status, error=error, interrupts=questions)
+        return log.is_new
+    except BaseException as failure:
         failure.add_note(f"While importing thread {thread_id!r} from {file.name}. Nothing of it was stored.")
+        log.discard(failure)
         raise
     finally:
-        session.discard()
-        await session.close(None)
+        await log.close(None)
 
 
 def _is_entrypoint(point: Point) -> bool:
@@ -100,8 +97,8 @@ class _Task:
 
 
 class _Thread:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, log: ThreadLog) -> None:
+        self._log = log
         self._tasks: dict[str, _Task] = {}
         """By LangGraph's id."""
         self._heads: dict[str, Checkpoint] = {}
@@ -118,8 +115,9 @@ class _Thread:
             }
             if caller is not None and ":" not in ns:
                 metadata["caller"] = f"{caller.id}.0"
-        journal = self._session.journal(ns, None, metadata)
-        journal.put(checkpoint, None, created_at=datetime.fromisoformat(point.checkpoint["ts"]).timestamp())
+        journal = self._log.journal(ns, None, metadata)
+        created_at = datetime.fromisoformat(point.checkpoint["ts"]).timestamp()
+        journal.append(CheckpointEntry(checkpoint, created_at=created_at), wake=False)
         self._heads[ns] = checkpoint
         keys = [*checkpoint.due, *(f"{send.node}:{index}" for index, send in enumerate(checkpoint.sends))]
         self._keys[point.id] = keys
@@ -191,7 +189,7 @@ class _Thread:
                 elif not name.startswith("join:") and name != "__no_writes__":
                     writes.append((name, value))
         if record.status == "done":  # Stored now, so that a long thread's writes are not all kept in memory.
-            journal.put_task(point.id, TaskRecord(key, "done", writes, goto))
+            journal.append(TaskEntry(point.id, TaskRecord(key, "done", writes, goto)), wake=False)
         elif task.asked or record.errors:
             record.status = "failed" if record.errors else "interrupted"
 
@@ -243,7 +241,9 @@ class _Thread:
             if task.record.status == "pending" and task.inner:  # It stands at a breakpoint inside.
                 task.record.status = "interrupted"
             if task.record.status != "pending" or task.record.answers:
-                self._session.journal(task.ns, None, None).put_task(task.checkpoint_id, task.record)
+                self._log.journal(task.ns, None, None).append(
+                    TaskEntry(task.checkpoint_id, task.record), wake=False
+                )
         head = self._heads[""]
         records = [task.record for task in self._tasks.values() if task.checkpoint_id == head.id]
         if failed := [record for record in records if record.status == "failed"]:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from typing import Unpack
 
-from aiograph.checkpoint.base import BaseCheckpointSaver, SaverOptions
+from aiograph.checkpoint.base import BaseCheckpointSaver, SaverOptions, threads_of
 from aiograph.checkpoint.sqlite import SqliteSaver
 
 
@@ -35,12 +35,14 @@ def saver_at(
     if not os.fspath(db):  # As from an unset variable. SQLite would keep the threads in memory.
         raise ValueError("The database's name is empty. Give a path or a postgresql:// URL.")
     own = [saver for saver in checkpointers if isinstance(saver, BaseCheckpointSaver)]
-    own.sort(key=lambda saver: saver._store.seal._cipher is None)
+    own.sort(key=lambda saver: threads_of(saver).envelope.cipher is None)
     options = SaverOptions(read_only=read_only)
     if own:
-        like = own[0]._store
-        options["cipher"], options["listed_keys"] = like.seal._cipher, like.listed_keys
-        options["busy_timeout"], options["lease"] = like.busy_timeout, like._lease
+        like = threads_of(own[0])
+        options["cipher"], options["listed_keys"] = like.envelope.cipher, like.listed_keys
+        options["busy_timeout"], options["lease"] = like.busy_timeout, like.lease
     opened = open_saver(db, **options)
-    backend = opened._store.backend
-    return next((s for s in own if s._store.backend.name == backend.name and not backend.in_memory), opened)
+    backend = threads_of(opened).backend
+    return next(
+        (s for s in own if threads_of(s).backend.name == backend.name and not backend.in_memory), opened
+    )

@@ -5,14 +5,10 @@ from __future__ import annotations
 import os
 import sys
 import time
-from functools import cache
 from hashlib import blake2b
 from pathlib import Path
 
-from aiograph.checkpoint.backend import ThreadRow
 
-
-@cache
 def _machine() -> str:
     """The same for two processes only if each can see the other's process id."""
     try:
@@ -24,17 +20,20 @@ def _machine() -> str:
     return blake2b(name.encode(), digest_size=6).hexdigest()
 
 
+_MACHINE = _machine()
+
+
 def new_owner() -> str:
-    return f"{_machine()}/{os.getpid()}/{os.urandom(4).hex()}/"
+    return f"{_MACHINE}/{os.getpid()}/{os.urandom(4).hex()}/"
 
 
-def is_held(row: ThreadRow) -> bool:
-    """Whether the thread's claim has neither expired nor lost its process."""
-    if row.claim is None or row.expires_at < time.time():
+def is_held(claim: str | None, expires_at: float) -> bool:
+    """Whether a claim has neither expired nor lost its process."""
+    if claim is None or expires_at < time.time():
         return False
-    machine, _, rest = row.claim.partition("/")
+    machine, _, rest = claim.partition("/")
     pid = rest.partition("/")[0]
-    return machine != _machine() or not pid.isdigit() or _is_running(int(pid))
+    return machine != _MACHINE or not pid.isdigit() or _is_running(int(pid))
 
 
 def _is_running(pid: int) -> bool:

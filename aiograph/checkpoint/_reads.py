@@ -1,20 +1,47 @@
-"""Reading checkpoints inside one transaction."""
+"""Reading one thread's rows inside a transaction."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple, TypeVar
 
-import msgspec
+from msgspec import Struct
 
-from aiograph.checkpoint._bodies import CheckpointBody, RunBody, Stored, load_metadata, matches, parse
-from aiograph.checkpoint._codec.pieces import MissingPiece, reachable
-from aiograph.checkpoint._seal import Seal, salt_of
-from aiograph.checkpoint.backend import CheckpointRow, Rows, RunRow, TaskRow
-from aiograph.errors import CheckpointNotFoundError, DamagedDataError
+from aiograph._waits import blocks
+from aiograph.checkpoint._bodies import CheckpointBody, RunBody, Stored, matches, open_row, parse_row
+from aiograph.checkpoint._codec.decode import Decoder
+from aiograph.checkpoint._codec.pieces import Pieces, reachable
+from aiograph.checkpoint._envelope import Envelope
+from aiograph.checkpoint._records import Saved
+from aiograph.checkpoint.backend import Backend, Batch, CheckpointRow, Rows, RunRow, TaskRow, ThreadRow
+from aiograph.errors import CheckpointNotFoundError, DamagedDataError, StorageError, UnknownClassError
 
 LAST = 2**62
 _SCAN = 256
+_T = TypeVar("_T")
+
+
+async def read(backend: Backend, job: Callable[[Rows], _T]) -> _T:
+    """Run `job` in a read transaction. A sync call runs it on its own thread."""
+    return backend.read_now(job) if backend.in_memory or blocks() else await backend.aread(job)
+
+
+class Reading(Struct):
+    """A `with` block that adds the database and the thread to an error of the codec, which knows neither."""
+
+    database: str
+    thread_id: str
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error and kind in (StorageError, DamagedDataError, UnknownClassError):
+            advice = " Restore a backup, or go on from a checkpoint that can still be read."
+            if self.database not in (text := str(error)):
+                text += advice if kind is DamagedDataError else ""
+                error.args = (f"Cannot read thread {self.thread_id!r} in {self.database}. {text}",)
 
 
 class Found(NamedTuple):
@@ -25,128 +52,133 @@ class Found(NamedTuple):
     tasks: list[TaskRow]
     is_head: bool
 
-
-def head(rows: Rows, thread: int, ns: str) -> CheckpointRow | None:
-    found = rows.checkpoints(thread, ns, 0, LAST, 1, False)
-    return found[0] if found else None
-
-
-def find(rows: Rows, thread: int, ns: str, checkpoint_id: str | None) -> Found | None:
-    row = newest = head(rows, thread, ns)
-    if row is not None and checkpoint_id not in (None, row.id):
-        row = rows.checkpoint(thread, ns, str(checkpoint_id))
-    if row is None:
-        return None
-    return Found(row, rows.runs(thread, [row.run]), rows.tasks(thread, [row.id]), row is newest)
+    def open(self, envelope: Envelope) -> Stored:
+        row = self.checkpoint
+        run = _run_of(row, {each.run: parse_row(envelope, each, RunBody) for each in self.runs})
+        body = parse_row(envelope, row, CheckpointBody)
+        return Stored(row.id, body, run, _open_tasks(envelope, self.tasks), self.is_head)
 
 
-def open_run(seal: Seal, row: RunRow) -> RunBody:
-    return parse(seal.open(row.body, row.run), RunBody)
+def _run_of(row: CheckpointRow, runs: Mapping[int, RunBody]) -> RunBody:
+    if row.run not in runs:
+        raise DamagedDataError(f"The run that wrote checkpoint {row.id} is missing.")
+    return runs[row.run]
 
 
-def open_checkpoint(seal: Seal, row: CheckpointRow) -> CheckpointBody:
-    return parse(seal.open(row.body, salt_of(row.id, row.seq)), CheckpointBody)
-
-
-def open_tasks(seal: Seal, rows: Iterable[TaskRow]) -> dict[str, bytes]:
+def _open_tasks(envelope: Envelope, rows: list[TaskRow]) -> dict[str, bytes]:
     """Each run keeps its own record of a task, so that rolling one back uncovers the one before."""
     latest = {row.key: row for row in sorted(rows, key=lambda row: row.run)}
-    return {key: seal.open(row.body, salt_of(key, row.run)) for key, row in latest.items()}
+    return {key: open_row(envelope, row) for key, row in latest.items()}
 
 
-def unseal(seal: Seal, found: Found) -> Stored:
-    row = found.checkpoint
-    if not found.runs:
-        raise DamagedDataError(f"The run that wrote checkpoint {row.id} is missing.")
-    run, tasks = open_run(seal, found.runs[0]), open_tasks(seal, found.tasks) if found.tasks else {}
-    return Stored(row.id, open_checkpoint(seal, row), run, tasks, found.is_head)
+class ThreadRows:
+    """One thread, as a transaction sees it."""
 
+    def __init__(self, rows: Rows, envelope: Envelope, row: ThreadRow) -> None:
+        self.rows, self.envelope, self.row, self.number = rows, envelope, row, row.thread
 
-def pieces(
-    rows: Rows, seal: Seal, thread: int, codes: Iterable[bytes], known: Mapping[int, bytes]
-) -> dict[int, bytes]:
-    """All pieces that `codes` need. Those in `known` are not read again."""
+    def head(self, ns: str) -> CheckpointRow | None:
+        return next(iter(self.rows.checkpoints(self.number, ns, 0, LAST, 1, False)), None)
 
-    def fetch(numbers: set[int]) -> dict[int, bytes]:
-        found = {number: known[number] for number in numbers if number in known} if known else {}
-        if len(found) < len(numbers):
-            for _, number, body in rows.pieces(thread, numbers.difference(found)):
-                found[number] = seal.open(body, number)
-        return found
+    def find(self, ns: str, checkpoint_id: str | None) -> Found | None:
+        """The checkpoint with this id, or the newest."""
+        rows, thread = self.rows, self.number
+        row = newest = self.head(ns)
+        if row is not None and checkpoint_id not in (None, row.id):
+            row = rows.checkpoint(thread, ns, str(checkpoint_id))
+        return row and Found(row, rows.runs(thread, [row.run]), rows.tasks(thread, [row.id]), row is newest)
 
-    try:
+    def body(self, row: CheckpointRow) -> CheckpointBody:
+        return parse_row(self.envelope, row, CheckpointBody)
+
+    def runs(self, numbers: set[int] | None = None) -> list[tuple[RunRow, RunBody]]:
+        """These runs, or all, oldest first."""
+        found = sorted(self.rows.runs(self.number, numbers))
+        return [(row, parse_row(self.envelope, row, RunBody)) for row in found]
+
+    def scan(
+        self,
+        ns: str,
+        before: str | None = None,
+        after: str | None = None,
+        oldest_first: bool = False,
+        step: int = _SCAN,
+    ) -> Iterator[list[CheckpointRow]]:
+        """The checkpoints between two ids, `step` at a time."""
+        above = 0 if after is None else self._seq(ns, after)
+        below = LAST if before is None else self._seq(ns, before)
+        while found := self.rows.checkpoints(self.number, ns, above, below, step, oldest_first):
+            yield found
+            if len(found) < step:
+                return
+            above, below = (found[-1].seq, below) if oldest_first else (above, found[-1].seq)
+
+    def _seq(self, ns: str, checkpoint_id: str) -> int:
+        if (row := self.rows.checkpoint(self.number, ns, checkpoint_id)) is None:
+            raise CheckpointNotFoundError(
+                f"Thread {self.row.thread_id!r} has no checkpoint {checkpoint_id!r} to list from. It may "
+                "have been pruned."
+            )
+        return row.seq
+
+    def page(
+        self,
+        ns: str,
+        scan: Iterable[list[CheckpointRow]],
+        limit: int,
+        wanted: Mapping[str, object] | None,
+        types: Sequence[object],
+    ) -> list[Stored]:
+        """The first `limit` checkpoints of `scan` whose metadata has what is `wanted`."""
+        if limit <= 0 or (newest := self.head(ns)) is None:
+            return []
+
+        def matching() -> Iterator[Stored]:
+            for found in scan:
+                runs = {row.run: body for row, body in self.runs({row.run for row in found})}
+                for row in found:
+                    stored = Stored(row.id, self.body(row), _run_of(row, runs), {}, row.seq == newest.seq)
+                    if not wanted or matches(stored.searchable(types), wanted):
+                        yield stored
+
+        chosen = [*islice(matching(), limit)]
+        tasks: dict[str, list[TaskRow]] = {stored.id: [] for stored in chosen}
+        for task in self.rows.tasks(self.number, tasks.keys()):
+            if task.checkpoint_id not in tasks:
+                raise DamagedDataError("The index of tasks is out of order.")
+            tasks[task.checkpoint_id].append(task)
+        for stored in chosen:
+            stored.tasks = _open_tasks(self.envelope, tasks[stored.id])
+        return chosen
+
+    def pieces(self, codes: Iterable[bytes], known: Mapping[int, bytes] | None = None) -> dict[int, bytes]:
+        """All pieces that `codes` need. Those in `known` are not read again."""
+
+        def fetch(numbers: set[int]) -> dict[int, bytes]:
+            found = {number: known[number] for number in numbers if number in known} if known else {}
+            if len(found) < len(numbers):
+                for _, number, body in self.rows.pieces(self.number, numbers.difference(found)):
+                    found[number] = self.envelope.unwrap(body, number)
+            return found
+
         return reachable(codes, fetch)
-    except (MissingPiece, msgspec.DecodeError, TypeError, UnicodeError, RecursionError) as error:
-        raise DamagedDataError(f"A stored value cannot be read: {error}.") from None
 
+    def decode(self, found: list[Stored], types: Sequence[object], lenient: bool) -> list[Saved]:
+        pieces = Pieces()
+        pieces.codes = self.pieces([code for stored in found for code in stored.codes()])
+        decoder = Decoder(pieces, types, lenient)
+        return [stored.decode(decoder, types) for stored in found]
 
-def scan(
-    rows: Rows, thread: int, ns: str, above: int = 0, below: int = LAST, step: int = _SCAN, up: bool = True
-) -> Iterator[list[CheckpointRow]]:
-    while found := rows.checkpoints(thread, ns, above, below, step, up):
-        yield found
-        if len(found) < step:
-            return
-        above, below = (found[-1].seq, below) if up else (above, found[-1].seq)
+    def load(self, ns: str, id: str | None, types: Sequence[object], lenient: bool) -> Saved | None:
+        found = self.find(ns, id)
+        return found and self.decode([found.open(self.envelope)], types, lenient)[0]
 
+    def checkpoints(self) -> list[CheckpointRow]:
+        """All of them, oldest first within each namespace."""
+        names = self.rows.namespaces(self.number, "")
+        return [row for ns in names for page in self.scan(ns, oldest_first=True) for row in page]
 
-def page(
-    rows: Rows,
-    seal: Seal,
-    thread: int,
-    ns: str,
-    before: str | None,
-    after: str | None,
-    limit: int,
-    oldest_first: bool,
-    wanted: Mapping[str, Any] | None,
-    hints: Sequence[Any],
-) -> list[Stored]:
-    newest = head(rows, thread, ns)
-    if newest is None or limit <= 0:
-        return []
-    above = 0 if after is None else _seq(rows, thread, ns, after)
-    below = LAST if before is None else _seq(rows, thread, ns, before)
-    runs: dict[int, RunBody] = {}
-    chosen: list[Stored] = []
-    for found in scan(rows, thread, ns, above, below, _SCAN if wanted else min(limit, LAST), oldest_first):
-        numbers = {row.run for row in found} - runs.keys()
-        runs.update((row.run, open_run(seal, row)) for row in rows.runs(thread, numbers))
-        for row in found:
-            if row.run not in runs:
-                raise DamagedDataError(f"The run that wrote checkpoint {row.id} is missing.")
-            stored = Stored(row.id, open_checkpoint(seal, row), runs[row.run], {}, row.seq == newest.seq)
-            if not wanted or matches(_searchable(stored, hints), wanted):
-                chosen.append(stored)
-                if len(chosen) == limit:
-                    break
-        if len(chosen) == limit:
-            break
-    tasks: dict[str, list[TaskRow]] = {stored.id: [] for stored in chosen}
-    for task in rows.tasks(thread, tasks.keys()):
-        if task.checkpoint_id not in tasks:
-            raise DamagedDataError("The index of tasks is out of order.")
-        tasks[task.checkpoint_id].append(task)
-    for stored in chosen:
-        stored.tasks = open_tasks(seal, tasks[stored.id])
-    return chosen
-
-
-def _seq(rows: Rows, thread: int, ns: str, checkpoint_id: str) -> int:
-    row = rows.checkpoint(thread, ns, checkpoint_id)
-    if row is None:
-        raise CheckpointNotFoundError(
-            f"The thread has no checkpoint {checkpoint_id!r} to list from. It may have been pruned."
-        )
-    return row.seq
-
-
-def _searchable(stored: Stored, hints: Sequence[Any]) -> dict[str, Any]:
-    body = stored.body
-    metadata = load_metadata(stored.run.metadata | body.metadata, hints)
-    return metadata | {
-        "step": body.step,
-        "source": body.source,
-        "nodes": body.nodes,
-        "run_id": stored.run.run_id,
-    }
+    def whole(self) -> Batch:
+        rows, thread = self.rows, self.number
+        runs, tasks, pieces = rows.runs(thread, None), rows.tasks(thread, None), rows.pieces(thread, None)
+        return Batch([self.row], runs, self.checkpoints(), tasks, pieces)

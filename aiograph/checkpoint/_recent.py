@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from aiograph.checkpoint._codec.pieces import Pieces
 from aiograph.checkpoint._reads import Found
@@ -14,50 +15,40 @@ _CACHE_BYTES = 32 * 2**20
 _ENTRY_BYTES = 2000
 
 
-class _Entry(NamedTuple):
-    epoch: int
-    last_run: int
+class Known(Struct):
+    """A thread's row, its root graph's newest checkpoint if that is at hand, and some of its pieces."""
+
+    row: ThreadRow
     head: Found | None
     pieces: Pieces
-    size: int
+
+    def is_true_of(self, row: ThreadRow) -> bool:
+        """Whether nobody has written since. Each run is counted, and each change ends with a new epoch."""
+        return self.row.epoch == row.epoch and self.row.last_run == row.last_run
 
 
 class Recent:
-    """Thread-safe. Each answer is checked against the thread's row, which the caller has just claimed."""
+    """Thread-safe. A thread's entry belongs to whoever holds the thread, from `take` to `keep`."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._entries: OrderedDict[str, _Entry] = OrderedDict()
+        self._entries: OrderedDict[str, tuple[Known, int]] = OrderedDict()
         self._size = 0
 
-    def keep(self, row: ThreadRow, head: Found | None, pieces: Pieces) -> None:
-        size = _ENTRY_BYTES + pieces.size
-        if head is not None:
-            size += len(head.checkpoint.body) + len(head.runs[0].body)
-        if pieces.size and size <= _CACHE_BYTES:
+    def take(self, thread_id: str) -> Known | None:
+        with self._lock:
+            known, size = self._entries.pop(thread_id, (None, 0))
+            self._size -= size
+        return known
+
+    def keep(self, known: Known) -> None:
+        size = _ENTRY_BYTES + known.pieces.size + len(known.row.body or b"")
+        if (head := known.head) is not None:
+            size += len(head.checkpoint.body) + sum(len(row.body) for row in head.runs)
+            size += sum(len(row.body) + 200 for row in head.tasks)
+        if known.pieces.size and size <= _CACHE_BYTES:
             with self._lock:
-                self._entries[row.thread_id] = _Entry(row.epoch, row.last_run, head, pieces, size)
+                self._entries[known.row.thread_id] = known, size
                 self._size += size
                 while self._size > _CACHE_BYTES:
-                    self._size -= self._entries.popitem(last=False)[1].size
-
-    def head(self, row: ThreadRow) -> Found | None:
-        """The newest checkpoint, if nobody has written since: runs are counted, and each ends an epoch."""
-        entry = self._entries.get(row.thread_id)
-        if entry is None or entry.last_run != row.last_run or entry.epoch != row.epoch:
-            return None
-        return entry.head
-
-    def forget(self, thread_id: str) -> _Entry | None:
-        with self._lock:
-            if (entry := self._entries.pop(thread_id, None)) is not None:
-                self._size -= entry.size
-        return entry
-
-    def borrow_pieces(self, row: ThreadRow) -> Pieces:
-        """Only if nobody has written since: after a restore, the same numbers may be other pieces."""
-        entry = self.forget(row.thread_id)
-        if entry is None or entry.last_run != row.last_run or entry.epoch != row.epoch:
-            return Pieces(row.last_piece)
-        entry.pieces.last = row.last_piece
-        return entry.pieces
+                    self._size -= self._entries.popitem(last=False)[1][1]

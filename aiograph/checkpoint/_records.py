@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from aiograph.types import Interrupt, Send
 
@@ -23,7 +25,7 @@ JoinState = tuple[str, Sequence[str], Sequence[str]]
 def _reseed() -> None:
     global _noise, _series
     _series = -1, "", count()
-    # Not os.urandom for each id: it gives up the GIL, and the writer thread would then commit row by row.
+    # Not os.urandom for each id: it gives up the GIL, and the committer would then commit row by row.
     _noise = count(int.from_bytes(os.urandom(8)) | 1 << 64, int.from_bytes(os.urandom(7)) | 1)
 
 
@@ -100,6 +102,40 @@ class TaskRecord:
     finished_at: float = 0.0
 
 
+class CheckpointEntry(Struct):
+    """For a journal: a checkpoint, and the tasks of its parent whose writes made it."""
+
+    checkpoint: Checkpoint
+    written: Collection[str] | None = None
+    """The keys that the step wrote. It is a hint: a change to any other is stored too."""
+    finished: Sequence[TaskRecord] = ()
+    created_at: float | None = None
+
+
+class TaskEntry(Struct):
+    """For a journal: how far a task of the step after a checkpoint got."""
+
+    checkpoint_id: str
+    record: TaskRecord
+
+
+class ViewEntry(Struct):
+    """For a journal: the state that a pause or a failure shows, or `None` for the checkpoint's own."""
+
+    checkpoint_id: str
+    values: dict[str, Any] | None
+
+
+Entry = CheckpointEntry | TaskEntry | ViewEntry
+
+
+class StateCode(Struct, eq=False, weakref=True):
+    """A checkpoint's id, and its values as they are stored."""
+
+    id: str
+    code: bytes
+
+
 @dataclass(slots=True)
 class Saved:
     """A loaded checkpoint. Its values are the caller's own: changing them changes nothing stored."""
@@ -110,6 +146,8 @@ class Saved:
     """Whether it is the newest checkpoint of its namespace."""
     view: dict[str, Any] | None = None
     """The state that the last pause or failure in the following step showed, if it stored one."""
+    code: StateCode | None = field(default=None, compare=False)
+    """For a journal that goes on from it."""
 
 
 @dataclass(slots=True)

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from aiograph._ids import task_id
 from aiograph.checkpoint._records import Saved
-from aiograph.checkpoint._store import Store
+from aiograph.checkpoint._stored import StoredThreads
+from aiograph.checkpoint._upkeep import all_ids
 from aiograph.constants import INTERRUPT
 from aiograph.errors import CheckpointNotFoundError
 from aiograph.types import RunnableConfig
@@ -65,9 +66,9 @@ def _tuple(thread_id: str, ns: str, saved: Saved) -> CheckpointTuple:
     )
 
 
-async def get(store: Store, config: RunnableConfig) -> CheckpointTuple | None:
+async def get(threads: StoredThreads, config: RunnableConfig) -> CheckpointTuple | None:
     thread_id, ns, checkpoint_id = _address(config)
-    saved = await store.load(thread_id, ns or "", checkpoint_id, lenient=True)
+    saved = await threads.load(thread_id, ns or "", checkpoint_id, lenient=True)
     return None if saved is None else _tuple(thread_id, ns or "", saved)
 
 
@@ -76,13 +77,13 @@ class Listing:
 
     def __init__(
         self,
-        store: Store,
+        threads: StoredThreads,
         config: RunnableConfig | None,
         wanted: Mapping[str, Any] | None,
         before: RunnableConfig | None,
         limit: int | None,
     ) -> None:
-        self._store = store
+        self._stored = threads
         self._wanted = wanted
         self._left = 2**62 if limit is None else limit
         self._before = self._cursor = _checkpoint_id(before)
@@ -96,13 +97,11 @@ class Listing:
     async def next_page(self) -> list[CheckpointTuple]:
         """Empty only at the end."""
         if self._threads is None:
-            self._threads = await self._store.read(
-                lambda rows: deque(r.thread_id for r in rows.all_threads(None))
-            )
+            self._threads = deque(await all_ids(self._stored))
         while self._left > 0 and (self._places or self._threads):
             if not self._places:
                 thread_id = self._threads.popleft()
-                names = [self._ns] if self._ns is not None else await self._store.namespaces(thread_id, "")
+                names = [self._ns] if self._ns is not None else await self._stored.namespaces(thread_id, "")
                 self._places += ((thread_id, ns) for ns in names)
                 continue
             thread_id, ns = self._places[0]
@@ -119,11 +118,11 @@ class Listing:
 
     async def _read(self, thread_id: str, ns: str) -> list[Saved]:
         if self._only is not None:
-            saved = await self._store.load(thread_id, ns, self._only, lenient=True)
+            saved = await self._stored.load(thread_id, ns, self._only, lenient=True)
             return [saved] if saved else []
         try:
             limit = min(self._left, _PAGE)
-            return await self._store.page(
+            return await self._stored.page(
                 thread_id, ns, before=self._cursor, limit=limit, filter=self._wanted, lenient=True
             )
         except CheckpointNotFoundError:  # `before` is in another namespace.

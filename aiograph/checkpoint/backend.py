@@ -1,20 +1,21 @@
 """The interface of a database. A back end only moves rows; `BaseCheckpointSaver(backend)` does the rest.
 
-Every method blocks, and is called off the event loop. Every `body` is opaque and comes back as `bytes`.
-`aiograph.checkpoint.conformance` tests a back end.
+Every method but `aread` blocks, and is called off the event loop. Every `body` is opaque and comes back as
+`bytes`. `aiograph.checkpoint.conformance` tests a back end.
 """
 
 from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from aiograph.errors import StorageError
+from aiograph._db.errors import UnavailableError
+from aiograph._waits import in_thread
 
 __all__ = [
     "Backend",
@@ -29,10 +30,6 @@ __all__ = [
 ]
 
 _T = TypeVar("_T")
-
-
-class UnavailableError(StorageError):
-    """The database as a whole cannot be reached, so the parts of a failed batch are not tried one by one."""
 
 
 class ThreadRow(NamedTuple):
@@ -117,8 +114,19 @@ class Rows(ABC):
         """Those that exist. In a write transaction, no other can change them until this one ends."""
 
     def claims(self, thread_ids: Collection[str]) -> dict[str, str | None]:
-        """The `claim` of each of `threads`. Most commits need no more, so override this if it is quicker."""
+        """The `claim` of each of `threads`. A run's reads need no more, so override this if it is quicker."""
         return {row.thread_id: row.claim for row in self.threads(thread_ids)}
+
+    def claimable(self, thread_ids: Collection[str], is_free: Callable[[ThreadRow], bool]) -> list[ThreadRow]:
+        """Those of `threads` that are free, after adding any that do not exist.
+
+        An override may leave out a thread that another transaction has locked. It is asked for again.
+        """
+        found = self.threads(thread_ids)
+        if missing := {*thread_ids}.difference(row.thread_id for row in found):
+            self.add_threads(new := sorted(missing))
+            found = [*found, *self.threads(new)]
+        return [*filter(is_free, found)]
 
     @abstractmethod
     def all_threads(self, graph: str | None) -> Iterable[ThreadRow]:
@@ -193,6 +201,26 @@ class Backend(ABC):
         That is safe even if the commit broke off and may have applied: a job finds out whether it did.
         """
         return job()
+
+    def read_now(self, job: Callable[[Rows], _T]) -> _T:
+        """Call `job` in a read transaction, on this thread."""
+
+        def transact() -> _T:
+            with self.read() as rows:
+                return job(rows)
+
+        return self.attempt(transact)
+
+    def aread(self, job: Callable[[Rows], _T]) -> Awaitable[_T]:
+        """`read_now` for an async call. Override this to read somewhere else than on a worker thread."""
+        return in_thread(self.read_now, job)
+
+    def save_if(self, expected: Sequence[ThreadRow], batch: Batch, durable: bool) -> bool:
+        """Save `batch` in one transaction, if each thread has the `claim`, `epoch` and `last_run` given.
+
+        Override this if it is quicker than `write`. Return False, with nothing changed, to have `write` used.
+        """
+        return False
 
     def backup(self, path: str | os.PathLike[str]) -> bool:
         """Copy the database to a new SQLite file, if there is a quicker way than row by row."""

@@ -10,12 +10,11 @@ from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypedDic
 
 from typing_extensions import TypeVar
 
-from aiograph._bridge import run_sync
-from aiograph._threads import in_thread
+from aiograph._waits import in_thread, run_blocking
 from aiograph.checkpoint import _tuples, _upkeep
+from aiograph.checkpoint._envelope import Envelope
 from aiograph.checkpoint._records import RunRecord, ThreadInfo, ThreadStatus
-from aiograph.checkpoint._seal import Seal
-from aiograph.checkpoint._store import Store
+from aiograph.checkpoint._stored import StoredThreads
 from aiograph.checkpoint._tuples import CheckpointTuple
 from aiograph.checkpoint.backend import Backend
 from aiograph.checkpoint.codec import Cipher
@@ -48,7 +47,7 @@ def _blocking(
 ) -> Callable[Concatenate[Any, _P], _T]:
     @wraps(method)
     def twin(self: Any, /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
-        return run_sync(method(self, *args, **kwargs))
+        return run_blocking(method(self, *args, **kwargs))
 
     twin.__name__ = method.__name__[1:]
     twin.__qualname__ = f"BaseCheckpointSaver.{twin.__name__}"
@@ -95,10 +94,12 @@ class BaseCheckpointSaver(Generic[_Version]):
             raise TypeError(f"listed_keys takes a list of keys, such as [{listed_keys!r}].")
         if not (busy_timeout >= 0 and lease > 0):
             raise ValueError("busy_timeout must be 0 or more seconds, and lease more than 0.")
-        self._store = Store(backend, Seal(cipher), tuple(listed_keys), busy_timeout, lease, read_only)
+        self._threads = StoredThreads(
+            backend, Envelope(cipher), tuple(listed_keys), busy_timeout, lease, read_only
+        )
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} on {self._store.backend.name}>"
+        return f"<{type(self).__name__} on {self._threads.backend.name}>"
 
     def __enter__(self) -> Self:
         self._open()
@@ -116,11 +117,11 @@ class BaseCheckpointSaver(Generic[_Version]):
 
     async def asetup(self) -> None:
         """Open the database and create the tables now. Otherwise the first use does."""
-        await self._store.read(lambda rows: None)
+        await self._threads.read(lambda rows: None)
 
     def close(self) -> None:
         """Commit what is queued and close the saver's own connections. Exiting does the same."""
-        self._store.close()
+        self._threads.close()
 
     async def aclose(self) -> None:
         """`close`, without blocking the loop."""
@@ -136,30 +137,30 @@ class BaseCheckpointSaver(Generic[_Version]):
         offset: int = 0,
     ) -> _List[ThreadInfo]:
         """The threads that match all that is given, the most recently updated first."""
-        return await _upkeep.list_threads(self._store, status, metadata, graph, limit, offset)
+        return await _upkeep.list_threads(self._threads, status, metadata, graph, limit, offset)
 
     async def aget_thread(self, thread_id: object) -> ThreadInfo | None:
         """Where a thread stands, or `None` if there is no such thread."""
-        return await _upkeep.get_thread(self._store, str(thread_id))
+        return (await _upkeep.get_threads(self._threads, [str(thread_id)])).get(str(thread_id))
 
     async def alist_runs(self, thread_id: object) -> _List[RunRecord]:
         """A thread's runs, newest first."""
-        return await _upkeep.list_runs(self._store, str(thread_id))
+        return await _upkeep.list_runs(self._threads, str(thread_id))
 
     async def adelete_thread(self, thread_id: object) -> None:
         """Remove a thread, if it exists. Like every change, this waits for a run that holds it."""
-        await _upkeep.delete_thread(self._store, str(thread_id))
+        await _upkeep.delete_thread(self._threads, str(thread_id))
 
     async def acopy_thread(
         self, source_thread_id: object, target_thread_id: object, *, to: BaseCheckpointSaver | None = None
     ) -> None:
         """Copy a thread with its history to a new id, in this saver or in the saver `to`."""
-        target = self._store if to is None else _store_of(to)
-        await _upkeep.copy_thread(self._store, str(source_thread_id), target, str(target_thread_id))
+        target = self._threads if to is None else threads_of(to)
+        await _upkeep.copy_thread(self._threads, str(source_thread_id), target, str(target_thread_id))
 
     async def acopy_threads(self, *, to: BaseCheckpointSaver) -> _List[str]:
         """Copy every thread that the saver `to` lacks, and return their ids. It is safe to repeat."""
-        return await _upkeep.copy_threads(self._store, _store_of(to))
+        return await _upkeep.copy_threads(self._threads, threads_of(to))
 
     async def aprune(
         self,
@@ -174,18 +175,18 @@ class BaseCheckpointSaver(Generic[_Version]):
         A checkpoint stays if it is one of the `keep_last` newest or is not `older_than` this many seconds.
         The newest always stays. `strategy="keep_latest"` is `keep_last=1`; `"delete"` removes the threads.
         """
-        return await _upkeep.prune(self._store, thread_ids, keep_last, older_than, strategy)
+        return await _upkeep.prune(self._threads, thread_ids, keep_last, older_than, strategy)
 
     async def arollback_run(self, thread_id: object, run_id: object) -> None:
         """Remove all that a run stored, as if it had not happened. The thread's usage still counts it."""
-        await _upkeep.rollback_run(self._store, str(thread_id), str(run_id))
+        await _upkeep.rollback_run(self._threads, str(thread_id), str(run_id))
 
     async def abackup(self, path: str | os.PathLike[str]) -> None:
         """Write a consistent copy to a new SQLite file, while runs go on."""
         from aiograph.checkpoint._backup import backup
 
-        backend = self._store.backend
-        await self._store.call(lambda: backend.attempt(lambda: backup(backend, path)))
+        self._threads.check_open()
+        await in_thread(self._threads.backend.attempt, lambda: backup(self._threads, path))
 
     async def aimport_langgraph(
         self, path: str | os.PathLike[str], *, thread_ids: Sequence[object] | None = None
@@ -196,11 +197,11 @@ class BaseCheckpointSaver(Generic[_Version]):
         """
         from aiograph.checkpoint._langgraph import import_file
 
-        return await import_file(self._store, path, thread_ids)
+        return await import_file(self._threads, path, thread_ids)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         """The checkpoint that `config` names, or its thread's newest. Unknown classes are `Placeholder`s."""
-        return await _tuples.get(self._store, config)
+        return await _tuples.get(self._threads, config)
 
     async def aget(self, config: RunnableConfig) -> dict[str, Any] | None:
         """The `checkpoint` of `aget_tuple`."""
@@ -216,7 +217,7 @@ class BaseCheckpointSaver(Generic[_Version]):
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
         """The checkpoints of a thread, or of all, newest first within each namespace."""
-        listing = _tuples.Listing(self._store, config, filter, before, limit)
+        listing = _tuples.Listing(self._threads, config, filter, before, limit)
         while page := await listing.next_page():
             for found in page:
                 yield found
@@ -230,8 +231,8 @@ class BaseCheckpointSaver(Generic[_Version]):
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
         """The sync twin of `alist`."""
-        listing = _tuples.Listing(self._store, config, filter, before, limit)
-        while page := run_sync(listing.next_page()):
+        listing = _tuples.Listing(self._threads, config, filter, before, limit)
+        while page := run_blocking(listing.next_page()):
             yield from page
 
     _open = _blocking(asetup)
@@ -250,7 +251,8 @@ class BaseCheckpointSaver(Generic[_Version]):
     get = _blocking(aget)
 
 
-def _store_of(saver: object) -> Store:
+def threads_of(saver: object) -> StoredThreads:
+    """What the engine, the server and the command line use of a saver. It is no part of the public API."""
     if not isinstance(saver, BaseCheckpointSaver):
-        raise TypeError(f"to= takes a saver, such as open_saver(path_or_url), not a {type(saver).__name__}.")
-    return saver._store
+        raise TypeError(f"Pass a saver, such as open_saver(path_or_url), not a {type(saver).__name__}.")
+    return saver._threads

@@ -11,7 +11,7 @@ from aiograph._inspection.history import History
 from aiograph._suggest import suggest
 from aiograph.checkpoint._open import saver_at
 from aiograph.checkpoint._records import Saved
-from aiograph.checkpoint.base import BaseCheckpointSaver, ThreadInfo
+from aiograph.checkpoint.base import BaseCheckpointSaver, ThreadInfo, threads_of
 from aiograph.checkpoint.codec import AESCipher
 from aiograph.checkpoint.memory import InMemorySaver
 from aiograph.checkpoint.sqlite import SqliteSaver
@@ -32,7 +32,7 @@ def open_db(
             saver = saver_at(db, like, read_only=read_only)
     except ValueError as error:
         raise CommandError(str(error)) from None
-    name = saver._store.backend.name
+    name = threads_of(saver).backend.name
     if not create and isinstance(saver, SqliteSaver) and not os.path.exists(name) and "file:" not in name:
         raise CommandError(f"There is no database {name}. Name one with --db.")
     return saver
@@ -53,7 +53,9 @@ def _cipher() -> AESCipher | None:
 def own_saver(graph: Graph) -> BaseCheckpointSaver | None:
     """The graph's saver, if its threads outlast the process."""
     saver = graph.checkpointer
-    return saver if isinstance(saver, BaseCheckpointSaver) and not saver._store.backend.in_memory else None
+    return (
+        saver if isinstance(saver, BaseCheckpointSaver) and not threads_of(saver).backend.in_memory else None
+    )
 
 
 def saver_for(
@@ -79,7 +81,7 @@ def equip(graph: Graph, saver: BaseCheckpointSaver) -> Graph:
 
 
 def _store(saver: BaseCheckpointSaver) -> BaseStore | None:
-    backend = saver._store.backend
+    backend = threads_of(saver).backend
     if isinstance(saver, SqliteSaver):
         from aiograph.store.sqlite import SqliteStore
 
@@ -97,7 +99,8 @@ async def find_thread(saver: BaseCheckpointSaver, thread_id: str) -> ThreadInfo:
     if (info := await saver.aget_thread(check_thread_id(thread_id))) is None:
         latest = [info.thread_id for info in await saver.alist_threads(limit=200)]
         raise CommandError(
-            f"There is no thread {thread_id!r} in {saver._store.backend.name}. {suggest(thread_id, latest)}"
+            f"There is no thread {thread_id!r} in {threads_of(saver).backend.name}. "
+            f"{suggest(thread_id, latest)}"
         )
     return info
 

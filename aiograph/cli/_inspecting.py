@@ -10,6 +10,7 @@ import webbrowser
 import uvicorn
 from starlette.types import ASGIApp
 
+from aiograph.checkpoint.base import threads_of
 from aiograph.cli._databases import open_db
 from aiograph.cli._exits import CommandError, Exit, need_extra
 from aiograph.cli._loading import load_project
@@ -40,7 +41,7 @@ def run(graphs: list[str], db: str | None, port: int, *, browser: bool, compat: 
     signal.signal(signal.SIGTERM, lambda *_: setattr(process, "should_exit", True))
     with _listen("127.0.0.1", port) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/inspector/"
-        print(f"Inspecting {saver._store.backend.name} at {url}", flush=True)
+        print(f"Inspecting {threads_of(saver).backend.name} at {url}", flush=True)
         if browser and sys.stdout.isatty():
             threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
         process.run([listener])

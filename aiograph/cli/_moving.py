@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import closing
 from typing import Any
 
-from aiograph.checkpoint.base import BaseCheckpointSaver
+from aiograph.checkpoint.base import BaseCheckpointSaver, threads_of
 from aiograph.checkpoint.sqlite._backend import SqliteBackend
 from aiograph.cli._exits import CommandError, Exit, need_extra
 
@@ -22,7 +22,9 @@ def copy_threads(source: BaseCheckpointSaver, target: BaseCheckpointSaver) -> li
 
         there = {info.thread_id for info in target.list_threads()}
         rows = [
-            row._replace(metadata=target._store.seal.close(source._store.seal.open(row.metadata)))
+            row._replace(
+                metadata=threads_of(target).envelope.wrap(threads_of(source).envelope.unwrap(row.metadata))
+            )
             for row in map(threads.ThreadRow._make, served)
             if row.thread_id not in there
         ]
@@ -31,8 +33,8 @@ def copy_threads(source: BaseCheckpointSaver, target: BaseCheckpointSaver) -> li
             for row in rows:
                 if owners.get(row.thread_id, row.owner) != row.owner:
                     raise CommandError(
-                        f"Another caller has the id {row.thread_id!r} in {target._store.backend.name}, so "
-                        "nothing was copied. Delete one of the two threads.",
+                        f"Another caller has the id {row.thread_id!r} in {threads_of(target).backend.name}, "
+                        "so nothing was copied. Delete one of the two threads.",
                         Exit.FAILED,
                     )
             ledger.transact(True, lambda sql: threads.create(sql, rows))
@@ -42,7 +44,7 @@ def copy_threads(source: BaseCheckpointSaver, target: BaseCheckpointSaver) -> li
 
 def _served(saver: BaseCheckpointSaver) -> list[Any]:
     """Read through the saver's own connection, which neither makes tables nor writes."""
-    backend, query = saver._store.backend, f"SELECT * FROM {_TABLE} WHERE transient = 0"
+    backend, query = threads_of(saver).backend, f"SELECT * FROM {_TABLE} WHERE transient = 0"
     if isinstance(backend, SqliteBackend):
         with backend._reader() as connection:
             exists = connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [_TABLE]).fetchall()

@@ -12,6 +12,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from aiograph._suggest import suggest
+from aiograph.checkpoint.base import threads_of
 from aiograph.cli._databases import check_readable
 from aiograph.cli._exits import CommandError, Exit, need_extra
 from aiograph.cli._loading import load_object, load_project
@@ -112,7 +113,7 @@ def run(settings: Settings, host: str, port: int, workers: int) -> None:
         )
     server, unused = settings.build()
     saver = server._service.site.saver
-    if workers > 1 and saver._store.backend.in_memory:
+    if workers > 1 and threads_of(saver).backend.in_memory:
         raise CommandError("Workers share their runs through the database, so --db cannot be in memory.")
     check_readable(saver)  # So that a bad --db is a message, not a traceback from the lifespan.
     drain = settings.parse_limits().drain_seconds
@@ -134,7 +135,7 @@ def run(settings: Settings, host: str, port: int, workers: int) -> None:
             print(f"These settings of langgraph.json are not used: {', '.join(unused)}.", file=sys.stderr)
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         print(f"Serving {', '.join(server.graphs)} at {url}", flush=True)
-        print(f"Threads are kept in {saver._store.backend.name}", flush=True)
+        print(f"Threads are kept in {threads_of(saver).backend.name}", flush=True)
         print(f"The inspector is at {url}/inspector/", flush=True)
         if workers > 1:
             Multiprocess(config, sockets=[listener]).run()

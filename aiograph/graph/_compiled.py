@@ -73,7 +73,7 @@ class CompiledStateGraph(
     @checkpointer.setter
     def checkpointer(self, saver: Checkpointer) -> None:
         if not isinstance(saver, bool):
-            _check_part("checkpointer", saver, "_store", "InMemorySaver() or SqliteSaver('threads.db')")
+            _check_part("checkpointer", saver, "alist_runs", "InMemorySaver() or SqliteSaver('threads.db')")
         self._plan = replace(self._plan, checkpointer=saver)
 
     @property

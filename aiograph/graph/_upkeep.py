@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextlib import aclosing
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from aiograph._bridge import run_sync
 from aiograph._engine import batching
@@ -14,11 +14,9 @@ from aiograph._engine.options import merge_configs, parse_options
 from aiograph._engine.plan import HasPlan
 from aiograph._engine.run import Run
 from aiograph._engine.snapshots import saver_of
+from aiograph.checkpoint.base import threads_of
 from aiograph.errors import ThreadBusyError
 from aiograph.types import ThreadProblem
-
-if TYPE_CHECKING:
-    from aiograph.checkpoint.backend import Rows, ThreadRow
 
 
 class Upkeep(HasPlan):
@@ -57,7 +55,7 @@ class Upkeep(HasPlan):
         async def resume(_index: int, thread_id: str) -> Any:
             own = context if context_for is None else context_for(thread_id)
             # Under the dead run's request key, so that a repeat of its request gets this result.
-            key = await saver_of(plan)._store.read_thread(thread_id, _last_request_key, None)
+            key = await threads_of(saver_of(plan)).last_request_key(thread_id)
             given = {"context": own, "on_busy": "reject", "request_key": key}
             options = replace(parse_options(plan, given), adopts=True)
             run = Run(plan, merge_configs(config, {"thread_id": thread_id}), options, None)
@@ -89,8 +87,3 @@ class Upkeep(HasPlan):
 
 
 _TAKEN = object()
-
-
-def _last_request_key(rows: Rows, row: ThreadRow) -> str | None:
-    runs = rows.runs(row.thread, [row.last_run]) or rows.runs(row.thread, None)  # It may be rolled back.
-    return max(runs).request_key if runs else None

@@ -93,7 +93,7 @@ class Following:
         for block in blocks:
             if log is not None and block.last_id >= log.first_id:
                 break
-            frames, wanted = frames_of(block, ledger.seal), block.last_id - cursor.last_id
+            frames, wanted = frames_of(block, ledger.envelope), block.last_id - cursor.last_id
             parts += [_EXPIRED if wanted > len(frames) else b"", _joined(frames[-wanted:], modes)]
             cursor.last_id = block.last_id
         return row, b"".join(parts)
@@ -113,7 +113,7 @@ class Following:
                     return execution.outcome
             row = await ledger.read(runs.get, ticket.row.run_id)
             if row is None or not row.place:
-                return Outcome.load(ledger.seal.open(row.body)) if row and row.body else Outcome()
+                return Outcome.load(ledger.envelope.unwrap(row.body)) if row and row.body else Outcome()
             await self._pause()
             execution = self._executor.find(row.run_id)
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import msgspec
 
-from aiograph.checkpoint._seal import Seal
+from aiograph.checkpoint._envelope import Envelope
 from aiograph.server._ledger.events import Block
 from aiograph.server._limits import Limits
 from aiograph.server._pacer import Pacer
@@ -108,16 +108,16 @@ class EventLog:
             self._progress.set()
         return frames
 
-    def unstored(self, run_id: str, seal: Seal) -> Block | None:
+    def unstored(self, run_id: str, envelope: Envelope) -> Block | None:
         if self.stored_id == self.last_id:
             return None
         frames = self._frames[max(self.stored_id + 1 - self.first_id, 0) :]
         keep_from = self.first_id if self.first_id > self._start else 0
-        return Block(run_id, self.last_id, seal.close(msgspec.msgpack.encode(frames)), keep_from)
+        return Block(run_id, self.last_id, envelope.wrap(msgspec.msgpack.encode(frames)), keep_from)
 
 
-def frames_of(block: Block, seal: Seal) -> list[bytes]:
-    return msgspec.msgpack.decode(seal.open(block.frames), type=list[bytes])
+def frames_of(block: Block, envelope: Envelope) -> list[bytes]:
+    return msgspec.msgpack.decode(envelope.unwrap(block.frames), type=list[bytes])
 
 
 def name_of(frame: bytes) -> str:

@@ -82,7 +82,7 @@ class Runs:
             if earlier is not None:
                 return self.ticket(earlier)
         try:
-            row = row._replace(body=self._ledger.seal.close(order.dump()))
+            row = row._replace(body=self._ledger.envelope.wrap(order.dump()))
         except UnstorableValueError as error:
             if terms.must_recover:
                 error.add_note("A run that outlives its connection is stored, so that it survives a restart.")
@@ -123,7 +123,7 @@ class Runs:
             fingerprint=fingerprint,
             created_at=now,
             updated_at=now,
-            metadata=self._ledger.seal.close(encode(order.config.get("metadata", {}))),
+            metadata=self._ledger.envelope.wrap(encode(order.config.get("metadata", {}))),
         )
 
     async def _bind_answer(

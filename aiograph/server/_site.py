@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from aiograph._engine.snapshots import mentions
 from aiograph._inspection.history import History
-from aiograph.checkpoint.base import BaseCheckpointSaver, ThreadInfo
+from aiograph.checkpoint.base import BaseCheckpointSaver, ThreadInfo, threads_of
 from aiograph.server._assistants import Assistant, Assistants
 from aiograph.server._ledger.ledger import Ledger
 from aiograph.server._limits import Limits
@@ -31,7 +31,7 @@ class Site:
     @staticmethod
     def of(graphs: Mapping[str, Graph], storage: Storage, limits: Limits, expose_errors: bool) -> Site:
         assistants = Assistants({name: storage.equip(graph) for name, graph in graphs.items()})
-        ledger = Ledger(storage.database, storage.saver._store.seal)
+        ledger = Ledger(storage.database, threads_of(storage.saver).envelope)
         return Site(assistants, storage.saver, storage.store, ledger, limits, Metrics(), expose_errors)
 
     async def assistant_for(self, info: ThreadInfo) -> Assistant | None:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from aiograph._threads import in_thread
 from aiograph.checkpoint._open import saver_at
-from aiograph.checkpoint.base import BaseCheckpointSaver
+from aiograph.checkpoint.base import BaseCheckpointSaver, threads_of
 from aiograph.checkpoint.sqlite import SqliteSaver
 from aiograph.graph._compiled import CompiledStateGraph
 from aiograph.server._ledger.database import Database
@@ -28,10 +28,10 @@ class Storage:
 
     def __init__(self, db: Where, graphs: Mapping[str, Graph]) -> None:
         own = {
-            saver._store.backend.name: saver
+            threads_of(saver).backend.name: saver
             for graph in graphs.values()
             if isinstance(saver := graph.checkpointer, BaseCheckpointSaver)
-            and not saver._store.backend.in_memory
+            and not threads_of(saver).backend.in_memory
         }
         if db is None and len(own) > 1:
             raise ValueError(f"The graphs have savers on {' and '.join(own)}. Choose one database with db=.")
@@ -42,8 +42,10 @@ class Storage:
             if (db := saver_at(db, savers)) not in savers:
                 self._to_close.append(db)
         self.saver: BaseCheckpointSaver = db
-        for name in own.keys() - {db._store.backend.name}:
-            logger.warning("Threads are kept in %s, not in the graph's own %s.", db._store.backend.name, name)
+        for name in own.keys() - {threads_of(db).backend.name}:
+            logger.warning(
+                "Threads are kept in %s, not in the graph's own %s.", threads_of(db).backend.name, name
+            )
         self.database, store = beside(db)
         self._to_close.append(store)
         self.store: BaseStore = next((g.store for g in graphs.values() if g.store is not None), store)
@@ -61,7 +63,7 @@ class Storage:
 
 def beside(saver: BaseCheckpointSaver) -> tuple[Database, BaseStore]:
     """A ledger and a store in the database of `saver`."""
-    backend = saver._store.backend
+    backend = threads_of(saver).backend
     if backend.in_memory or isinstance(saver, SqliteSaver):
         path = ":memory:" if backend.in_memory else backend.name
         return SqliteDatabase(path), SqliteStore(path)

@@ -13,6 +13,7 @@ from dataclasses import asdict, replace
 
 from aiograph._cleanup import all_ended
 from aiograph.checkpoint._owners import new_owner
+from aiograph.checkpoint.base import threads_of
 from aiograph.checkpoint.postgres._backend import PostgresBackend
 from aiograph.errors import StorageError
 from aiograph.server._execution import Execution
@@ -36,7 +37,7 @@ class Forwarder(Worker):
     """A replica's executor. It keeps the runs whose request waits for them, and hands over the rest."""
 
     def __init__(self, site: Site, connection: Connection) -> None:
-        if not isinstance(site.saver._store.backend, PostgresBackend):
+        if not isinstance(threads_of(site.saver).backend, PostgresBackend):
             raise ValueError(
                 "Temporal's workers share runs through PostgreSQL. Give a postgresql:// URL as db."
             )
@@ -59,7 +60,7 @@ class Forwarder(Worker):
         """The run is this process's until Temporal has it, so if the process dies, another does this."""
         site = self._site
         settings = {"limits": asdict(site.limits), "expose_errors": site.expose_errors}
-        ticket = _workflow.Ticket("server", row.run_id, row.graph_id, site.saver._store._lease, settings)
+        ticket = _workflow.Ticket("server", row.run_id, row.graph_id, threads_of(site.saver).lease, settings)
         while True:
             try:
                 await _workflow.start(await self._connection.client(), ticket, row.graph_id)

@@ -35,7 +35,7 @@ class Threads:
         graph_id: str = "",
         transient: bool = False,
     ) -> ThreadRow:
-        now, sealed = time.time(), self._ledger.seal.close(encode(metadata))
+        now, sealed = time.time(), self._ledger.envelope.wrap(encode(metadata))
         return ThreadRow(
             check_id("thread_id", thread_id), owner, graph_id, "idle", int(transient), now, now, sealed
         )
@@ -62,7 +62,7 @@ class Threads:
         assistant = await self._site.assistant_for(info) if info.graph else None
         graph_id = "" if assistant is None else assistant.name
         metadata = {key: value for key, value in info.metadata.items() if not str(key).startswith("__")}
-        status, sealed = _STATUS.get(info.status, "idle"), self._ledger.seal.close(encode(metadata))
+        status, sealed = _STATUS.get(info.status, "idle"), self._ledger.envelope.wrap(encode(metadata))
         return ThreadRow(info.thread_id, "", graph_id, status, 0, info.created_at, info.updated_at, sealed)
 
     async def _discover(self) -> None:
@@ -80,15 +80,15 @@ class Threads:
         self._discovered = True
 
     def metadata(self, row: ThreadRow) -> dict[str, Any]:
-        metadata: dict[str, Any] = msgspec.json.decode(self._ledger.seal.open(row.metadata))
+        metadata: dict[str, Any] = msgspec.json.decode(self._ledger.envelope.unwrap(row.metadata))
         if (assistant := self._site.assistants.get(row.graph_id)) is not None:
             metadata.update(graph_id=assistant.name, assistant_id=assistant.id)
         return metadata
 
     async def update(self, row: ThreadRow, metadata: Mapping[str, Any]) -> ThreadRow:
         def edit(now: ThreadRow) -> dict[str, Any]:
-            stored = msgspec.json.decode(self._ledger.seal.open(now.metadata))
-            return {"metadata": self._ledger.seal.close(encode({**stored, **metadata}))}
+            stored = msgspec.json.decode(self._ledger.envelope.unwrap(now.metadata))
+            return {"metadata": self._ledger.envelope.wrap(encode({**stored, **metadata}))}
 
         if (changed := await self._ledger.write(threads.change, row.thread_id, edit)) is None:
             raise no_thread(row.thread_id)

@@ -125,7 +125,7 @@ class Worker:
             for run_id, execution in self._executions.items()
             if (execution.watched or not only_watched)
             and not execution.is_ending
-            and (block := execution.log.unstored(run_id, ledger.seal))
+            and (block := execution.log.unstored(run_id, ledger.envelope))
         ]
         if due:
             await ledger.write(events.append, [block for _, block in due])

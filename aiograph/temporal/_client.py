@@ -14,7 +14,7 @@ from aiograph._engine.options import POSITION_KEYS, TASK_KEY, merge_configs, par
 from aiograph._engine.run import Run
 from aiograph._engine.stream import Stream
 from aiograph.checkpoint._codec.encode import dumps
-from aiograph.checkpoint._store import check_text
+from aiograph.checkpoint._stored import check_text
 from aiograph.graph._calls import Config, Modes, Version, _check
 from aiograph.graph._history import History
 from aiograph.temporal._calls import Call, Graph, read_chunks, types_of

@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from aiograph._threads import in_thread
-from aiograph.checkpoint._seal import salt_of
+from aiograph.checkpoint._envelope import salt_of
+from aiograph.checkpoint.base import BaseCheckpointSaver, threads_of
 from aiograph.checkpoint.postgres._backend import PostgresBackend
 from aiograph.checkpoint.postgres._database import READ, Database, Schema, Transaction, begin_write
 
@@ -52,15 +53,15 @@ class Standing(NamedTuple):
 
 class Mailbox:
     def __init__(self, saver: object) -> None:
-        store = getattr(saver, "_store", None)
+        store = threads_of(saver) if isinstance(saver, BaseCheckpointSaver) else None
         if store is None or not isinstance(store.backend, PostgresBackend):
             raise ValueError(
                 f"Workers share their threads through PostgreSQL, but this graph's saver is {saver!r}. "
                 "Compile it with checkpointer=PostgresSaver(url), or give `aiograph worker` a --db URL."
             )
         self.name: str = store.backend.name
-        self.lease: float = store._lease
-        self._seal = store.seal
+        self.lease: float = store.lease
+        self._envelope = store.envelope
         self._database: Database = store.backend._database.beside(_SCHEMA)
         self._write = begin_write(self.lease)
 
@@ -78,10 +79,10 @@ class Mailbox:
         await self._do(self._write, lambda sql: sql.run(statement, *parameters))
 
     def _close(self, id: str, part: int, data: bytes) -> bytes:
-        return bytes(self._seal.close(data, salt_of(id, part)))
+        return bytes(self._envelope.wrap(data, salt_of(id, part)))
 
     def _open(self, id: str, part: int, sealed: bytes | None) -> bytes | None:
-        return None if sealed is None else self._seal.open(sealed, salt_of(id, part))
+        return None if sealed is None else self._envelope.unwrap(sealed, salt_of(id, part))
 
     # The caller's side.
 
@@ -102,7 +103,7 @@ class Mailbox:
     async def chunks(self, id: str, after: int) -> list[tuple[int, bytes]]:
         statement = "SELECT number, body FROM aiograph_job_chunks WHERE job = $1 AND number > $2 ORDER BY 1"
         rows = await self._do(READ, lambda sql: sql.all(f"{statement} LIMIT {_PAGE}", id, after))
-        return [(number, self._seal.open(body, salt_of(id, number))) for number, body in rows]
+        return [(number, self._envelope.unwrap(body, salt_of(id, number))) for number, body in rows]
 
     async def unfinished(self, thread_id: str) -> list[str]:
         statement = "SELECT id FROM aiograph_jobs WHERE thread_id = $1 AND outcome IS NULL AND NOT cancelled"

@@ -7,7 +7,9 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from aiograph.checkpoint import BaseCheckpointSaver, SqliteSaver, _claim
+from aiograph.checkpoint import BaseCheckpointSaver, SqliteSaver, _committer
+from aiograph.checkpoint._records import ViewEntry
+from aiograph.checkpoint.base import threads_of
 from aiograph.checkpoint.sqlite._backend import SqliteBackend
 from aiograph.errors import StorageError
 from aiograph.graph import END, START, StateGraph
@@ -80,7 +82,7 @@ async def test_how_far_a_run_gets_ahead_of_the_disk(disk, durability, ahead):
 
 
 async def test_the_queue_is_bounded_in_bytes(disk, monkeypatch):
-    monkeypatch.setattr(_claim, "MAX_BACKLOG", 50_000)
+    monkeypatch.setattr(_committer, "MAX_BACKLOG", 50_000)
     calls = []
     graph, started = spinning(disk, 20, calls, size=20_000)
     run = asyncio.ensure_future(graph.ainvoke({}, thread()))
@@ -141,8 +143,8 @@ async def test_fifty_runs_on_one_thread_lose_nothing_and_keep_their_order(saver)
 
 async def test_a_run_that_stored_something_and_gave_no_outcome_is_not_done(saver):
     echo(saver).invoke({}, thread())
-    log = await saver._store.claim("1", run_id="stopped", request_key="k")
+    log = await threads_of(saver).claim("1", run_id="stopped", request_key="k")
     saved = await log.load("", None)
-    log.journal("", saved, None).put_view(saved.checkpoint.id, {"log": ["half"]})
+    log.journal("", saved, None).append(ViewEntry(saved.checkpoint.id, {"log": ["half"]}))
     await log.close(None)
     assert saver.get_thread("1").status == saver.list_runs("1")[0].status == "failed"

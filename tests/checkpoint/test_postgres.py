@@ -7,6 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from aiograph.checkpoint import InMemorySaver, SqliteSaver, open_saver
+from aiograph.checkpoint.base import threads_of
 from aiograph.checkpoint.postgres import PostgresSaver, _database
 from aiograph.checkpoint.postgres.aio import AsyncPostgresSaver
 from aiograph.config import record_usage
@@ -205,7 +206,7 @@ def test_a_writer_that_stalls_inside_a_commit_loses_its_locks(url):
         echo(saver).invoke({"log": []}, thread())
         with (
             pytest.raises(StorageError, match="Lost the connection"),
-            stalled._store.backend.write(True) as rows,
+            threads_of(stalled).backend.write(True) as rows,
         ):
             rows.threads(["1"])
             assert echo(saver).invoke({"log": []}, thread()) == {"log": ["n", "n"]}

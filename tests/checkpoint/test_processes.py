@@ -10,6 +10,7 @@ from contextlib import ExitStack
 import pytest
 
 from aiograph.checkpoint import InMemorySaver, open_saver
+from aiograph.checkpoint.base import threads_of
 from aiograph.errors import ThreadBusyError
 from tests.checkpoint.programs import child, echo, start_together, tangle
 from tests.support import run_python, thread
@@ -57,7 +58,7 @@ def test_a_process_frozen_past_its_claim_cannot_write(where):
     with open_saver(where) as saver, child("stall", where, 1.0) as process:
         graph = echo(saver)
         assert process.stdout.readline() == "holding\n"
-        backend = saver._store.backend
+        backend = threads_of(saver).backend
         with backend.write(False) as rows:  # So that it is not frozen while it holds a lock of the database.
             rows.threads(["1"])
             process.send_signal(signal.SIGSTOP)

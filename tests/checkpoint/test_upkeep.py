@@ -6,6 +6,8 @@ from datetime import timedelta
 import pytest
 
 from aiograph.checkpoint import InMemorySaver, SqliteSaver
+from aiograph.checkpoint._reads import ThreadRows
+from aiograph.checkpoint.base import threads_of
 from aiograph.errors import MissingNodeError
 from aiograph.types import Command, interrupt
 from tests.checkpoint.programs import chat, echo, history
@@ -49,8 +51,8 @@ def test_history_is_filtered_and_read_a_page_at_a_time(saver, monkeypatch):
     whole = [*graph.get_state_history(thread())]
     found = graph.get_state_history(thread(), filter={"source": "input"}, before=whole[2].config, limit=2)
     assert [snapshot.metadata["turn"] for snapshot in found] == [58, 57]
-    decoded, real = [], saver._store.decode
-    monkeypatch.setattr(saver._store, "decode", lambda *args: decoded.extend(args[2]) or real(*args))
+    decoded, real = [], ThreadRows.decode
+    monkeypatch.setattr(ThreadRows, "decode", lambda *args: decoded.extend(args[1]) or real(*args))
     assert next(iter(graph.get_state_history(thread()))) == whole[0]
     assert len(whole) == 180 and 0 < len(decoded) < 60
 
@@ -223,7 +225,7 @@ def test_runs_are_rolled_back_in_any_order(saver):
 
 async def test_a_copy_has_idempotency_keys_of_its_own_and_a_moved_thread_keeps_them(saver):
     async def key(saver, thread_id):
-        log = await saver._store.claim(thread_id, run_id="looks")
+        log = await threads_of(saver).claim(thread_id, run_id="looks")
         await log.close(None)
         return log.idempotency_key("task")
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import chain
 from types import NoneType
 from typing import Any
@@ -12,7 +12,7 @@ import msgspec
 
 from aiograph.checkpoint._codec import classes, objects, standard, wire
 from aiograph.checkpoint._codec.pieces import NESTED_ITEMS, SPAN_ITEMS, Memo, Pieces, Span, span_key
-from aiograph.checkpoint._codec.watch import Watch
+from aiograph.checkpoint._codec.watch import ATOMS, Watch
 from aiograph.checkpoint._codec.wire import MAX_DEPTH, MAX_SIZE, Coded, Refused, array_header, pack, tagged
 from aiograph.errors import UnstorableValueError
 
@@ -30,6 +30,16 @@ _WINDOW = 1 << 16
 _WORD = 1 << 63
 _TOO_BIG = f"is larger than the limit of {MAX_SIZE >> 20} MiB. Keep it in a file and store the file's name"
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep. Flatten it"
+
+
+class StoredKey(Coded):
+    """A key of the state as it was last encoded."""
+
+    __slots__ = ("value", "watch")
+
+    def __init__(self, value: Any, code: bytes) -> None:
+        self.code, self.value = code, value
+        self.watch: Watch | None = None
 
 
 class Encoder:
@@ -68,6 +78,29 @@ class Encoder:
         except RecursionError:
             raise UnstorableValueError(f"{where} {_TOO_DEEP}.") from None
 
+    def state(
+        self, values: dict[str, Any], written: Collection[str] | None, before: dict[str, StoredKey]
+    ) -> tuple[dict[str, StoredKey], bytes]:
+        """The code of a state. A key keeps its code from `before` if nothing in its value has changed."""
+        keys: dict[str, StoredKey] = {}
+        for name, value in values.items():
+            key = before.get(name)
+            if key is None or key.value is not value:
+                key = StoredKey(value, self.encode(value, "state", name))
+            elif type(value) not in ATOMS and not (key.watch is not None and key.watch.is_quiet()):
+                key = StoredKey(value, self.encode(value, "state", name))
+                # A key that is written now will be again, so only one at rest repays a watch.
+                if written is not None and name not in written and (watch := Watch()).add([value]):
+                    key.watch = watch
+            keys[name] = key
+        if len(keys) <= 4:
+            code = wire.small_map_header(len(keys))
+            for name, key in keys.items():
+                code += pack(name) + key.code
+            if len(code) < _PIECE_BYTES:
+                return keys, code
+        return keys, self.encode(keys, "state")
+
     def rest(self) -> None:
         """Call this once the program has run again, and may have changed what was encoded."""
         self.memo.moment += 1
@@ -101,7 +134,8 @@ class Encoder:
             elif kind is list and depth < MAX_DEPTH:
                 code = self._list(value, depth + 1)
             elif isinstance(value, Coded):
-                return value.code
+                whole = value if self.pieces is None else value.expanded()
+                return value.code if whole is value else self._value(whole, depth)
             elif depth >= MAX_DEPTH:
                 raise Refused(_TOO_DEEP)
             elif kind in _COLLECTIONS:

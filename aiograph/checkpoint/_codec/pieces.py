@@ -11,6 +11,7 @@ import msgspec
 from aiograph.checkpoint._codec import wire
 from aiograph.checkpoint._codec.copies import Copy
 from aiograph.checkpoint._codec.watch import Watch
+from aiograph.errors import DamagedDataError
 
 _ENTRY_BYTES = 200
 SPAN_ITEMS = 64
@@ -83,15 +84,14 @@ class Pieces:
                 self.numbers[code] = number
                 self.size += len(code) + _ENTRY_BYTES
 
-    def drop_fresh(self) -> None:
-        for number, code in self.fresh:
-            del self.codes[number], self.numbers[code]
-            self.size -= len(code) + _ENTRY_BYTES
-        self.fresh, self.groups, self.leaves = [], {}, {}
-
-    def forget(self) -> None:
-        self.codes, self.numbers, self.strings, self.copies, self.size = {}, {}, {}, {}, 0
-        self.molds, self.groups, self.leaves = {}, {}, {}
+    def drop(self, numbers: set[int]) -> None:
+        """Forget these pieces, and all that was worked out from any."""
+        if numbers:
+            codes = {number: code for number, code in self.codes.items() if number not in numbers}
+            self.fresh = [piece for piece in self.fresh if piece[0] not in numbers]
+            self.codes, self.numbers, self.strings, self.copies, self.size = {}, {}, {}, {}, 0
+            self.molds, self.groups, self.leaves = {}, {}, {}
+            self.learn(codes)
 
 
 class Span(msgspec.Struct, eq=False):
@@ -170,13 +170,16 @@ def reachable(roots: Iterable[bytes], fetch: Callable[[set[int]], Mapping[int, b
             # Past a long array's header, a code without a byte of either value has neither tag.
             items = code[3:] if code.startswith(b"\xdc") else code
             if wire.REF in items or wire.PIECES in items:
-                scan(code)
+                try:
+                    scan(code)
+                except (msgspec.DecodeError, TypeError, ValueError, RecursionError, MemoryError) as error:
+                    raise DamagedDataError(f"A stored value cannot be read: {error!r}.") from None
         missing = wanted.difference(found)
         if not missing:
             return found
         wanted.clear()
         level = fetch(missing)
         if len(level) < len(missing):
-            raise MissingPiece(f"piece {min(missing - level.keys())} is missing")
+            raise DamagedDataError(f"A stored value's piece {min(missing - level.keys())} is missing.")
         found.update(level)
         roots = level.values()

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
 
-from aiograph._bridge import run_sync
-from aiograph._threads import in_thread
 from aiograph.checkpoint.backend import (
     Backend,
     Batch,
@@ -17,7 +16,7 @@ from aiograph.checkpoint.backend import (
     TaskRow,
     ThreadRow,
 )
-from aiograph.checkpoint.base import BaseCheckpointSaver
+from aiograph.checkpoint.base import BaseCheckpointSaver, threads_of
 from aiograph.checkpoint.conformance._expect import expect, expect_error
 
 CHECKS: list[Callable[[BaseCheckpointSaver], None]] = []
@@ -26,7 +25,7 @@ _BYTES = bytes(range(256))
 
 
 def _check(body: Callable[[Backend], None]) -> None:
-    CHECKS.append(wraps(body)(lambda saver: body(saver._store.backend)))
+    CHECKS.append(wraps(body)(lambda saver: body(threads_of(saver).backend)))
 
 
 def _threads(backend: Backend, *ids: str) -> list[ThreadRow]:
@@ -190,10 +189,7 @@ def transactions_are_whole_and_isolated(backend: Backend) -> None:
         rows.save(_sample(thread))
         raise ZeroDivisionError
 
-    async def write_elsewhere() -> None:
-        await in_thread(_save, backend, _sample(thread))
-
-    with backend.read() as rows:
+    with ThreadPoolExecutor() as elsewhere, backend.read() as rows:
         expect("after a failed transaction", (rows.threads(["undone"]), _stored(rows, thread)), ([], Batch()))
-        run_sync(write_elsewhere())
+        elsewhere.submit(_save, backend, _sample(thread)).result()
         expect("a read that began before a write", _stored(rows, thread), Batch())

@@ -7,10 +7,10 @@ from collections.abc import Callable, Coroutine
 from functools import wraps
 from typing import Any
 
-from aiograph._bridge import run_sync
-from aiograph.checkpoint._records import Checkpoint, TaskRecord, new_id
+from aiograph._waits import run_sync
+from aiograph.checkpoint._records import Checkpoint, CheckpointEntry, TaskRecord, new_id
 from aiograph.checkpoint.backend import Batch
-from aiograph.checkpoint.base import BaseCheckpointSaver
+from aiograph.checkpoint.base import BaseCheckpointSaver, threads_of
 from aiograph.checkpoint.conformance._expect import expect, expect_error
 from aiograph.checkpoint.memory import InMemorySaver
 from aiograph.errors import ClaimLostError, ThreadBusyError
@@ -28,16 +28,18 @@ def _entries(count: int) -> list[str]:
 
 async def _append(saver: BaseCheckpointSaver, thread_id: str, run_id: str = "run", **metadata: Any) -> None:
     """One run, which adds an entry to the thread's log."""
-    session = await saver._store.claim(thread_id, run_id=run_id, metadata=metadata)
+    held = await threads_of(saver).claim(thread_id, run_id=run_id, metadata=metadata)
     try:
-        base = await session.load("", None)
+        base = await held.load("", None)
         log = [] if base is None else base.checkpoint.values["log"]
         parent_id = None if base is None else base.checkpoint.id
         entry = _entries(len(log) + 1)[-1]
         checkpoint = Checkpoint(new_id(), parent_id, len(log), "loop", {"log": [*log, entry]})
-        session.journal("", base, None).put(checkpoint, None, [TaskRecord("n", "done", [("log", entry)])])
+        held.journal("", base, None).append(
+            CheckpointEntry(checkpoint, None, [TaskRecord("n", "done", [("log", entry)])])
+        )
     finally:
-        await session.close("done")
+        await held.close("done")
 
 
 async def _history(saver: BaseCheckpointSaver, thread_id: str, **options: Any) -> list[list[str]]:
@@ -67,18 +69,18 @@ async def concurrent_runs_lose_nothing(saver: BaseCheckpointSaver) -> None:
 
 @_check
 async def a_thread_has_one_writer(saver: BaseCheckpointSaver) -> None:
-    store = saver._store
-    session = await store.claim("t", run_id="stalls")
+    threads = threads_of(saver)
+    held = await threads.claim("t", run_id="stalls")
     with expect_error("a second claim", ThreadBusyError):
-        await store.claim("t", run_id="second", wait=False)
-    with store.writer._committing, store.backend.write(True) as rows:
+        await threads.claim("t", run_id="second", wait=False)
+    with threads.committer.committing, threads.backend.write(True) as rows:
         rows.save(Batch(threads=[rows.threads(["t"])[0]._replace(claim="another process", expires_at=4e9)]))
-    session.journal("", None, None).put(Checkpoint(new_id(), None, 0, "loop", {"log": []}), None)
+    held.journal("", None, None).append(CheckpointEntry(Checkpoint(new_id(), None, 0, "loop", {"log": []})))
     with expect_error("a write after the claim was taken", ClaimLostError):
-        await session.close("done")
+        await held.close("done")
     expect("what the stalled run stored", await _history(saver, "t"), [])
     with expect_error("a claim against another process", ThreadBusyError):
-        await store.claim("t", run_id="third", wait=False)
+        await threads.claim("t", run_id="third", wait=False)
 
 
 @_check

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from aiograph.checkpoint.base import threads_of
 from aiograph.cli._exits import Exit
 from aiograph.cli._options import Compat, Config, Context, GraphDb, GraphName, Input, Json, Progress
 
@@ -40,7 +41,7 @@ def run(
     thread = str(where.get("thread_id") or new_id()) if thread is None else thread
     where["thread_id"] = check_thread_id(thread)
     with saver_for(loaded, db, create=True) as saver:
-        tell(f"Thread {thread} in {saver._store.backend.name}")
+        tell(f"Thread {thread} in {threads_of(saver).backend.name}")
         resume = resume_command(graph, thread, db, context, config, compat)
         loaded = equip(loaded, saver)
         return run_to_end(loaded, value, settings, given, resume=resume, progress=progress, json=json)

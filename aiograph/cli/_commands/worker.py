@@ -7,6 +7,7 @@ import signal
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
+from aiograph.checkpoint.base import threads_of
 from aiograph.cli._exits import CommandError, Exit, need_extra
 from aiograph.cli._options import Compat
 
@@ -57,7 +58,7 @@ def worker(
         for name, graph in served.items():
             saver = own_saver(graph)
             if shared is not None and (
-                saver is None or saver._store.backend.name != shared._store.backend.name
+                saver is None or threads_of(saver).backend.name != threads_of(shared).backend.name
             ):
                 exits.callback((saver := shared).close)
             if saver is not None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 from aiograph._threads import in_thread
-from aiograph.checkpoint._seal import Seal
+from aiograph.checkpoint._envelope import Envelope
 from aiograph.checkpoint.backend import UnavailableError
 from aiograph.server._ledger.database import Database, Sql
 
@@ -20,9 +20,9 @@ _Waiting: TypeAlias = dict[Any, list[tuple[Any, "asyncio.Future[Any]"]]]
 class Ledger:
     """A function that it is given may be called again, if its transaction broke off."""
 
-    def __init__(self, database: Database, seal: Seal) -> None:
+    def __init__(self, database: Database, envelope: Envelope) -> None:
         self._database = database
-        self.seal = seal
+        self.envelope = envelope
         """The saver's envelope for bytes, so that its cipher covers the ledger too."""
         self._reads = _Lane(database, write=False)
         self._writes = _Lane(database, write=True)

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from aiograph.checkpoint._owners import is_held
-from aiograph.checkpoint.backend import ThreadRow
 from aiograph.server._ledger import runs
 from aiograph.server._ledger.database import Sql, for_keys, for_rows
 
@@ -71,7 +70,7 @@ def orphans(sql: Sql, worker: str, graph_ids: Collection[str]) -> list[runs.RunR
     """The runs that `worker` can see to, and whose own worker has handed them back, died or stalled."""
     holders = {name for (name,) in sql("SELECT DISTINCT worker FROM aiograph_server_runs WHERE place > 0")}
     leases = [_Lease(*row) for row in sql("SELECT * FROM aiograph_server_workers")]
-    alive = {worker, *(lease.claim for lease in leases if is_held(cast(ThreadRow, lease)))}
+    alive = {worker, *(lease.claim for lease in leases if is_held(lease.claim, lease.expires_at))}
     found = []
     for gone in holders - alive:  # Temporal finds its runs a new worker, but a cancelled one needs none.
         only = " AND cancel <> ''" if gone.partition("/")[0] == TEMPORAL else ""

@@ -13,35 +13,31 @@ def salt_of(name: str, number: int) -> int:
     return crc32(f"{name}{number}".encode())
 
 
-class Seal:
+class Envelope:
     """`salt` is the row's number, or `salt_of` its name and number, so that no row can pass for another."""
-
-    __slots__ = ("_cipher",)
 
     def __init__(self, cipher: Cipher | None) -> None:
         if cipher is not None and not (hasattr(cipher, "encrypt") and hasattr(cipher, "decrypt")):
             raise TypeError("cipher= takes an object with encrypt and decrypt, such as AESCipher(key).")
-        self._cipher = cipher
+        self.cipher = cipher
 
-    def close(self, data: bytes, salt: int = 0) -> bytes:
-        data = b"\x00" + data if self._cipher is None else b"\x01" + self._cipher.encrypt(data)
+    def wrap(self, data: bytes, salt: int = 0) -> bytes:
+        data = b"\x00" + data if self.cipher is None else b"\x01" + self.cipher.encrypt(data)
         return data + crc32(data, salt).to_bytes(4)
 
-    def open(self, sealed: bytes, salt: int = 0) -> bytes:
-        if (
-            type(sealed) is not bytes
-            or len(sealed) < 5
-            or crc32(sealed[:-4], salt).to_bytes(4) != sealed[-4:]
-        ):
+    def unwrap(self, body: bytes, salt: int = 0) -> bytes:
+        if type(body) is not bytes or len(body) < 5 or crc32(body[:-4], salt).to_bytes(4) != body[-4:]:
             raise DamagedDataError("Stored bytes fail their checksum.")
-        if self._cipher is None:
-            if sealed[0]:
+        if body[0] > 1:
+            raise DamagedDataError("Stored bytes begin with an unknown flag.")
+        if self.cipher is None:
+            if body[0]:
                 raise StorageError("The data is encrypted. Open the saver with cipher=AESCipher(key).")
-            return sealed[1:-4]
-        if not sealed[0]:
+            return body[1:-4]
+        if not body[0]:
             raise StorageError("The data is not encrypted. Open the saver without a cipher.")
         try:
-            return self._cipher.decrypt(sealed[1:-4])
+            return self.cipher.decrypt(body[1:-4])
         except Exception as error:
             raise StorageError(
                 "The data cannot be decrypted. Use the key that it was written with."

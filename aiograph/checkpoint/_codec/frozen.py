@@ -1,0 +1,31 @@
+"""A value that is fixed at one moment, whatever the program does to the original afterwards."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Generic, TypeVar, cast
+
+from aiograph.checkpoint._codec.decode import loads
+from aiograph.checkpoint._codec.encode import dumps
+from aiograph.checkpoint._codec.wire import Coded
+
+_T = TypeVar("_T")
+
+
+class Frozen(Coded, Generic[_T]):
+    """It may stand for its value anywhere in a record, and loads as that value.
+
+    Raises `UnstorableValueError`, which calls the value `where`. `types` are the graph's schema classes.
+    """
+
+    __slots__ = ("_types",)
+
+    def __init__(self, value: _T, types: Sequence[object] = (), where: str = "The value") -> None:
+        self.code, self._types = dumps(value, where), types
+
+    def thaw(self) -> _T:
+        """A new copy, just as another process would load it."""
+        return cast("_T", loads(self.code, self._types))
+
+    def expanded(self) -> object:
+        return self.thaw() if len(self.code) > 1024 else self
