@@ -1,4 +1,4 @@
-"""Failures of a whole database."""
+"""The failures of a database that callers tell apart."""
 
 from aiograph.errors import StorageError
 
@@ -9,3 +9,7 @@ class UnavailableError(StorageError):
 
 class BrokenOffError(UnavailableError):
     """The transaction may succeed if tried again. If it broke off in its commit, it may have applied."""
+
+
+class TooLongError(StorageError):
+    """An id or a key is too long for an index. That is the caller's fault, not the database's."""

@@ -8,9 +8,9 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from aiograph._threads import in_thread
+from aiograph._db.base import Schema, Sql
+from aiograph._db.sqlite import SqliteDatabase
 from aiograph.cache.base import BaseCache, FullKey, Namespace, ValueT
-from aiograph.store._database import Database
 
 __all__ = ["SqliteCache"]
 
@@ -38,30 +38,26 @@ class SqliteCache(BaseCache[ValueT]):
 
     def __init__(self, path: str | os.PathLike[str], *, serde: Any = None) -> None:
         super().__init__(serde=serde)
-        self._database = Database(path, "aiograph_cache", _MIGRATIONS)
+        # A power cut may cost the last results, which can be computed again. So no write waits for the disk.
+        self._database = SqliteDatabase(path, Schema("aiograph_cache_version", _MIGRATIONS), "NORMAL")
 
     def get(self, keys: Sequence[FullKey]) -> dict[FullKey, ValueT]:
-        with self._database.transaction(False) as connection:
-            found = {
-                key: record
-                for key in keys
-                for record in connection.execute(_GET, (json.dumps(key[0]), key[1], self._now()))
-            }
-        return {key: self.serde.loads_typed(record) for key, record in found.items()}
+        return self._database.read(self._find, keys)
+
+    async def aget(self, keys: Sequence[FullKey]) -> dict[FullKey, ValueT]:
+        return await self._database.aread(self._find, keys)
 
     def set(self, pairs: Mapping[FullKey, tuple[ValueT, float | None]]) -> None:
-        self._write(self._records(pairs))
+        self._database.write(self._insert, self._records(pairs))
 
     async def aset(self, pairs: Mapping[FullKey, tuple[ValueT, float | None]]) -> None:
-        # Encoded here, before another task can change the values.
-        await in_thread(self._write, self._records(pairs))
+        await self._database.awrite(self._insert, self._records(pairs))
 
     def clear(self, namespaces: Sequence[Namespace] | None = None) -> None:
-        with self._database.transaction(True) as connection:
-            if namespaces is None:
-                connection.execute("DELETE FROM aiograph_cache")
-            for namespace in namespaces or ():
-                connection.execute("DELETE FROM aiograph_cache WHERE namespace = ?", (json.dumps(namespace),))
+        self._database.write(_delete, namespaces)
+
+    async def aclear(self, namespaces: Sequence[Namespace] | None = None) -> None:
+        await self._database.awrite(_delete, namespaces)
 
     def close(self) -> None:
         """Close the file. Every write was committed when its call returned."""
@@ -78,7 +74,20 @@ class SqliteCache(BaseCache[ValueT]):
             for (namespace, key), (value, ttl) in pairs.items()
         ]
 
-    def _write(self, records: list[tuple[Any, ...]]) -> None:
-        with self._database.transaction(True) as connection:
-            connection.execute("DELETE FROM aiograph_cache WHERE expires_at <= ?", (self._now(),))
-            connection.executemany("INSERT OR REPLACE INTO aiograph_cache VALUES (?, ?, ?, ?, ?)", records)
+    def _find(self, sql: Sql, keys: Sequence[FullKey]) -> dict[FullKey, ValueT]:
+        return {
+            key: self.serde.loads_typed(record)
+            for key in keys
+            for record in sql.all(_GET, json.dumps(key[0]), key[1], self._now())
+        }
+
+    def _insert(self, sql: Sql, records: list[tuple[Any, ...]]) -> None:
+        sql.run("DELETE FROM aiograph_cache WHERE expires_at <= ?", self._now())
+        sql.for_rows("REPLACE INTO aiograph_cache VALUES {}", records)
+
+
+def _delete(sql: Sql, namespaces: Sequence[Namespace] | None) -> None:
+    if namespaces is None:
+        sql.run("DELETE FROM aiograph_cache")
+    else:
+        sql.for_keys("DELETE FROM aiograph_cache WHERE namespace IN {}", [*map(json.dumps, namespaces)])

@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import Any
 from uuid import UUID
 
-from aiograph.checkpoint.sqlite._connect import connect_read_only, explain, patiently
+from aiograph._db.sqlite_connections import connect_read_only, explain, patiently
 from aiograph.constants import START
 from aiograph.errors import FormatVersionError
 from aiograph.types import Command, Interrupt, Overwrite, Send

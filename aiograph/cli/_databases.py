@@ -19,7 +19,7 @@ from aiograph.cli._exits import KEY_VARIABLE, CommandError, need_extra
 from aiograph.cli._loading import Graph
 from aiograph.cli._options import DEFAULT_DB
 from aiograph.errors import DamagedDataError, UnknownClassError
-from aiograph.store.base import BaseStore
+from aiograph.store._beside import store_beside
 
 
 def open_db(
@@ -77,31 +77,15 @@ def check_readable(saver: BaseCheckpointSaver) -> None:
 
 def equip(graph: Graph, saver: BaseCheckpointSaver) -> Graph:
     """The graph on this saver. Unless it has a store, it gets one in the same database, as when served."""
-    return graph.copy({"checkpointer": saver, "store": _store(saver) if graph.store is None else graph.store})
-
-
-def _store(saver: BaseCheckpointSaver) -> BaseStore | None:
-    backend = threads_of(saver).backend
-    if isinstance(saver, SqliteSaver):
-        from aiograph.store.sqlite import SqliteStore
-
-        return SqliteStore(":memory:" if backend.in_memory else backend.name)
-    if (database := getattr(backend, "_database", None)) is None:
-        return None
-    from psycopg.conninfo import make_conninfo
-
-    from aiograph.store.postgres import PostgresStore
-
-    return PostgresStore(make_conninfo(**database._parameters))
+    store = store_beside(saver) if graph.store is None else graph.store
+    return graph.copy({"checkpointer": saver, "store": store})
 
 
 async def find_thread(saver: BaseCheckpointSaver, thread_id: str) -> ThreadInfo:
     if (info := await saver.aget_thread(check_thread_id(thread_id))) is None:
         latest = [info.thread_id for info in await saver.alist_threads(limit=200)]
-        raise CommandError(
-            f"There is no thread {thread_id!r} in {threads_of(saver).backend.name}. "
-            f"{suggest(thread_id, latest)}"
-        )
+        name = threads_of(saver).backend.name
+        raise CommandError(f"There is no thread {thread_id!r} in {name}. {suggest(thread_id, latest)}")
     return info
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from contextlib import closing
 from typing import Any
 
+from aiograph.checkpoint._sql import SqlBackend
 from aiograph.checkpoint.base import BaseCheckpointSaver, threads_of
-from aiograph.checkpoint.sqlite._backend import SqliteBackend
 from aiograph.cli._exits import CommandError, Exit, need_extra
 
 _TABLE = "aiograph_server_threads"
@@ -18,7 +18,7 @@ def copy_threads(source: BaseCheckpointSaver, target: BaseCheckpointSaver) -> li
     if served := _served(source):
         with need_extra():
             from aiograph.server._ledger import threads
-            from aiograph.server._storage import beside
+            from aiograph.server._storage import ledger_beside
 
         there = {info.thread_id for info in target.list_threads()}
         rows = [
@@ -28,8 +28,8 @@ def copy_threads(source: BaseCheckpointSaver, target: BaseCheckpointSaver) -> li
             for row in map(threads.ThreadRow._make, served)
             if row.thread_id not in there
         ]
-        with closing(beside(target)[0]) as ledger:
-            owners = ledger.transact(False, lambda sql: threads.owners(sql, [row.thread_id for row in rows]))
+        with closing(ledger_beside(target)) as ledger:
+            owners = ledger.read(threads.owners, [row.thread_id for row in rows])
             for row in rows:
                 if owners.get(row.thread_id, row.owner) != row.owner:
                     raise CommandError(
@@ -37,7 +37,7 @@ def copy_threads(source: BaseCheckpointSaver, target: BaseCheckpointSaver) -> li
                         "so nothing was copied. Delete one of the two threads.",
                         Exit.FAILED,
                     )
-            ledger.transact(True, lambda sql: threads.create(sql, rows))
+            ledger.write(threads.create, rows)
         entered = [row.thread_id for row in rows if row.thread_id not in owners]
     return [*dict.fromkeys([*source.copy_threads(to=target), *entered])]
 
@@ -45,13 +45,5 @@ def copy_threads(source: BaseCheckpointSaver, target: BaseCheckpointSaver) -> li
 def _served(saver: BaseCheckpointSaver) -> list[Any]:
     """Read through the saver's own connection, which neither makes tables nor writes."""
     backend, query = threads_of(saver).backend, f"SELECT * FROM {_TABLE} WHERE transient = 0"
-    if isinstance(backend, SqliteBackend):
-        with backend._reader() as connection:
-            exists = connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [_TABLE]).fetchall()
-            return connection.execute(query).fetchall() if exists else []
-    from aiograph.checkpoint.postgres._backend import PostgresBackend
-    from aiograph.checkpoint.postgres._database import READ
-
-    assert isinstance(backend, PostgresBackend)
-    with backend._database.transaction(READ) as transaction:
-        return transaction.all(query) if transaction.has_table(_TABLE) else []
+    assert isinstance(backend, SqlBackend)
+    return backend.database.read(lambda sql: sql.all(query) if sql.has_table(_TABLE) else [])

@@ -165,7 +165,7 @@ class Execution(Observer):
             raise AbandonedRunError(f"Its process died {row.crashes} times, so it is not started again.")
         if not row.body:
             raise AbandonedRunError("Its process ended, and its input or context could not be stored.")
-        order = Order.load(self._site.ledger.envelope.unwrap(row.body), self._assistant)
+        order = Order.load(self._site.envelope.unwrap(row.body), self._assistant)
         if order.checkpoint:
             head = await self._assistant.graph.aget_state({"thread_id": row.thread_id})
             if (head.metadata or {}).get("run_id") == row.run_id:  # It has made its fork already.
@@ -237,8 +237,8 @@ class Execution(Observer):
         """Whether the ending stands. It does not if this process stalled and another has taken the run."""
         site, log, self.is_ending = self._site, self.log, True
         ending = ending._replace(
-            outcome=site.ledger.envelope.wrap(outcome.dump()),
-            block=log.unstored(ending.run_id, site.ledger.envelope),
+            outcome=site.envelope.wrap(outcome.dump()),
+            block=log.unstored(ending.run_id, site.envelope),
             last_event=log.last_id + ending.last_event,
             expires_at=time.time() + site.limits.keep_seconds,
         )

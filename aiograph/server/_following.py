@@ -78,7 +78,7 @@ class Following:
                     yield _EXPIRED if cursor.last_id < row.last_event else _UNKNOWN_ID
                 break
             if not row.watched:
-                await self._site.ledger.write(runs.watch, run_id)
+                await self._site.ledger.awrite(runs.watch, run_id)
             await self._pause()
             execution = self._executor.find(run_id)
         if mark_end:
@@ -89,11 +89,11 @@ class Following:
     ) -> tuple[RunRow | None, bytes]:
         """The run's row, and its stored frames after `cursor`, up to where `log` takes over."""
         ledger, parts = self._site.ledger, []
-        row, blocks = await ledger.read(runs.with_events, run_id, cursor.last_id)
+        row, blocks = await ledger.aread(runs.with_events, run_id, cursor.last_id)
         for block in blocks:
             if log is not None and block.last_id >= log.first_id:
                 break
-            frames, wanted = frames_of(block, ledger.envelope), block.last_id - cursor.last_id
+            frames, wanted = frames_of(block, self._site.envelope), block.last_id - cursor.last_id
             parts += [_EXPIRED if wanted > len(frames) else b"", _joined(frames[-wanted:], modes)]
             cursor.last_id = block.last_id
         return row, b"".join(parts)
@@ -111,9 +111,9 @@ class Following:
                 await execution.ended.wait()
                 if execution.outcome is not None:
                     return execution.outcome
-            row = await ledger.read(runs.get, ticket.row.run_id)
+            row = await ledger.aread(runs.get, ticket.row.run_id)
             if row is None or not row.place:
-                return Outcome.load(ledger.envelope.unwrap(row.body)) if row and row.body else Outcome()
+                return Outcome.load(self._site.envelope.unwrap(row.body)) if row and row.body else Outcome()
             await self._pause()
             execution = self._executor.find(row.run_id)
 

@@ -82,7 +82,7 @@ class Runs:
             if earlier is not None:
                 return self.ticket(earlier)
         try:
-            row = row._replace(body=self._ledger.envelope.wrap(order.dump()))
+            row = row._replace(body=self._site.envelope.wrap(order.dump()))
         except UnstorableValueError as error:
             if terms.must_recover:
                 error.add_note("A run that outlives its connection is stored, so that it survives a restart.")
@@ -123,7 +123,7 @@ class Runs:
             fingerprint=fingerprint,
             created_at=now,
             updated_at=now,
-            metadata=self._ledger.envelope.wrap(encode(order.config.get("metadata", {}))),
+            metadata=self._site.envelope.wrap(encode(order.config.get("metadata", {}))),
         )
 
     async def _bind_answer(
@@ -141,7 +141,7 @@ class Runs:
         except Exception as error:
             raise refusal(error, "command") or error from None
         if row.request_key:  # Read after the state, so that a twin which has used up the question is seen.
-            earlier = await self._ledger.read(runs.with_key, row.thread_id, row.owner, row.request_key)
+            earlier = await self._ledger.aread(runs.with_key, row.thread_id, row.owner, row.request_key)
             if earlier is not None:  # If it failed, the engine knows whether it took the answer.
                 return row, earlier if admission.repeats(earlier, row) else None
         pending, resume = [question.id for question in state.interrupts], order.input.resume
@@ -188,13 +188,13 @@ class Runs:
         return Ticket(row, self._executor.find(row.run_id), Cursor(0))
 
     async def get(self, owner: str, thread_id: str, run_id: str) -> RunRow:
-        row = await self._ledger.read(runs.get, check_id("run_id", run_id))
+        row = await self._ledger.aread(runs.get, check_id("run_id", run_id))
         if row is None or (row.owner, row.thread_id) != (owner, thread_id):
             raise no_run(thread_id, run_id)
         return row
 
     async def cancel(self, rows: Sequence[RunRow], action: str) -> None:
-        await self._ledger.write(runs.cancel, [row.run_id for row in rows], action)
+        await self._ledger.awrite(runs.cancel, [row.run_id for row in rows], action)
         for row in rows:
             if (execution := self._executor.find(row.run_id)) is not None:
                 execution.stop(action)

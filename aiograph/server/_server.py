@@ -181,7 +181,7 @@ class Server:
             row = await service.runs.get(owner, thread_id, run_id)
         else:
             await service.threads.get(owner, thread_id)
-            if not (latest := await service.site.ledger.read(runs.page, thread_id, None, 1, 0)):
+            if not (latest := await service.site.ledger.aread(runs.page, thread_id, None, 1, 0)):
                 raise Problem(404, f"Thread {thread_id!r} has no run to join.")
             row = latest[0]
         return service.stream(
@@ -199,7 +199,7 @@ class Server:
             rows = [await service.runs.get(owner, thread_id, run_id)]
         else:
             await service.threads.get(owner, thread_id)
-            rows = await service.site.ledger.read(runs.unfinished, owner, thread_id)
+            rows = await service.site.ledger.aread(runs.unfinished, owner, thread_id)
         await service.cancel_and_wait(rows, "interrupt")
 
 

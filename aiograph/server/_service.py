@@ -81,7 +81,6 @@ class Service:
             await self._begin_drain()
         finally:
             self._signals.close()
-            await self.site.ledger.settle()
             await self.storage.close()
 
     async def cancel_and_wait(self, rows: Sequence[RunRow], action: str) -> None:

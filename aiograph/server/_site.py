@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from aiograph._db.base import Database
 from aiograph._engine.snapshots import mentions
 from aiograph._inspection.history import History
+from aiograph.checkpoint._envelope import Envelope
 from aiograph.checkpoint.base import BaseCheckpointSaver, ThreadInfo, threads_of
 from aiograph.server._assistants import Assistant, Assistants
-from aiograph.server._ledger.ledger import Ledger
 from aiograph.server._limits import Limits
 from aiograph.server._metrics import Metrics
 from aiograph.server._pacer import Pacer
@@ -22,7 +23,9 @@ class Site:
     assistants: Assistants
     saver: BaseCheckpointSaver
     store: BaseStore
-    ledger: Ledger
+    ledger: Database
+    envelope: Envelope
+    """The saver's envelope for bytes, so that its cipher covers the ledger too."""
     limits: Limits
     metrics: Metrics
     expose_errors: bool
@@ -31,8 +34,17 @@ class Site:
     @staticmethod
     def of(graphs: Mapping[str, Graph], storage: Storage, limits: Limits, expose_errors: bool) -> Site:
         assistants = Assistants({name: storage.equip(graph) for name, graph in graphs.items()})
-        ledger = Ledger(storage.database, threads_of(storage.saver).envelope)
-        return Site(assistants, storage.saver, storage.store, ledger, limits, Metrics(), expose_errors)
+        saver = storage.saver
+        return Site(
+            assistants,
+            saver,
+            storage.store,
+            storage.ledger,
+            threads_of(saver).envelope,
+            limits,
+            Metrics(),
+            expose_errors,
+        )
 
     async def assistant_for(self, info: ThreadInfo) -> Assistant | None:
         """For a thread that a program stored: the graph of its name or, of several, the best fit."""

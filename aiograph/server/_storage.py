@@ -6,16 +6,18 @@ import os
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from aiograph._threads import in_thread
+from aiograph._db.base import Database
+from aiograph._db.postgres import PostgresDatabase
+from aiograph._db.sqlite import SqliteDatabase
 from aiograph.checkpoint._open import saver_at
+from aiograph.checkpoint._sql import SqlBackend
 from aiograph.checkpoint.base import BaseCheckpointSaver, threads_of
-from aiograph.checkpoint.sqlite import SqliteSaver
 from aiograph.graph._compiled import CompiledStateGraph
-from aiograph.server._ledger.database import Database
-from aiograph.server._ledger.sqlite import SqliteDatabase
+from aiograph.server._ledger.schema import schema
 from aiograph.server._problems import logger
+from aiograph.store._beside import store_beside
+from aiograph.store._sql import SqlStore
 from aiograph.store.base import BaseStore
-from aiograph.store.sqlite import SqliteStore
 
 Graph: TypeAlias = CompiledStateGraph[Any, Any, Any, Any]
 Where: TypeAlias = str | os.PathLike[str] | BaseCheckpointSaver | None
@@ -36,7 +38,7 @@ class Storage:
         if db is None and len(own) > 1:
             raise ValueError(f"The graphs have savers on {' and '.join(own)}. Choose one database with db=.")
         db = next(iter(own.values()), DEFAULT_PATH) if db is None else db
-        self._to_close: list[Any] = []
+        self._to_close: list[BaseCheckpointSaver | SqlStore] = []
         if not isinstance(db, BaseCheckpointSaver):
             savers = [graph.checkpointer for graph in graphs.values()]
             if (db := saver_at(db, savers)) not in savers:
@@ -46,7 +48,8 @@ class Storage:
             logger.warning(
                 "Threads are kept in %s, not in the graph's own %s.", threads_of(db).backend.name, name
             )
-        self.database, store = beside(db)
+        self.ledger, store = ledger_beside(db), store_beside(db)
+        assert store is not None
         self._to_close.append(store)
         self.store: BaseStore = next((g.store for g in graphs.values() if g.store is not None), store)
         """What the API's store routes use, and graphs that have none of their own."""
@@ -57,26 +60,21 @@ class Storage:
         )
 
     async def close(self) -> None:
-        for part in (self.database, *self._to_close):
-            await in_thread(part.close)
+        await self.ledger.aclose()
+        for part in self._to_close:
+            await part.aclose()
 
 
-def beside(saver: BaseCheckpointSaver) -> tuple[Database, BaseStore]:
-    """A ledger and a store in the database of `saver`."""
+def ledger_beside(saver: BaseCheckpointSaver) -> Database:
     backend = threads_of(saver).backend
-    if backend.in_memory or isinstance(saver, SqliteSaver):
-        path = ":memory:" if backend.in_memory else backend.name
-        return SqliteDatabase(path), SqliteStore(path)
-    from aiograph.checkpoint.postgres._backend import PostgresBackend
-
-    if isinstance(backend, PostgresBackend):
-        from psycopg.conninfo import make_conninfo
-
-        from aiograph.server._ledger.postgres import PostgresDatabase
-        from aiograph.store.postgres import PostgresStore
-
-        address = make_conninfo(**backend._database._parameters)
-        return PostgresDatabase(address), PostgresStore(address)
-    raise TypeError(
-        f"A server cannot keep its runs beside {saver!r}. Pass db= a path or a postgresql:// URL."
-    )
+    database = backend.database if isinstance(backend, SqlBackend) else None
+    if isinstance(database, PostgresDatabase):
+        lock = int.from_bytes(b"aioserve")
+        return PostgresDatabase(
+            database.address, schema("BYTEA"), 2, own_writer=True, stall=10, write_lock=lock
+        )
+    if database is None and not backend.in_memory:
+        raise TypeError(
+            f"A server cannot keep its runs beside {saver!r}. Pass db= a path or a postgresql:// URL."
+        )
+    return SqliteDatabase(":memory:" if backend.in_memory else backend.name, schema("BLOB"))

@@ -69,8 +69,8 @@ class Forwarder(Worker):
             except (ConnectionError, StorageError) as error:
                 logger.error("Run %s cannot be handed to Temporal yet: %s", row.run_id, error)
             await asyncio.sleep(1)
-            if await site.ledger.read(workers.is_cancelled, row.run_id):
-                await site.ledger.write(workers.hand_over, [(row.run_id, self.name)])
+            if await site.ledger.aread(workers.is_cancelled, row.run_id):
+                await site.ledger.awrite(workers.hand_over, [(row.run_id, self.name)])
                 return
 
     async def drain(self) -> None:
@@ -91,14 +91,14 @@ class _Station(Worker):
 
     async def execute(self, run_id: str, prepare: Callable[[], Awaitable[None]]) -> None:
         ledger = self._site.ledger
-        if (before := await ledger.read(workers.ahead_of, run_id)) is None:
+        if (before := await ledger.aread(workers.ahead_of, run_id)) is None:
             return
         if before:
             raise try_again("It waits for the run before it on its thread.", _QUEUED_SECONDS)
         if (stale := self.find(run_id)) is not None:  # This process stalled, and has got the run again.
             stale.hand_back()
             await stale.ended.wait()
-        if (row := await ledger.write(workers.seize, self.name, run_id)) is None:
+        if (row := await ledger.awrite(workers.seize, self.name, run_id)) is None:
             return
         await prepare()
         execution = self.take(row, None)
@@ -142,7 +142,5 @@ class Stations:
             await asyncio.gather(*(station.drain() for station in self._stations.values()))
 
     async def close(self) -> None:
-        for station in self._stations.values():
-            await station._site.ledger.settle()
         for storage in self._storages.values():
             await storage.close()

@@ -35,7 +35,7 @@ class Threads:
         graph_id: str = "",
         transient: bool = False,
     ) -> ThreadRow:
-        now, sealed = time.time(), self._ledger.envelope.wrap(encode(metadata))
+        now, sealed = time.time(), self._site.envelope.wrap(encode(metadata))
         return ThreadRow(
             check_id("thread_id", thread_id), owner, graph_id, "idle", int(transient), now, now, sealed
         )
@@ -52,23 +52,23 @@ class Threads:
 
     async def lookup(self, thread_id: str) -> ThreadRow | None:
         """Anybody's thread. One that a program stored without the server belongs to no named caller."""
-        row = await self._ledger.read(threads.get, check_id("thread_id", thread_id))
+        row = await self._ledger.aread(threads.get, check_id("thread_id", thread_id))
         if row is None and (info := await self._site.saver.aget_thread(thread_id)) is not None:
             await self.add(await self._from_saver(info))
-            return await self._ledger.read(threads.get, thread_id)
+            return await self._ledger.aread(threads.get, thread_id)
         return row
 
     async def _from_saver(self, info: ThreadInfo) -> ThreadRow:
         assistant = await self._site.assistant_for(info) if info.graph else None
         graph_id = "" if assistant is None else assistant.name
         metadata = {key: value for key, value in info.metadata.items() if not str(key).startswith("__")}
-        status, sealed = _STATUS.get(info.status, "idle"), self._ledger.envelope.wrap(encode(metadata))
+        status, sealed = _STATUS.get(info.status, "idle"), self._site.envelope.wrap(encode(metadata))
         return ThreadRow(info.thread_id, "", graph_id, status, 0, info.created_at, info.updated_at, sealed)
 
     async def _discover(self) -> None:
         """Enter the threads that programs stored without the server: all at first, then the latest."""
         found = await self._site.saver.alist_threads(limit=_PAGE if self._discovered else None)
-        known = await self._ledger.read(threads.owners, [info.thread_id for info in found])
+        known = await self._ledger.aread(threads.owners, [info.thread_id for info in found])
         # A thread that the server has run and is now deleting or copying is no discovery.
         new = [
             await self._from_saver(i)
@@ -76,28 +76,28 @@ class Threads:
             if i.thread_id not in known and "run_id" not in i.metadata
         ]
         if new:
-            await self._ledger.write(threads.create, new)
+            await self._ledger.awrite(threads.create, new)
         self._discovered = True
 
     def metadata(self, row: ThreadRow) -> dict[str, Any]:
-        metadata: dict[str, Any] = msgspec.json.decode(self._ledger.envelope.unwrap(row.metadata))
+        metadata: dict[str, Any] = msgspec.json.decode(self._site.envelope.unwrap(row.metadata))
         if (assistant := self._site.assistants.get(row.graph_id)) is not None:
             metadata.update(graph_id=assistant.name, assistant_id=assistant.id)
         return metadata
 
     async def update(self, row: ThreadRow, metadata: Mapping[str, Any]) -> ThreadRow:
         def edit(now: ThreadRow) -> dict[str, Any]:
-            stored = msgspec.json.decode(self._ledger.envelope.unwrap(now.metadata))
-            return {"metadata": self._ledger.envelope.wrap(encode({**stored, **metadata}))}
+            stored = msgspec.json.decode(self._site.envelope.unwrap(now.metadata))
+            return {"metadata": self._site.envelope.wrap(encode({**stored, **metadata}))}
 
-        if (changed := await self._ledger.write(threads.change, row.thread_id, edit)) is None:
+        if (changed := await self._ledger.awrite(threads.change, row.thread_id, edit)) is None:
             raise no_thread(row.thread_id)
         return changed
 
     async def note_edit(self, row: ThreadRow, assistant: Assistant) -> None:
         state = await assistant.graph.aget_state({"thread_id": row.thread_id})
         columns = {"graph_id": assistant.name, "status": "interrupted" if state.next else "idle"}
-        await self._ledger.write(threads.change, row.thread_id, lambda _: columns)
+        await self._ledger.awrite(threads.change, row.thread_id, lambda _: columns)
 
     def assistant(self, row: ThreadRow) -> Assistant | None:
         """The assistant whose graph reads the thread: its last, or else the only one."""
@@ -126,7 +126,7 @@ class Threads:
         if not selection.owner:
             await self._discover()
         if not metadata and not values:
-            return await self._ledger.read(threads.page, selection, limit, offset)
+            return await self._ledger.aread(threads.page, selection, limit, offset)
         found = []
         async for row in self._matching(selection, metadata, values):
             found.append(row)
@@ -138,13 +138,13 @@ class Threads:
         if not selection.owner:
             await self._discover()
         if not metadata and not values:
-            return await self._ledger.read(threads.count, selection)
+            return await self._ledger.aread(threads.count, selection)
         return sum([1 async for _ in self._matching(selection, metadata, values)])
 
     async def _matching(self, selection: Selection, metadata: Any, values: Any) -> AsyncIterator[ThreadRow]:
         """Metadata and state may be encrypted, so the database cannot match them."""
         offset = 0
-        while rows := await self._ledger.read(threads.page, selection, _PAGE, offset):
+        while rows := await self._ledger.aread(threads.page, selection, _PAGE, offset):
             offset += len(rows)
             for row in rows:
                 if contains(self.metadata(row), metadata or {}) and (

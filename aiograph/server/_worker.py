@@ -107,7 +107,7 @@ class Worker:
     async def _hear(self) -> None:
         """Act on cancellations, on followers elsewhere, and on queues that have moved."""
         thread_ids = [*{execution.row.thread_id for execution in self._queued.values()}]
-        news = await self._site.ledger.read(workers.news, self.name, thread_ids)
+        news = await self._site.ledger.aread(workers.news, self.name, thread_ids)
         for run_id, cancel, watched in news.asked:
             if (execution := self._executions.get(run_id)) is not None:
                 execution.watched = bool(watched)
@@ -125,34 +125,34 @@ class Worker:
             for run_id, execution in self._executions.items()
             if (execution.watched or not only_watched)
             and not execution.is_ending
-            and (block := execution.log.unstored(run_id, ledger.envelope))
+            and (block := execution.log.unstored(run_id, self._site.envelope))
         ]
         if due:
-            await ledger.write(events.append, [block for _, block in due])
+            await ledger.awrite(events.append, [block for _, block in due])
             for log, block in due:
                 log.stored_id = max(log.stored_id, block.last_id)
 
     async def _renew(self) -> None:
-        await self._site.ledger.write(workers.renew, self.name)
+        await self._site.ledger.awrite(workers.renew, self.name)
 
     async def _disown_strays(self) -> None:
         """A commit can apply and still report a failure. A run that is missing here twice is such a one."""
         earlier = self._strays
-        self._strays = await self._site.ledger.read(workers.held_by, self.name) - self._in_hand()
+        self._strays = await self._site.ledger.aread(workers.held_by, self.name) - self._in_hand()
         if lost := earlier & self._strays:
-            await self._site.ledger.write(workers.disown, self.name, [*lost])
+            await self._site.ledger.awrite(workers.disown, self.name, [*lost])
 
     def _in_hand(self) -> set[str]:
         return {*self._executions}
 
     async def _expire(self) -> None:
-        await self._site.ledger.write(runs.expire)
+        await self._site.ledger.awrite(runs.expire)
 
     async def _adopt(self) -> None:
         ledger, names = self._site.ledger, self._site.assistants.by_name
-        orphans = await ledger.read(workers.orphans, self.name, names)
+        orphans = await ledger.aread(workers.orphans, self.name, names)
         if orphans and not self._control.drain_requested:
-            for row in await ledger.write(workers.adopt, self.name, names):
+            for row in await ledger.awrite(workers.adopt, self.name, names):
                 logger.info("Continuing run %s on thread %r.", row.run_id, row.thread_id)
                 self.take(row, None)
 
@@ -167,7 +167,7 @@ class Worker:
         for chore in self._chores:
             chore.cancel()
         await asyncio.gather(*self._chores, return_exceptions=True)
-        await _try(lambda: self._site.ledger.write(workers.retire, self.name))
+        await _try(lambda: self._site.ledger.awrite(workers.retire, self.name))
         await self._wait(_UNWIND_SECONDS)  # For a run whose acceptance shared that commit.
 
     async def _wait(self, seconds: float) -> None:

@@ -10,8 +10,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from operator import mul
 from typing import Any, TypeAlias
 
-from aiograph._bridge import run_sync
-from aiograph._threads import in_thread
+from aiograph._waits import in_thread, run_sync
 from aiograph.store._ops import IndexConfig, Op, PutOp, SearchOp
 from aiograph.store._paths import get_text_at_path
 

@@ -6,14 +6,14 @@ import heapq
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from itertools import islice
 from typing import Any, Protocol, TypeVar
 
 from aiograph._suggest import suggest
-from aiograph._threads import in_thread
+from aiograph._waits import blocks, in_thread
 from aiograph.store._filters import matches, select_namespaces
 from aiograph.store._index import Index, Vector, scorer
 from aiograph.store._ops import (
@@ -77,8 +77,12 @@ class RowStore(BaseStore):
         self._swept_at = 0.0
 
     @abstractmethod
-    def _open(self, write: bool) -> AbstractContextManager[Table]:
-        """A transaction. It may block, and one that is not opened to `write` may still `extend_life`."""
+    def _transact(self, write: bool, job: Callable[[Table], _T]) -> _T:
+        """Call `job` in a transaction. A back end whose connections can break may call it again."""
+
+    async def _atransact(self, write: bool, job: Callable[[Table], _T], is_quick: bool = True) -> _T:
+        """A job that `is_quick` looks up single items. Any other may take any time."""
+        return await in_thread(self._transact, write, job)
 
     @abstractmethod
     def _dump(self, value: Any) -> Any:
@@ -88,18 +92,24 @@ class RowStore(BaseStore):
     def _load(self, data: Any) -> Any:
         """A new copy of the value that `data` was made from."""
 
-    def _transact(self, write: bool, job: Callable[[Table], _T]) -> _T:
-        """A back end whose connections can break may call `job` again."""
-        with self._open(write) as table:
-            return job(table)
-
     def batch(self, ops: Iterable[Op]) -> list[Any]:
         checked = _checked(ops)
-        return self._apply(checked, self._index.embed(checked) if self._index else None)
+        write, job = self._job(checked, self._index.embed(checked) if self._index else None)
+        results, refreshed = self._transact(write, job)
+        if refreshed:
+            self._transact(True, partial(self._refresh, refreshed))
+        return results
 
     async def abatch(self, ops: Iterable[Op]) -> list[Any]:
         checked = _checked(ops)
-        return await self._aapply(checked, await self._index.aembed(checked) if self._index else None)
+        if blocks():
+            return await in_thread(RowStore.batch, self, checked)
+        write, job = self._job(checked, await self._index.aembed(checked) if self._index else None)
+        is_quick = all(isinstance(op, GetOp | PutOp) for op in checked)
+        results, refreshed = await self._atransact(write, job, is_quick)
+        if refreshed:
+            await self._atransact(True, partial(self._refresh, refreshed))
+        return results
 
     def sweep_ttl(self) -> int:
         """Delete the items that have expired, and return how many there were."""
@@ -107,19 +117,19 @@ class RowStore(BaseStore):
 
     async def asweep_ttl(self) -> int:
         """The async twin of `sweep_ttl`."""
-        return await in_thread(RowStore.sweep_ttl, self)
+        return await self._atransact(True, lambda table: table.sweep(self._now()), False)
 
-    async def _aapply(self, ops: list[Op], vectors: list[list[Vector]] | None) -> list[Any]:
-        return await in_thread(self._apply, ops, vectors)
-
-    def _apply(self, ops: list[Op], vectors: list[list[Vector]] | None) -> list[Any]:
+    def _job(
+        self, ops: list[Op], vectors: list[list[Vector]] | None
+    ) -> tuple[bool, Callable[[Table], tuple[list[Any], list[Row]]]]:
+        """Whether the batch writes, and its job. That returns the results, and the rows to `_refresh`."""
         # Before the first write, so that a value that cannot be kept fails the whole batch.
         data = {at: self._dump(op.value) for at, op in enumerate(ops) if isinstance(op, PutOp)}
         config = self.ttl_config or {}
 
-        def job(table: Table) -> list[Any]:
+        def job(table: Table) -> tuple[list[Any], list[Row]]:
             results: list[Any] = []
-            now = self._now()
+            now, refreshed = self._now(), []
             if data and now - self._swept_at >= 60 * (config.get("sweep_interval_minutes") or 5):
                 self._swept_at = now
                 table.sweep(now)
@@ -133,18 +143,19 @@ class RowStore(BaseStore):
                     results.append(select_namespaces(table.namespaces(cutoff), op))
                 elif isinstance(op, GetOp):
                     row = table.get(tuple(op.namespace), op.key, cutoff)
-                    results.append(row and Item(**self._read(table, row, op.refresh_ttl, now)))
+                    results.append(row and Item(**self._fields(row)))
+                    refreshed += [row] if row and op.refresh_ttl else []
                 else:
                     found = self._search(table, op, own, cutoff)
-                    results.append(
-                        [
-                            SearchItem(**self._read(table, row, op.refresh_ttl, now), score=s)
-                            for s, row in found
-                        ]
-                    )
-            return results
+                    results.append([SearchItem(**self._fields(row), score=score) for score, row in found])
+                    refreshed += [row for _, row in found if op.refresh_ttl]
+            return results, [row for row in refreshed if row.ttl is not None]
 
-        return self._transact(bool(data), job)
+        return bool(data), job
+
+    def _refresh(self, rows: list[Row], table: Table) -> None:
+        for row in rows:
+            table.extend_life(row, self._now() + (row.ttl or 0))
 
     def _search(
         self, table: Table, op: SearchOp, query: list[Vector], cutoff: float
@@ -159,9 +170,7 @@ class RowStore(BaseStore):
         scored = ((score(row.vectors) if row.vectors else None, row) for row in rows)
         return heapq.nlargest(end, scored, key=lambda pair: -2.0 if pair[0] is None else pair[0])[op.offset :]
 
-    def _read(self, table: Table, row: Row, refresh: bool, now: float) -> dict[str, Any]:
-        if refresh and row.ttl is not None:
-            table.extend_life(row, now + row.ttl)
+    def _fields(self, row: Row) -> dict[str, Any]:
         return {
             "namespace": row.namespace,
             "key": row.key,

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
-from aiograph.store._index import Vector
-from aiograph.store._ops import GetOp, IndexConfig, Op, PutOp, TTLConfig
-from aiograph.store._rows import Row, RowStore
+from aiograph.store._ops import IndexConfig, TTLConfig
+from aiograph.store._rows import Row, RowStore, Table
 
 __all__ = ["InMemoryStore"]
+
+_T = TypeVar("_T")
 
 
 def _copy(value: Any) -> Any:
@@ -68,10 +68,9 @@ class InMemoryStore(RowStore):
         self._table = _Table()
         self._lock = threading.RLock()
 
-    @contextmanager
-    def _open(self, write: bool) -> Iterator[_Table]:
+    def _transact(self, write: bool, job: Callable[[Table], _T]) -> _T:
         with self._lock:
-            yield self._table
+            return job(self._table)
 
     def _dump(self, value: Any) -> Any:
         return _copy(value)
@@ -79,11 +78,10 @@ class InMemoryStore(RowStore):
     def _load(self, data: Any) -> Any:
         return _copy(data)
 
-    async def _aapply(self, ops: list[Op], vectors: list[list[Vector]] | None) -> list[Any]:
-        # A get or a put takes less time than a hop to a thread. A search may take any time.
-        if all(isinstance(op, GetOp | PutOp) for op in ops) and self._lock.acquire(blocking=False):
+    async def _atransact(self, write: bool, job: Callable[[Table], _T], is_quick: bool = True) -> _T:
+        if is_quick and self._lock.acquire(blocking=False):  # That takes less time than a hop to a thread.
             try:
-                return self._apply(ops, vectors)
+                return job(self._table)
             finally:
                 self._lock.release()
-        return await super()._aapply(ops, vectors)
+        return await super()._atransact(write, job)

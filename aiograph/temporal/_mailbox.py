@@ -6,16 +6,15 @@ stalled cannot undo its successor's work. Each change can be repeated after a co
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from aiograph._threads import in_thread
+from aiograph._db.base import Schema, Sql
+from aiograph._db.postgres import PostgresDatabase
 from aiograph.checkpoint._envelope import salt_of
 from aiograph.checkpoint.base import BaseCheckpointSaver, threads_of
 from aiograph.checkpoint.postgres._backend import PostgresBackend
-from aiograph.checkpoint.postgres._database import READ, Database, Schema, Transaction, begin_write
 
-_T = TypeVar("_T")
 _SCHEMA = Schema(
     "aiograph_jobs_version",
     [
@@ -53,30 +52,28 @@ class Standing(NamedTuple):
 
 class Mailbox:
     def __init__(self, saver: object) -> None:
-        store = threads_of(saver) if isinstance(saver, BaseCheckpointSaver) else None
-        if store is None or not isinstance(store.backend, PostgresBackend):
+        threads = threads_of(saver) if isinstance(saver, BaseCheckpointSaver) else None
+        if threads is None or not isinstance(threads.backend, PostgresBackend):
             raise ValueError(
                 f"Workers share their threads through PostgreSQL, but this graph's saver is {saver!r}. "
                 "Compile it with checkpointer=PostgresSaver(url), or give `aiograph worker` a --db URL."
             )
-        self.name: str = store.backend.name
-        self.lease: float = store.lease
-        self._envelope = store.envelope
-        self._database: Database = store.backend._database.beside(_SCHEMA)
-        self._write = begin_write(self.lease)
+        self.name: str = threads.backend.name
+        self.lease: float = threads.lease
+        self._envelope = threads.envelope
+        beside = threads.backend.database
+        self._database = PostgresDatabase(
+            beside.address, _SCHEMA, beside.readers, beside.patience, own_writer=True, stall=self.lease
+        )
 
     def close(self) -> None:
         self._database.close()
 
-    async def _do(self, begin: str, job: Callable[[Transaction], _T]) -> _T:
-        def once() -> _T:
-            with self._database.transaction(begin) as sql:
-                return job(sql)
-
-        return await in_thread(self._database.attempt, once)
+    async def _read(self, statement: str, *parameters: object) -> list[Any]:
+        return await self._database.aread(lambda sql: sql.all(statement, *parameters))
 
     async def _change(self, statement: str, *parameters: object) -> None:
-        await self._do(self._write, lambda sql: sql.run(statement, *parameters))
+        await self._database.awrite(lambda sql: sql.run(statement, *parameters))
 
     def _close(self, id: str, part: int, data: bytes) -> bytes:
         return bytes(self._envelope.wrap(data, salt_of(id, part)))
@@ -97,17 +94,17 @@ class Mailbox:
 
     async def look(self, id: str) -> Standing | None:
         statement = "SELECT cancelled, outcome FROM aiograph_jobs WHERE id = $1"
-        rows = await self._do(READ, lambda sql: sql.all(statement, id))
+        rows = await self._read(statement, id)
         return Standing(rows[0][0], self._open(id, 1, rows[0][1])) if rows else None
 
     async def chunks(self, id: str, after: int) -> list[tuple[int, bytes]]:
         statement = "SELECT number, body FROM aiograph_job_chunks WHERE job = $1 AND number > $2 ORDER BY 1"
-        rows = await self._do(READ, lambda sql: sql.all(f"{statement} LIMIT {_PAGE}", id, after))
+        rows = await self._read(f"{statement} LIMIT {_PAGE}", id, after)
         return [(number, self._envelope.unwrap(body, salt_of(id, number))) for number, body in rows]
 
     async def unfinished(self, thread_id: str) -> list[str]:
         statement = "SELECT id FROM aiograph_jobs WHERE thread_id = $1 AND outcome IS NULL AND NOT cancelled"
-        return [id for (id,) in await self._do(READ, lambda sql: sql.all(statement, thread_id))]
+        return [id for (id,) in await self._read(statement, thread_id)]
 
     async def cancel(self, ids: Sequence[str]) -> None:
         statement = "UPDATE aiograph_jobs SET cancelled = true WHERE id = ANY ($1) AND outcome IS NULL"
@@ -115,7 +112,7 @@ class Mailbox:
 
     async def any_held(self, ids: Sequence[str]) -> bool:
         statement = "SELECT 1 FROM aiograph_jobs WHERE id = ANY ($1) AND held"
-        return bool(await self._do(READ, lambda sql: sql.all(statement, [*ids])))
+        return bool(await self._read(statement, [*ids]))
 
     async def remove(self, id: str) -> None:
         await self._change("DELETE FROM aiograph_jobs WHERE id = $1", id)
@@ -123,8 +120,7 @@ class Mailbox:
     # The worker's side.
 
     async def take(self, id: str, number: int) -> Turn | None:
-        rows = await self._do(
-            self._write,
+        rows = await self._database.awrite(
             lambda sql: sql.all(
                 """UPDATE aiograph_jobs SET turn = $2, crashes = crashes + (held AND turn < $2)::integer,
                     held = outcome IS NULL AND NOT cancelled
@@ -142,7 +138,7 @@ class Mailbox:
     async def wanted(self, ids: Sequence[str]) -> set[tuple[str, int]]:
         """The turns of these jobs that should go on."""
         statement = "SELECT id, turn FROM aiograph_jobs WHERE id = ANY ($1) AND NOT cancelled"
-        return {*await self._do(READ, lambda sql: sql.all(statement, [*ids]))}
+        return {*await self._read(statement, [*ids])}
 
     async def send(self, turn: Turn, serial: int, chunks: bytes) -> None:
         number = turn.number << 32 | serial
@@ -166,11 +162,11 @@ class Mailbox:
         """Remove the jobs that ended that long ago, and return some of the unfinished ones as old."""
         old = "namespace = $1 AND touched_at < now() - make_interval(secs => $2)"
 
-        def job(sql: Transaction) -> list[str]:
+        def job(sql: Sql) -> list[str]:
             ended = "(outcome IS NOT NULL OR cancelled)"
             sql.run(f"DELETE FROM aiograph_jobs WHERE {old} AND {ended}", namespace, seconds)
             some = f"SELECT id FROM aiograph_jobs WHERE {old} LIMIT 1000"
             statement = f"UPDATE aiograph_jobs SET touched_at = now() WHERE id IN ({some}) RETURNING id"
             return [id for (id,) in sql.all(statement, namespace, seconds)]
 
-        return await self._do(self._write, job)
+        return await self._database.awrite(job)

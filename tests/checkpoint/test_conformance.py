@@ -6,7 +6,7 @@ from aiograph.checkpoint import SqliteSaver
 from aiograph.checkpoint.codec import AESCipher
 from aiograph.checkpoint.conformance import CHECKS
 from aiograph.checkpoint.postgres import PostgresSaver
-from aiograph.checkpoint.sqlite._rows import SqliteRows
+from aiograph.checkpoint.sqlite._backend import SqliteRows
 from tests.postgres_server import shared_server
 
 

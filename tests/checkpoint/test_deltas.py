@@ -17,7 +17,7 @@ import pytest
 from langchain_core.messages import AIMessage
 
 from aiograph.checkpoint import InMemorySaver, SqliteSaver
-from aiograph.checkpoint.sqlite._rows import SqliteRows
+from aiograph.checkpoint.sqlite._backend import SqliteRows
 from aiograph.graph import END, START, MessagesState, StateGraph
 from aiograph.types import Command, interrupt
 from tests.checkpoint.programs import chat, history, text

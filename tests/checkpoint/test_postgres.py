@@ -6,9 +6,10 @@ from contextlib import ExitStack
 
 import pytest
 
+from aiograph._db.postgres import PostgresSql
 from aiograph.checkpoint import InMemorySaver, SqliteSaver, open_saver
 from aiograph.checkpoint.base import threads_of
-from aiograph.checkpoint.postgres import PostgresSaver, _database
+from aiograph.checkpoint.postgres import PostgresSaver
 from aiograph.checkpoint.postgres.aio import AsyncPostgresSaver
 from aiograph.config import record_usage
 from aiograph.errors import DamagedDataError, FormatVersionError, StorageError
@@ -135,21 +136,23 @@ async def test_a_thousand_runs_share_a_few_connections_and_one_bad_run_fails_alo
 
 @pytest.mark.parametrize("applied", [True, False])
 def test_every_commit_loses_its_connection_once(url, applied, monkeypatch):
-    real, commits = _database.Transaction.run, []
+    commits = []
 
-    def run(self, statement, *parameters):
-        if statement == "COMMIT":
+    def breaking(method):
+        def commit(sql, *statement):
             commits.append(None)
             if len(commits) % 2:
                 if applied:
-                    real(self, statement)
-                real(self, "SELECT pg_terminate_backend(pg_backend_pid())")
-        return real(self, statement, *parameters)
+                    method(sql, *statement)
+                sql.all("SELECT pg_terminate_backend(pg_backend_pid())")
+            return method(sql, *statement)
+
+        return commit
 
     reference = tangle(InMemorySaver(), rounds=1)
     expected = reference.invoke({"round": 0}, thread())
     with PostgresSaver(url) as saver:
-        monkeypatch.setattr(_database.Transaction, "run", run)
+        monkeypatch.setattr(PostgresSql, "commit", breaking(PostgresSql.commit))
         graph = tangle(saver, rounds=1)
         assert graph.invoke({"round": 0}, thread()) == expected
         assert history(graph) == history(reference)

@@ -10,7 +10,7 @@ import pytest
 from langchain_core.messages import AIMessage
 
 from aiograph.checkpoint import InMemorySaver, SqliteSaver, _recent, open_saver
-from aiograph.checkpoint.sqlite._rows import SqliteRows
+from aiograph.checkpoint.sqlite._backend import SqliteRows
 from aiograph.errors import ClaimLostError
 from aiograph.types import Command, interrupt
 from tests.checkpoint.programs import chat, echo, text

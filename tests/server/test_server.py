@@ -15,13 +15,13 @@ from pydantic import BaseModel, SecretStr
 from starlette.testclient import TestClient
 
 from aiograph import func
+from aiograph._db.base import Database
 from aiograph.checkpoint.codec import AESCipher
 from aiograph.checkpoint.sqlite import SqliteSaver
 from aiograph.config import get_stream_writer
 from aiograph.graph import START, StateGraph
 from aiograph.server import Limits, Server
 from aiograph.server._json import encode
-from aiograph.server._ledger.sqlite import SqliteDatabase
 from aiograph.server._log import Cursor, EventLog
 from aiograph.server._pacer import Pacer
 from aiograph.types import Send, interrupt
@@ -81,8 +81,8 @@ async def test_a_graphs_cipher_holds_in_another_database(tmp_path):
 
 async def test_a_commit_that_is_repeated_gives_the_same_answer(monkeypatch):
     """As when the connection to PostgreSQL breaks before a commit is confirmed."""
-    transact = SqliteDatabase.transact
-    monkeypatch.setattr(SqliteDatabase, "transact", lambda *call: [transact(*call), transact(*call)][1])
+    write = Database.write
+    monkeypatch.setattr(Database, "write", lambda *call: [write(*call), write(*call)][1])
     with SqliteSaver(":memory:") as saver:
         async with serving(line("a"), db=saver) as client:
             await new_thread(client)

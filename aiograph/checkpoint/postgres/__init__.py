@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Self, Unpack
 
+from aiograph._db.postgres import PostgresDatabase
+from aiograph._db.postgres_connections import Source, refuse_pipeline
 from aiograph.checkpoint.base import LEASE, BaseCheckpointSaver, SaverOptions
-from aiograph.checkpoint.postgres._address import refuse_pipeline
 from aiograph.checkpoint.postgres._backend import PostgresBackend
-from aiograph.checkpoint.postgres._database import Database
 from aiograph.checkpoint.postgres._schema import SCHEMA
 
 __all__ = ["PostgresSaver"]
@@ -23,7 +23,7 @@ class PostgresSaver(BaseCheckpointSaver):
 
     def __init__(
         self,
-        conn: Any,
+        conn: Source,
         pipe: None = None,
         *,
         pool_size: int = 4,
@@ -31,8 +31,11 @@ class PostgresSaver(BaseCheckpointSaver):
         **options: Unpack[SaverOptions],
     ) -> None:
         refuse_pipeline(pipe)
-        database = Database(conn, SCHEMA, pool_size, reconnect_timeout, options.get("read_only", False))
-        super().__init__(PostgresBackend(database, options.get("lease", LEASE)), **options)
+        read_only, lease = options.get("read_only", False), options.get("lease", LEASE)
+        database = PostgresDatabase(
+            conn, SCHEMA, pool_size, reconnect_timeout, read_only=read_only, own_writer=True, stall=lease
+        )
+        super().__init__(PostgresBackend(database), **options)
         self._given = None if isinstance(conn, str) else conn
 
     @classmethod

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from aiograph.checkpoint.postgres._database import Schema, Transaction
+from aiograph._db.base import Schema, Sql
 from aiograph.errors import FormatVersionError
 
 MIGRATIONS: list[Sequence[str]] = [
@@ -34,10 +34,10 @@ MIGRATIONS: list[Sequence[str]] = [
 ]
 
 
-def _refuse_langgraph(transaction: Transaction, name: str) -> None:
+def _refuse_langgraph(sql: Sql, name: str) -> None:
     """Its threads would seem to be empty here."""
-    theirs = transaction.has_table("checkpoint_migrations") and transaction.has_table("checkpoints")
-    if theirs and transaction.all("SELECT 1 FROM checkpoints LIMIT 1"):
+    theirs = sql.has_table("checkpoint_migrations") and sql.has_table("checkpoints")
+    if theirs and sql.all("SELECT 1 FROM checkpoints LIMIT 1"):
         raise FormatVersionError(
             f"{name} holds LangGraph's checkpoints, which are in another format. Use another database, or "
             "create a schema and add ?options=-csearch_path%3Dthat_schema to the URL."

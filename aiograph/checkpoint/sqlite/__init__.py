@@ -20,8 +20,9 @@ _Synchronous: TypeAlias = Literal["FULL", "NORMAL", "OFF", "EXTRA"]
 class SqliteSaver(BaseCheckpointSaver):
     """Serves the sync and the async calls alike. It takes the options of `BaseCheckpointSaver`.
 
-    `conn` is a path, `":memory:"` or a connection, which stays yours to close. With `synchronous="NORMAL"`
-    commits are quicker, and a power cut (but not a killed process) can undo the last ones.
+    `conn` is a path, `":memory:"` or a connection, which stays yours to close. A read-only connection makes a
+    read-only saver. With `synchronous="NORMAL"` commits are quicker, and a power cut (but not a killed
+    process) can undo the last ones.
     """
 
     def __init__(
@@ -31,7 +32,9 @@ class SqliteSaver(BaseCheckpointSaver):
         synchronous: _Synchronous = "FULL",
         **options: Unpack[SaverOptions],
     ) -> None:
-        super().__init__(SqliteBackend(conn, synchronous, options.get("read_only", False)), **options)
+        backend = SqliteBackend(conn, synchronous, options.get("read_only", False))
+        options["read_only"] = backend.database.read_only
+        super().__init__(backend, **options)
         self._given = None if isinstance(conn, str | os.PathLike) else conn
 
     @classmethod

@@ -1,16 +1,14 @@
-"""The tables, and bringing a file's up to this version."""
+"""The saver's tables."""
 
 from __future__ import annotations
 
-import sqlite3
 from collections.abc import Sequence
 
-from aiograph.errors import DamagedDataError, FormatVersionError
+from aiograph._db.base import Schema, Sql
+from aiograph.errors import FormatVersionError
 
 MIGRATIONS: list[Sequence[str]] = [
     (
-        "CREATE TABLE aiograph_format (version INTEGER NOT NULL)",
-        "INSERT INTO aiograph_format VALUES (0)",
         """CREATE TABLE aiograph_threads (
             thread INTEGER PRIMARY KEY, thread_id TEXT NOT NULL UNIQUE, status TEXT, graph TEXT,
             created_at REAL NOT NULL DEFAULT 0, updated_at REAL NOT NULL DEFAULT 0,
@@ -33,34 +31,14 @@ MIGRATIONS: list[Sequence[str]] = [
         "CREATE TABLE aiograph_pieces (id INTEGER PRIMARY KEY, body BLOB NOT NULL)",
     ),
 ]
-"""Entry n takes a file from version n to n + 1. Append to this list; never edit an entry."""
 
 
-def version_of(cursor: sqlite3.Cursor, name: str) -> int:
-    """Raises if the file is one that this version must not touch."""
-    tables = {table for (table,) in cursor.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
-    if "aiograph_format" not in tables:
-        columns = {row[1] for row in cursor.execute("PRAGMA table_info(checkpoints)")}
-        if {"thread_id", "checkpoint"} <= columns:
-            raise FormatVersionError(
-                f"{name} holds LangGraph's checkpoints, in another format. Copy them to a new file: "
-                f'SqliteSaver("new.db").import_langgraph({name!r})'
-            )
-        return 0
-    found = cursor.execute("SELECT version FROM aiograph_format").fetchall()
-    if len(found) != 1 or not isinstance(found[0][0], int):
-        raise DamagedDataError(f"{name} has lost its format version. Restore a backup.")
-    version: int = found[0][0]
-    if version > len(MIGRATIONS):
+def _refuse_langgraph(sql: Sql, name: str) -> None:
+    if {"thread_id", "checkpoint"} <= {row[1] for row in sql.all("PRAGMA table_info(checkpoints)")}:
         raise FormatVersionError(
-            f"{name} is in format {version}; this aiograph reads up to {len(MIGRATIONS)}. Upgrade aiograph."
+            f"{name} holds LangGraph's checkpoints, in another format. Copy them to a new file: "
+            f'SqliteSaver("new.db").import_langgraph({name!r})'
         )
-    return version
 
 
-def migrate(cursor: sqlite3.Cursor, name: str) -> None:
-    """Inside a write transaction, so that of several processes one does it, and does all or none."""
-    for statements in MIGRATIONS[version_of(cursor, name) :]:
-        for statement in statements:
-            cursor.execute(statement)
-    cursor.execute("UPDATE aiograph_format SET version = ?", [len(MIGRATIONS)])
+SCHEMA = Schema("aiograph_format", MIGRATIONS, _refuse_langgraph)

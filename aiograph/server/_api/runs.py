@@ -143,7 +143,7 @@ async def list_runs(call: Call, thread_id: str, query: RunsQuery) -> list[Object
     """A thread's runs, newest first."""
     site = call.service.site
     await call.service.threads.get(call.owner, thread_id)
-    rows = await site.ledger.read(runs.page, thread_id, query.status, query.limit, query.offset)
+    rows = await site.ledger.aread(runs.page, thread_id, query.status, query.limit, query.offset)
     return [views.selected(views.run(row, site), query.select) for row in rows]
 
 
@@ -158,7 +158,7 @@ async def delete_run(call: Call, thread_id: str, run_id: str) -> None:
     """Forget a finished run. Its checkpoints stay."""
     if (await call.service.runs.get(call.owner, thread_id, run_id)).place:
         raise Problem(409, f"Run {run_id} has not finished. Cancel it first.")
-    await call.service.site.ledger.write(runs.forget, [run_id])
+    await call.service.site.ledger.awrite(runs.forget, [run_id])
 
 
 class JoinQuery(Fields):
@@ -215,7 +215,7 @@ async def cancel_runs(call: Call, body: CancelMany, query: CancelQuery) -> None:
         raise Problem(422, "Say which runs to cancel, with run_ids or status.")
     if body.thread_id is not None:
         await call.service.threads.get(call.owner, body.thread_id)
-    rows = await call.service.site.ledger.read(runs.unfinished, call.owner, body.thread_id)
+    rows = await call.service.site.ledger.aread(runs.unfinished, call.owner, body.thread_id)
     rows = [row for row in rows if body.status in (None, "all", row.status)]
     await _cancel(call, [row for row in rows if not body.run_ids or row.run_id in body.run_ids], query)
 

@@ -25,7 +25,7 @@ async def health(call: Call) -> Object:
         raise Problem(503, "This server is shutting down.")
     try:
         async with asyncio.timeout(_HEALTH_SECONDS):
-            await call.service.site.ledger.read(runs.get, "")
+            await call.service.site.ledger.aread(runs.get, "")
     except TimeoutError:
         raise Problem(503, "The database does not answer.") from None
     return {"ok": True}
@@ -44,4 +44,4 @@ async def info(call: Call) -> Object:
 async def metrics(call: Call) -> Response:
     """Figures in Prometheus's text format."""
     site = call.service.site
-    return Response(site.metrics.render(await site.ledger.read(runs.counts)), media_type=CONTENT_TYPE_LATEST)
+    return Response(site.metrics.render(await site.ledger.aread(runs.counts)), media_type=CONTENT_TYPE_LATEST)

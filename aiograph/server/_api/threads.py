@@ -79,7 +79,7 @@ async def create_thread(call: Call, body: ThreadCreate) -> Object:
     try:
         await edit(call, row, {}, steps, "supersteps")
     except Problem:
-        await service.site.ledger.write(threads.remove, row.thread_id)
+        await service.site.ledger.awrite(threads.remove, row.thread_id)
         raise
     return await _view(call, await service.threads.get(call.owner, row.thread_id))
 
@@ -143,9 +143,9 @@ async def delete_thread(call: Call, thread_id: str) -> None:
     service, ledger = call.service, call.service.site.ledger
     while True:  # Again, if a run has slipped in.
         await service.threads.get(call.owner, thread_id)
-        await service.cancel_and_wait(await ledger.read(runs.unfinished, call.owner, thread_id), "interrupt")
+        await service.cancel_and_wait(await ledger.aread(runs.unfinished, call.owner, thread_id), "interrupt")
         await service.site.saver.adelete_thread(thread_id)
-        if await ledger.write(threads.remove, thread_id):
+        if await ledger.awrite(threads.remove, thread_id):
             return
 
 

@@ -42,7 +42,7 @@ def run(row: RunRow, site: Site) -> Object:
         "created_at": timestamp(row.created_at),
         "updated_at": timestamp(row.updated_at),
         "status": row.status,
-        "metadata": msgspec.json.decode(site.ledger.envelope.unwrap(row.metadata)),
+        "metadata": msgspec.json.decode(site.envelope.unwrap(row.metadata)),
         "multitask_strategy": row.strategy,
         "cancel_reason": "requested" if row.status == "interrupted" else None,
     }

@@ -66,11 +66,11 @@ class CallersView(View):
         self._site, self._owner = site, owner
 
     async def visible(self, found: Sequence[ThreadInfo]) -> Sequence[ThreadInfo]:
-        owners = await self._site.ledger.read(threads.owners, [info.thread_id for info in found])
+        owners = await self._site.ledger.aread(threads.owners, [info.thread_id for info in found])
         return [info for info in found if owners.get(info.thread_id, "") == self._owner]
 
     async def graph_of(self, info: ThreadInfo) -> str | None:
-        row = await self._site.ledger.read(threads.get, info.thread_id)
+        row = await self._site.ledger.aread(threads.get, info.thread_id)
         if row is not None and row.graph_id in self.graphs:
             return row.graph_id
         assistant = await self._site.assistant_for(info)

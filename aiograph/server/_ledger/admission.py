@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import NamedTuple
 
+from aiograph._db.base import Sql
 from aiograph.server._ledger import runs, threads
-from aiograph.server._ledger.database import Sql, for_keys, for_rows
 from aiograph.server._ledger.runs import RunRow
 from aiograph.server._problems import Problem, no_thread
 
@@ -57,7 +57,7 @@ class _Batch:
         self._queues: defaultdict[str, list[_Queued]] = defaultdict(list)
         statement = """SELECT thread_id, run_id, place, answers, cancel FROM aiograph_server_runs
             WHERE thread_id IN {} AND place > 0 ORDER BY place"""
-        for thread_id, *queued in for_keys(sql, statement, [*self._owners]):
+        for thread_id, *queued in sql.for_keys(statement, [*self._owners]):
             self._queues[thread_id].append(_Queued(*queued))
         self._threads: list[threads.ThreadRow] = []
         self._runs: list[RunRow] = []
@@ -109,9 +109,8 @@ class _Batch:
 
     def store(self) -> None:
         threads.insert(self._sql, self._threads)
-        for_rows(self._sql, "INSERT INTO aiograph_server_runs VALUES {}", self._runs)
-        for_rows(
-            self._sql,
+        self._sql.for_rows("INSERT INTO aiograph_server_runs VALUES {}", self._runs)
+        self._sql.for_rows(
             """UPDATE aiograph_server_threads SET graph_id = v.column2 FROM (VALUES {}) AS v
             WHERE thread_id = v.column1 AND graph_id <> v.column2""",
             [*{run.thread_id: run.graph_id for run in self._runs}.items()],

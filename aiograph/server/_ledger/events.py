@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from aiograph.server._ledger.database import Sql, for_rows
+from aiograph._db.base import Sql
 
 
 class Block(NamedTuple):
@@ -18,12 +18,12 @@ class Block(NamedTuple):
 
 def append(sql: Sql, blocks: Sequence[Block]) -> None:
     rows = [block[:3] for block in blocks]
-    for_rows(sql, "INSERT INTO aiograph_server_events VALUES {} ON CONFLICT DO NOTHING", rows)
+    sql.for_rows("INSERT INTO aiograph_server_events VALUES {} ON CONFLICT DO NOTHING", rows)
     for run_id, _, _, keep_from in blocks:
         if keep_from:
-            sql("DELETE FROM aiograph_server_events WHERE run_id = ? AND last_id < ?", [run_id, keep_from])
+            sql.run("DELETE FROM aiograph_server_events WHERE run_id = ? AND last_id < ?", run_id, keep_from)
 
 
 def after(sql: Sql, run_id: str, event_id: int) -> list[Block]:
     statement = "SELECT * FROM aiograph_server_events WHERE run_id = ? AND last_id > ? ORDER BY last_id"
-    return [Block(*row) for row in sql(statement, [run_id, event_id])]
+    return [Block(*row) for row in sql.all(statement, run_id, event_id)]

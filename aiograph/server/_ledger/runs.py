@@ -6,8 +6,8 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from aiograph._db.base import Sql
 from aiograph.server._ledger import events, threads
-from aiograph.server._ledger.database import Sql, for_keys, for_rows
 
 
 class RunRow(NamedTuple):
@@ -60,7 +60,9 @@ class Ending(NamedTuple):
 
 
 def select(sql: Sql, condition: str, parameters: Sequence[object]) -> list[RunRow]:
-    return [RunRow(*row) for row in sql(f"SELECT * FROM aiograph_server_runs WHERE {condition}", parameters)]
+    return [
+        RunRow(*row) for row in sql.all(f"SELECT * FROM aiograph_server_runs WHERE {condition}", *parameters)
+    ]
 
 
 def get(sql: Sql, run_id: str) -> RunRow | None:
@@ -84,7 +86,7 @@ def unfinished(sql: Sql, owner: str, thread_id: str | None) -> list[RunRow]:
 
 
 def counts(sql: Sql) -> dict[str, int]:
-    return dict(sql("SELECT status, count(*) FROM aiograph_server_runs WHERE place > 0 GROUP BY status"))
+    return dict(sql.all("SELECT status, count(*) FROM aiograph_server_runs WHERE place > 0 GROUP BY status"))
 
 
 def with_events(sql: Sql, run_id: str, after: int) -> tuple[RunRow | None, list[events.Block]]:
@@ -93,29 +95,28 @@ def with_events(sql: Sql, run_id: str, after: int) -> tuple[RunRow | None, list[
 
 
 def watch(sql: Sql, run_id: str) -> None:
-    sql("UPDATE aiograph_server_runs SET watched = 1 WHERE run_id = ? AND place > 0", [run_id])
+    sql.run("UPDATE aiograph_server_runs SET watched = 1 WHERE run_id = ? AND place > 0", run_id)
 
 
 def cancel(sql: Sql, run_ids: Sequence[str], action: str) -> None:
     statement = "UPDATE aiograph_server_runs SET cancel = ? WHERE cancel <> 'rollback' AND place > 0"
-    for_keys(sql, statement + " AND run_id IN {}", run_ids, action)
+    sql.for_keys(statement + " AND run_id IN {}", run_ids, action)
 
 
 def begin(sql: Sql, run_ids: list[str]) -> list[None]:
     statement = "UPDATE aiograph_server_runs SET status = 'running', updated_at = ? WHERE place > 0"
-    for_keys(sql, statement + " AND run_id IN {}", run_ids, time.time())
+    sql.for_keys(statement + " AND run_id IN {}", run_ids, time.time())
     return [None] * len(run_ids)
 
 
 def end(sql: Sql, endings: list[Ending]) -> list[bool]:
     """Apply each ending whose worker still has the run, and say which did."""
     statement = "SELECT run_id, worker FROM aiograph_server_runs WHERE place > 0 AND run_id IN {}"
-    holders = dict(for_keys(sql, statement, [ending.run_id for ending in endings]))
+    holders = dict(sql.for_keys(statement, [ending.run_id for ending in endings]))
     valid = [ending for ending in endings if holders.get(ending.run_id) == ending.worker]
     now = time.time()
     events.append(sql, [ending.block for ending in valid if ending.block])
-    for_rows(
-        sql,
+    sql.for_rows(
         """UPDATE aiograph_server_runs SET place = 0, worker = '', status = v.column2, body = v.column3,
             last_event = v.column4, expires_at = v.column5, updated_at = v.column6
         FROM (VALUES {}) AS v WHERE run_id = v.column1""",
@@ -125,15 +126,13 @@ def end(sql: Sql, endings: list[Ending]) -> list[bool]:
             if e.status not in ("", "pending")
         ],
     )
-    for_rows(
-        sql,
+    sql.for_rows(
         """UPDATE aiograph_server_runs SET worker = '', status = 'pending', drained = v.column2,
             last_event = v.column3
         FROM (VALUES {}) AS v WHERE run_id = v.column1""",
         [(e.run_id, e.drained, e.last_event) for e in valid if e.status == "pending"],
     )
-    for_rows(
-        sql,
+    sql.for_rows(
         """UPDATE aiograph_server_threads SET status = v.column2, updated_at = v.column3
         FROM (VALUES {}) AS v WHERE thread_id = v.column1""",
         [(e.thread_id, e.thread_status, now) for e in valid if e.thread_status],
@@ -153,15 +152,15 @@ def _has_applied(sql: Sql, ending: Ending) -> bool:
 
 
 def forget(sql: Sql, run_ids: Sequence[str]) -> None:
-    for_keys(sql, "DELETE FROM aiograph_server_events WHERE run_id IN {}", run_ids)
-    for_keys(sql, "DELETE FROM aiograph_server_runs WHERE run_id IN {}", run_ids)
+    sql.for_keys("DELETE FROM aiograph_server_events WHERE run_id IN {}", run_ids)
+    sql.for_keys("DELETE FROM aiograph_server_runs WHERE run_id IN {}", run_ids)
 
 
 def expire(sql: Sql) -> None:
     """Drop the events that have been kept long enough, and with them the runs that had no thread."""
     due, now = "FROM aiograph_server_runs WHERE expires_at > 0 AND expires_at < ?", [time.time()]
     transient = f"transient = 1 AND thread_id IN (SELECT thread_id {due})"
-    for (thread_id,) in sql(f"SELECT thread_id FROM aiograph_server_threads WHERE {transient}", now):
+    for (thread_id,) in sql.all(f"SELECT thread_id FROM aiograph_server_threads WHERE {transient}", *now):
         threads.remove(sql, thread_id)
-    sql(f"DELETE FROM aiograph_server_events WHERE run_id IN (SELECT run_id {due})", now)
-    sql("UPDATE aiograph_server_runs SET expires_at = 0 WHERE expires_at > 0 AND expires_at < ?", now)
+    sql.run(f"DELETE FROM aiograph_server_events WHERE run_id IN (SELECT run_id {due})", *now)
+    sql.run("UPDATE aiograph_server_runs SET expires_at = 0 WHERE expires_at > 0 AND expires_at < ?", *now)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-PREFIX = "aiograph_server"
+from aiograph._db.base import Schema
 
 
-def migrations(blob: str) -> list[list[str]]:
-    """The statements that lead from each version to the next. `blob` is the database's type for bytes."""
-    return [
+def schema(blob: str) -> Schema:
+    """`blob` is the database's type for bytes."""
+    migrations = [
         [
             f"""CREATE TABLE aiograph_server_threads (
                 thread_id TEXT PRIMARY KEY,
@@ -61,3 +61,4 @@ def migrations(blob: str) -> list[list[str]]:
             )""",
         ]
     ]
+    return Schema("aiograph_server_version", migrations)

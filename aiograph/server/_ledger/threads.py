@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from aiograph.server._ledger.database import Sql, for_keys, for_rows, marks
+from aiograph._db.base import Sql
 
 
 class ThreadRow(NamedTuple):
@@ -32,17 +32,17 @@ _SHOWN = """(
 
 
 def get(sql: Sql, thread_id: str) -> ThreadRow | None:
-    found = sql(f"SELECT * FROM {_SHOWN} WHERE thread_id = ?", [thread_id])
+    found = sql.all(f"SELECT * FROM {_SHOWN} WHERE thread_id = ?", thread_id)
     return ThreadRow(*found[0]) if found else None
 
 
 def owners(sql: Sql, thread_ids: Sequence[str]) -> dict[str, str]:
     statement = "SELECT thread_id, owner FROM aiograph_server_threads WHERE thread_id IN {}"
-    return dict(for_keys(sql, statement, thread_ids))
+    return dict(sql.for_keys(statement, thread_ids))
 
 
 def insert(sql: Sql, rows: Sequence[ThreadRow]) -> None:
-    for_rows(sql, "INSERT INTO aiograph_server_threads VALUES {}", rows)
+    sql.for_rows("INSERT INTO aiograph_server_threads VALUES {}", rows)
 
 
 def create(sql: Sql, rows: list[ThreadRow]) -> list[bool]:
@@ -64,18 +64,20 @@ def change(sql: Sql, thread_id: str, edit: Callable[[ThreadRow], dict[str, Any]]
         return None
     columns = {**edit(row), "updated_at": time.time()}
     settings = ", ".join(f"{name} = ?" for name in columns)
-    sql(f"UPDATE aiograph_server_threads SET {settings} WHERE thread_id = ?", [*columns.values(), thread_id])
+    sql.run(
+        f"UPDATE aiograph_server_threads SET {settings} WHERE thread_id = ?", *columns.values(), thread_id
+    )
     return get(sql, thread_id)
 
 
 def remove(sql: Sql, thread_id: str) -> bool:
     """Forget a thread with its runs, unless one of them is unfinished."""
-    if sql("SELECT 1 FROM aiograph_server_runs WHERE thread_id = ? AND place > 0 LIMIT 1", [thread_id]):
+    if sql.all("SELECT 1 FROM aiograph_server_runs WHERE thread_id = ? AND place > 0 LIMIT 1", thread_id):
         return False
     runs = "SELECT run_id FROM aiograph_server_runs WHERE thread_id = ?"
-    sql(f"DELETE FROM aiograph_server_events WHERE run_id IN ({runs})", [thread_id])
-    sql("DELETE FROM aiograph_server_runs WHERE thread_id = ?", [thread_id])
-    sql("DELETE FROM aiograph_server_threads WHERE thread_id = ?", [thread_id])
+    sql.run(f"DELETE FROM aiograph_server_events WHERE run_id IN ({runs})", thread_id)
+    sql.run("DELETE FROM aiograph_server_runs WHERE thread_id = ?", thread_id)
+    sql.run("DELETE FROM aiograph_server_threads WHERE thread_id = ?", thread_id)
     return True
 
 
@@ -92,7 +94,7 @@ class Selection(NamedTuple):
             text += " AND status = ?"
             parameters.append(self.status)
         if self.ids:
-            text += f" AND thread_id IN {marks(len(self.ids))}"
+            text += f" AND thread_id IN ({','.join('?' * len(self.ids))})"
             parameters += self.ids
         return text, parameters
 
@@ -101,10 +103,10 @@ def page(sql: Sql, selection: Selection, limit: int, offset: int) -> list[Thread
     assert selection.sort_by in ThreadRow._fields
     source, parameters = selection.source()
     order = f"{selection.sort_by} {'DESC' if selection.descending else 'ASC'}, thread_id"
-    found = sql(f"SELECT * {source} ORDER BY {order} LIMIT ? OFFSET ?", [*parameters, limit, offset])
+    found = sql.all(f"SELECT * {source} ORDER BY {order} LIMIT ? OFFSET ?", *parameters, limit, offset)
     return [ThreadRow(*row) for row in found]
 
 
 def count(sql: Sql, selection: Selection) -> int:
     source, parameters = selection.source()
-    return int(sql(f"SELECT count(*) {source}", parameters)[0][0])
+    return int(sql.all(f"SELECT count(*) {source}", *parameters)[0][0])

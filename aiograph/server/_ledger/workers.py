@@ -6,20 +6,15 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
+from aiograph._db.base import Sql
 from aiograph.checkpoint._owners import is_held
 from aiograph.server._ledger import runs
-from aiograph.server._ledger.database import Sql, for_keys, for_rows
 
 LEASE_SECONDS = 30.0
 TEMPORAL = "temporal"
 """The holder of a run that waits in Temporal, and how the names of Temporal's workers begin."""
 _LOST_EVENTS = 10**9
 """A dead worker may have sent events that it had not stored. Ids go on from beyond any that it used."""
-
-
-class _Lease(NamedTuple):
-    claim: str
-    expires_at: float
 
 
 class News(NamedTuple):
@@ -30,47 +25,50 @@ class News(NamedTuple):
 
 
 def renew(sql: Sql, worker: str) -> None:
-    sql(
+    sql.run(
         """INSERT INTO aiograph_server_workers VALUES (?, ?)
         ON CONFLICT (worker) DO UPDATE SET expires_at = excluded.expires_at""",
-        [worker, time.time() + LEASE_SECONDS],
+        worker,
+        time.time() + LEASE_SECONDS,
     )
 
 
 def retire(sql: Sql, worker: str) -> None:
-    sql("DELETE FROM aiograph_server_workers WHERE worker = ?", [worker])
+    sql.run("DELETE FROM aiograph_server_workers WHERE worker = ?", worker)
 
 
 def held_by(sql: Sql, worker: str) -> set[str]:
     return {
         id
-        for (id,) in sql("SELECT run_id FROM aiograph_server_runs WHERE worker = ? AND place > 0", [worker])
+        for (id,) in sql.all("SELECT run_id FROM aiograph_server_runs WHERE worker = ? AND place > 0", worker)
     }
 
 
 def disown(sql: Sql, worker: str, run_ids: Sequence[str]) -> None:
     """Make orphans of runs that `worker` holds but does not execute."""
     statement = "UPDATE aiograph_server_runs SET worker = 'nobody' WHERE worker = ? AND run_id IN {}"
-    for_keys(sql, statement, run_ids, worker)
+    sql.for_keys(statement, run_ids, worker)
 
 
 def news(sql: Sql, worker: str, thread_ids: Sequence[str]) -> News:
     # Queues come first: a run that is seen to be first is then also seen to have been cancelled.
     queued = "SELECT thread_id, run_id FROM aiograph_server_runs WHERE thread_id IN {} AND place > 0"
-    first = dict(for_keys(sql, queued + " ORDER BY place DESC", thread_ids))
-    asked = sql(
+    first = dict(sql.for_keys(queued + " ORDER BY place DESC", thread_ids))
+    asked = sql.all(
         """SELECT run_id, cancel, watched FROM aiograph_server_runs
         WHERE worker = ? AND place > 0 AND (cancel <> '' OR watched = 1)""",
-        [worker],
+        worker,
     )
     return News(asked, {*first.values()})
 
 
 def orphans(sql: Sql, worker: str, graph_ids: Collection[str]) -> list[runs.RunRow]:
     """The runs that `worker` can see to, and whose own worker has handed them back, died or stalled."""
-    holders = {name for (name,) in sql("SELECT DISTINCT worker FROM aiograph_server_runs WHERE place > 0")}
-    leases = [_Lease(*row) for row in sql("SELECT * FROM aiograph_server_workers")]
-    alive = {worker, *(lease.claim for lease in leases if is_held(lease.claim, lease.expires_at))}
+    holders = {
+        name for (name,) in sql.all("SELECT DISTINCT worker FROM aiograph_server_runs WHERE place > 0")
+    }
+    leases = sql.all("SELECT worker, expires_at FROM aiograph_server_workers")
+    alive = {worker, *(name for name, expires_at in leases if is_held(name, expires_at))}
     found = []
     for gone in holders - alive:  # Temporal finds its runs a new worker, but a cancelled one needs none.
         only = " AND cancel <> ''" if gone.partition("/")[0] == TEMPORAL else ""
@@ -87,7 +85,7 @@ def adopt(sql: Sql, worker: str, graph_ids: Collection[str]) -> list[runs.RunRow
             runs.end(sql, [ending])
         else:
             adopted.append(row)
-    sql("DELETE FROM aiograph_server_workers WHERE expires_at < ?", [time.time()])
+    sql.run("DELETE FROM aiograph_server_workers WHERE expires_at < ?", time.time())
     return _transfer(sql, worker, adopted, lambda holder: holder not in ("", TEMPORAL))
 
 
@@ -101,8 +99,7 @@ def _transfer(
         if was_lost(row.worker):
             row = row._replace(last_event=row.last_event + _LOST_EVENTS)
         adopted.append(row._replace(worker=worker, status="pending"))
-    for_rows(
-        sql,
+    sql.for_rows(
         """UPDATE aiograph_server_runs SET status = 'pending', worker = v.column2, crashes = v.column3,
             drained = v.column4, last_event = v.column5
         FROM (VALUES {}) AS v WHERE run_id = v.column1""",
@@ -115,19 +112,21 @@ def hand_over(sql: Sql, held: list[tuple[str, str]]) -> list[None]:
     """Leave runs to Temporal, each with the worker that has it. One that has been seized already stays."""
     statement = f"""UPDATE aiograph_server_runs SET worker = '{TEMPORAL}', status = 'pending'
         FROM (VALUES {{}}) AS v WHERE run_id = v.column1 AND worker = v.column2"""
-    for_rows(sql, statement, held)
+    sql.for_rows(statement, held)
     return [None] * len(held)
 
 
 def is_cancelled(sql: Sql, run_id: str) -> bool:
-    return bool(sql("SELECT 1 FROM aiograph_server_runs WHERE run_id = ? AND cancel <> ''", [run_id]))
+    return bool(sql.all("SELECT 1 FROM aiograph_server_runs WHERE run_id = ? AND cancel <> ''", run_id))
 
 
 def ahead_of(sql: Sql, run_id: str) -> int | None:
     """How many runs stand before this one in its thread's queue, or `None` if it has finished."""
-    found = sql("SELECT thread_id, place FROM aiograph_server_runs WHERE run_id = ? AND place > 0", [run_id])
+    found = sql.all(
+        "SELECT thread_id, place FROM aiograph_server_runs WHERE run_id = ? AND place > 0", run_id
+    )
     statement = "SELECT count(*) FROM aiograph_server_runs WHERE thread_id = ? AND place > 0 AND place < ?"
-    return int(sql(statement, found[0])[0][0]) if found else None
+    return int(sql.all(statement, *found[0])[0][0]) if found else None
 
 
 def seize(sql: Sql, worker: str, run_id: str) -> runs.RunRow | None:

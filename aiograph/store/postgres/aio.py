@@ -1,5 +1,5 @@
 """The PostgreSQL store under its async name."""
 
-from aiograph.store.postgres._store import AsyncPostgresStore
+from aiograph.store.postgres import AsyncPostgresStore
 
 __all__ = ["AsyncPostgresStore"]

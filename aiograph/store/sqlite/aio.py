@@ -1,5 +1,5 @@
 """The SQLite store under its async name."""
 
-from aiograph.store.sqlite._store import AsyncSqliteStore
+from aiograph.store.sqlite import AsyncSqliteStore
 
 __all__ = ["AsyncSqliteStore"]

@@ -1,0 +1,148 @@
+"""What the stores in SQLite and PostgreSQL share."""
+
+from __future__ import annotations
+
+import sys
+from abc import abstractmethod
+from array import array
+from collections.abc import Callable, Iterator
+from typing import Any, Self, TypeVar
+
+from aiograph._db.base import Database, Sql
+from aiograph.checkpoint._codec.decode import loads
+from aiograph.checkpoint._codec.encode import dumps
+from aiograph.store._ops import IndexConfig, TTLConfig
+from aiograph.store._rows import Row, RowStore, Table
+
+_T = TypeVar("_T")
+COLUMNS = "namespace, key, value, created_at, updated_at, ttl, expires_at"
+"""`dims` and `vectors` follow these."""
+_LIVE = "(expires_at IS NULL OR expires_at > ?)"
+
+
+def _joined(namespace: tuple[str, ...]) -> str:
+    return "".join(f"{label}." for label in namespace)
+
+
+def _split(text: str) -> tuple[str, ...]:
+    return tuple(text.split(".")[:-1])
+
+
+def _little_endian(data: bytes) -> array[float]:
+    numbers = array("f", data)
+    if sys.byteorder == "big":
+        numbers.byteswap()
+    return numbers
+
+
+def _row(record: Any) -> Row:
+    namespace, key, data, created_at, updated_at, ttl, expires_at, *embedded = record
+    dims, packed = embedded or (0, b"")
+    numbers = _little_endian(packed)
+    vectors = [numbers[at : at + dims] for at in range(0, len(numbers), dims or 1)]
+    return Row(_split(namespace), key, data, created_at, updated_at, ttl, expires_at, vectors)
+
+
+class SqlTable:
+    upsert: str
+    """The statement that writes one item, from `COLUMNS`, `dims` and `vectors`."""
+
+    def __init__(self, sql: Sql) -> None:
+        self.sql = sql
+
+    @abstractmethod
+    def newest_first(self, columns: str, condition: str, *parameters: object) -> Iterator[Any]: ...
+
+    def get(self, namespace: tuple[str, ...], key: str, now: float) -> Row | None:
+        statement = f"SELECT {COLUMNS} FROM aiograph_store WHERE namespace = ? AND key = ? AND {_LIVE}"
+        return next(map(_row, self.sql.all(statement, _joined(namespace), key, now)), None)
+
+    def scan(self, prefix: tuple[str, ...], now: float, with_vectors: bool) -> Iterator[Row]:
+        columns = f"{COLUMNS}, dims, vectors" if with_vectors else COLUMNS
+        if not prefix:
+            return map(_row, self.newest_first(columns, _LIVE, now))
+        start, within = _joined(prefix), f"namespace >= ? AND namespace < ? AND {_LIVE}"
+        return map(_row, self.newest_first(columns, within, start, start[:-1] + "/", now))  # "/" follows ".".
+
+    def namespaces(self, now: float) -> list[tuple[str, ...]]:
+        records = self.sql.all(f"SELECT DISTINCT namespace FROM aiograph_store WHERE {_LIVE}", now)
+        return [_split(text) for (text,) in records]
+
+    def put(self, row: Row) -> None:
+        packed = _little_endian(b"".join(vector.tobytes() for vector in row.vectors)).tobytes()
+        dims = len(row.vectors[0]) if row.vectors else 0
+        times = row.created_at, row.updated_at, row.ttl, row.expires_at
+        self.sql.run(self.upsert, _joined(row.namespace), row.key, row.data, *times, dims, packed)
+
+    def extend_life(self, row: Row, expires_at: float) -> None:
+        self.sql.run(  # Unless another process has put the item again since it was read.
+            "UPDATE aiograph_store SET expires_at = ? WHERE namespace = ? AND key = ? AND updated_at = ?",
+            *(expires_at, _joined(row.namespace), row.key, row.updated_at),
+        )
+
+    def delete(self, namespace: tuple[str, ...], key: str) -> None:
+        self.sql.run("DELETE FROM aiograph_store WHERE namespace = ? AND key = ?", _joined(namespace), key)
+
+    def sweep(self, now: float) -> int:
+        return self.sql.count("DELETE FROM aiograph_store WHERE expires_at <= ?", now)
+
+
+class SqlStore(RowStore):
+    def __init__(
+        self, database: Database, table: type[SqlTable], index: IndexConfig | None, ttl: TTLConfig | None
+    ) -> None:
+        super().__init__(index, ttl)
+        self._database = database
+        self._table = table
+
+    def close(self) -> None:
+        """Close the store's own connections. Every write was committed when its call returned."""
+        self._database.close()
+
+    async def aclose(self) -> None:
+        """The async twin of `close`."""
+        await self._database.aclose()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def _transact(self, write: bool, job: Callable[[Table], _T]) -> _T:
+        transact = self._database.write if write else self._database.read
+        return transact(lambda sql: job(self._table(sql)))
+
+    async def _atransact(self, write: bool, job: Callable[[Table], _T], is_quick: bool = True) -> _T:
+        if self._database.in_memory and not is_quick:
+            return await super()._atransact(write, job)
+        transact = self._database.awrite if write else self._database.aread
+        return await transact(lambda sql: job(self._table(sql)))
+
+    def _dump(self, value: Any) -> bytes:
+        return dumps(value, "value")
+
+    def _load(self, data: bytes) -> Any:
+        return loads(data)
+
+
+class SyncSetup(SqlStore):
+    def setup(self) -> None:
+        """Create the tables now, rather than on first use."""
+        self._transact(False, lambda table: None)
+
+
+class AsyncSetup(SqlStore):
+    async def setup(self) -> None:
+        """Create the tables now, rather than on first use."""
+        await self._atransact(False, lambda table: None)
+
+    async def sweep_ttl(self) -> int:  # type: ignore[override]
+        """Delete the items that have expired, and return how many there were."""
+        return await self.asweep_ttl()

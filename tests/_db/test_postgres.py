@@ -1,0 +1,110 @@
+"""Servers that stop answering or step down, and workers that freeze."""
+
+import asyncio
+import socket
+import threading
+from contextlib import ExitStack, contextmanager, suppress
+
+import pytest
+
+from aiograph.checkpoint.postgres import PostgresSaver
+from aiograph.errors import StorageError
+from aiograph.store.postgres import PostgresStore
+from tests.checkpoint.programs import echo
+from tests.postgres_server import PostgresServer, execute, shared_server
+from tests.support import Gate, line, thread
+
+
+class Relay:
+    """Passes bytes between clients and the tests' server while `passing` is set, and counts the answers."""
+
+    def __init__(self, url):
+        self.passing, self.round_trips = threading.Event(), 0
+        self.passing.set()
+        self._sockets = [socket.create_server(("127.0.0.1", 0))]
+        self.url = url.replace(f":{shared_server().port}/", f":{self._sockets[0].getsockname()[1]}/")
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                client = self._sockets[0].accept()[0]
+                server = socket.create_connection(("127.0.0.1", shared_server().port))
+                self._sockets += client, server
+                for ends in ((client, server), (server, client)):
+                    threading.Thread(target=self._pass, args=ends, daemon=True).start()
+
+    def _pass(self, source, target):
+        with suppress(OSError):
+            while data := source.recv(2**16):
+                self.passing.wait()
+                self.round_trips += data.count(b"Z\0\0\0\5")  # The message "ready for query".
+                target.sendall(data)
+            target.shutdown(socket.SHUT_WR)
+
+    def close(self):
+        for each in self._sockets:
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+            each.close()
+        self.passing.set()
+
+
+@pytest.fixture
+def url():
+    return shared_server().new_database()
+
+
+@pytest.fixture
+def relay(url):
+    yield (made := Relay(url))
+    made.close()
+
+
+async def test_a_cancelled_call_ends_though_the_server_never_answers(relay):
+    gate = Gate()
+    graph = line("a", ("gate", gate)).compile(checkpointer=PostgresSaver(relay.url, reconnect_timeout=1))
+    run = asyncio.ensure_future(graph.ainvoke({"log": []}, thread(), durability="sync"))
+    await gate.reached.wait()
+    relay.passing.clear()
+    run.cancel()
+    ended, _ = await asyncio.wait([run], timeout=60)
+    assert ended
+    with pytest.raises(StorageError, match="Cannot connect"):
+        await graph.aget_state(thread())
+    relay.passing.set()
+    gate.open.set()
+    assert await graph.ainvoke(None, thread()) == {"log": ["a", "gate"]}
+
+
+def test_a_slow_statement_is_waited_for_while_the_server_answers(url):
+    with PostgresSaver(url, reconnect_timeout=0) as saver:
+        saver.setup()
+        execute(
+            url,
+            """CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS
+                'BEGIN PERFORM pg_sleep(2.5); RETURN NEW; END';
+            CREATE TRIGGER slow BEFORE INSERT ON aiograph_runs FOR EACH ROW EXECUTE FUNCTION slow()""",
+        )
+        assert echo(saver).invoke({}, thread(), durability="exit") == {"log": ["n"]}
+
+
+@contextmanager
+def a_standby():
+    """A server that takes connections and refuses writes."""
+    with PostgresServer() as standby:
+        standby.stop()
+        [data] = [found.parent for found in standby.folder.rglob("postgresql.conf")]
+        (data / "standby.signal").touch()
+        standby.start()
+        yield standby
+
+
+def test_writes_find_the_primary_among_several_hosts():
+    with PostgresServer() as primary, a_standby() as standby, ExitStack() as stack:
+        url = primary.url().replace(f":{primary.port}/", f":{standby.port},127.0.0.1:{primary.port}/")
+        saver, store = stack.enter_context(PostgresSaver(url)), stack.enter_context(PostgresStore(url))
+        for count in (1, 2):
+            assert echo(saver).invoke({}, thread()) == {"log": ["n"] * count}
+            store.put(("a",), str(count), {})
+            primary.restart()
