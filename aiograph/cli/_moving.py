@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import closing
+from itertools import starmap
 from typing import Any
 
 from aiograph.checkpoint._sql import SqlBackend
@@ -25,7 +26,7 @@ def copy_threads(source: BaseCheckpointSaver, target: BaseCheckpointSaver) -> li
             row._replace(
                 metadata=threads_of(target).envelope.wrap(threads_of(source).envelope.unwrap(row.metadata))
             )
-            for row in map(threads.ThreadRow._make, served)
+            for row in starmap(threads.ThreadRow, served)
             if row.thread_id not in there
         ]
         with closing(ledger_beside(target)) as ledger:
@@ -44,6 +45,9 @@ def copy_threads(source: BaseCheckpointSaver, target: BaseCheckpointSaver) -> li
 
 def _served(saver: BaseCheckpointSaver) -> list[Any]:
     """Read through the saver's own connection, which neither makes tables nor writes."""
-    backend, query = threads_of(saver).backend, f"SELECT * FROM {_TABLE} WHERE transient = 0"
+    columns = (
+        "thread_id, owner, graph_id, transient, created_at, updated_at, metadata"  # Every format has them.
+    )
+    backend, query = threads_of(saver).backend, f"SELECT {columns} FROM {_TABLE} WHERE transient = 0"
     assert isinstance(backend, SqlBackend)
     return backend.database.read(lambda sql: sql.all(query) if sql.has_table(_TABLE) else [])

@@ -32,7 +32,6 @@ from aiograph.types import Command
 
 MAX_CRASHES = 3
 """A run whose process died this often is not started again: it may be the cause."""
-_THREAD_STATUS = {"paused": "interrupted", "failed": "error"}
 
 
 class AbandonedRunError(Exception):
@@ -181,25 +180,29 @@ class Execution(Observer):
             skip = run is not None and not drained  # The cancelled step runs again, so tell of a gap.
             return ending._replace(status="pending", drained=int(drained), last_event=int(skip)), outcome
         if self.cancel == "rollback":
-            return ending._replace(status="", thread_status=await self._roll_back()), outcome
+            await self._roll_back()
+            return ending._replace(status=""), outcome
         if run is not None and run.recorder is not None and run.recorder.checkpoint is not None:
             outcome.checkpoint_id = run.recorder.checkpoint.id
         if stopped:
-            left = "interrupted" if run is not None and run.status == "paused" else "idle"
-            ending = ending._replace(status="interrupted", thread_status=left if self._took_input else "")
+            ending = ending._replace(status="interrupted")
         elif error is not None:
-            ending = ending._replace(status="error", thread_status=self._fail(error, run, outcome))
+            ending = ending._replace(status="error")
+            self._fail(error, run, outcome)
         elif run is not None:
-            ending = ending._replace(thread_status=_THREAD_STATUS.get(run.status, "idle"))
             outcome.interrupts = encode(run.interrupts) if run.interrupts else None
         if self._order is not None and self._order.discard:
             if run is not None and outcome.error is None:
                 outcome.output = encode(self.output())
             outcome.checkpoint_id = None
+        else:
+            with suppress(StorageError):  # Then the next request for the thread finds it out.
+                info = await self._site.saver.aget_thread(row.thread_id)
+                if info is not None and info.status != "running":
+                    ending = ending._replace(stored_at=info.created_at)
         return ending, outcome
 
-    def _fail(self, error: BaseException, run: Run | None, outcome: Outcome) -> str:
-        """Report `error`, and return the thread's new status."""
+    def _fail(self, error: BaseException, run: Run | None, outcome: Outcome) -> None:
         problem = None if self._took_input or run is None else refusal(error, self._field())
         if problem is not None and problem.status_code == 422 and run is not None:
             blames_input = run.refused_input or type(error).__name__ == "ValidationError"
@@ -210,28 +213,23 @@ class Execution(Observer):
         self.log.append(b"error", encode(outcome.error))
         if problem is not None:
             outcome.refusal = problem.status_code, problem.detail
-        if problem is not None or is_invalid_resume(error):
-            return ""
-        logger.error("Run %s on thread %r failed.", self.row.run_id, self.row.thread_id, exc_info=error)
-        return "error"
+        elif not is_invalid_resume(error):
+            logger.error("Run %s on thread %r failed.", self.row.run_id, self.row.thread_id, exc_info=error)
 
     def _field(self) -> str:
         return "command" if self._order is not None and isinstance(self._order.input, Command) else "input"
 
-    async def _roll_back(self) -> str:
+    async def _roll_back(self) -> None:
         saver, row = self._site.saver, self.row
         if not self.turn.is_set() and row.last_event <= 1:
-            return ""  # It never ran, and the run before it may still hold the thread.
+            return  # It never ran, and the run before it may still hold the thread.
         try:
             with suppress(ValueError):  # It had stored nothing.
                 await saver.arollback_run(row.thread_id, row.run_id)
-            thread = await saver.aget_thread(row.thread_id)
         except Exception:
             logger.exception(
                 "Run %s on thread %r was stopped but not rolled back.", row.run_id, row.thread_id
             )
-            return "error"
-        return "idle" if thread is None else _THREAD_STATUS.get(thread.status, "idle")
 
     async def _record(self, ending: Ending, outcome: Outcome) -> bool:
         """Whether the ending stands. It does not if this process stalled and another has taken the run."""

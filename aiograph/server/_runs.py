@@ -21,6 +21,7 @@ from aiograph.server._json import encode
 from aiograph.server._ledger import admission, runs
 from aiograph.server._ledger.admission import Admission, Application
 from aiograph.server._ledger.runs import RunRow
+from aiograph.server._ledger.threads import ThreadRow
 from aiograph.server._log import Cursor
 from aiograph.server._orders import Order
 from aiograph.server._problems import Problem, check_id, no_run, no_thread, refusal
@@ -77,8 +78,11 @@ class Runs:
             field = "" if str(error).startswith("interrupt_") else "context: "
             raise Problem(422, f"{field}{error}") from None
         row = self._row(assistant, order, terms)
+        thread = None if terms.thread_id is None else await self._threads.lookup(row.thread_id)
+        if thread.owner != row.owner if thread else not (terms.thread_id is None or terms.create_thread):
+            raise no_thread(row.thread_id)
         if isinstance(order.input, Command) and order.input.resume is not None:
-            row, earlier = await self._bind_answer(row, order, assistant)
+            row, earlier = await self._bind_answer(row, thread, order, assistant)
             if earlier is not None:
                 return self.ticket(earlier)
         try:
@@ -87,17 +91,7 @@ class Runs:
             if terms.must_recover:
                 error.add_note("A run that outlives its connection is stored, so that it survives a restart.")
                 raise
-        try:
-            # A named caller may not take an id under which a program has stored a thread, so look first.
-            create = terms.thread_id is None or (terms.create_thread and not row.owner)
-            ticket = await self._admit(row, order, terms, create=create)
-        except Problem as problem:
-            if problem.status_code != 404:
-                raise
-            thread = await self._threads.lookup(row.thread_id)
-            if thread.owner != row.owner if thread else not terms.create_thread:
-                raise
-            ticket = await self._admit(row, order, terms, create=True)
+        ticket = await self._admit(row, order, terms, create=terms.thread_id is None or terms.create_thread)
         if ticket.execution is not None and ticket.row.status == "running":
             await _opening(ticket.execution)
         return ticket
@@ -127,14 +121,13 @@ class Runs:
         )
 
     async def _bind_answer(
-        self, row: RunRow, order: Order, assistant: Assistant
+        self, row: RunRow, thread: ThreadRow | None, order: Order, assistant: Assistant
     ) -> tuple[RunRow, RunRow | None]:
         """Tie an answer to the question that is pending now, so that it cannot reach a later one.
 
         Also returns the run that this request repeats, if any.
         """
-        thread = await self._threads.lookup(row.thread_id)
-        if thread is None or thread.owner != row.owner:
+        if thread is None:
             raise no_thread(row.thread_id)
         try:
             state = await assistant.graph.aget_state({"thread_id": row.thread_id})
@@ -191,6 +184,8 @@ class Runs:
         row = await self._ledger.aread(runs.get, check_id("run_id", run_id))
         if row is None or (row.owner, row.thread_id) != (owner, thread_id):
             raise no_run(thread_id, run_id)
+        if not row.place:
+            await self._threads.get(owner, thread_id)  # A program may have deleted it through the saver.
         return row
 
     async def cancel(self, rows: Sequence[RunRow], action: str) -> None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
 from typing import Any
 
 import msgspec
 
-from aiograph.checkpoint.base import ThreadInfo
+from aiograph.checkpoint._upkeep import get_threads
+from aiograph.checkpoint.base import ThreadInfo, threads_of
 from aiograph.server._assistants import Assistant
 from aiograph.server._json import contains, encode
 from aiograph.server._ledger import threads
@@ -18,7 +20,14 @@ from aiograph.server._site import Site
 from aiograph.types import StateSnapshot
 
 _PAGE = 200
-_STATUS = {"paused": "interrupted", "failed": "error", "orphaned": "error"}
+_STATUS = {"running": "busy", "paused": "interrupted", "failed": "error", "orphaned": "error"}
+
+
+def _status(info: ThreadInfo | None) -> str:
+    """The saver's status in the API's words. To clients, a cancel is no error."""
+    if info is None or (info.status == "failed" and (info.error or "").startswith("CancelledError(")):
+        return "idle"
+    return _STATUS.get(info.status, "idle")
 
 
 class Threads:
@@ -36,9 +45,7 @@ class Threads:
         transient: bool = False,
     ) -> ThreadRow:
         now, sealed = time.time(), self._site.envelope.wrap(encode(metadata))
-        return ThreadRow(
-            check_id("thread_id", thread_id), owner, graph_id, "idle", int(transient), now, now, sealed
-        )
+        return ThreadRow(check_id("thread_id", thread_id), owner, graph_id, int(transient), now, now, sealed)
 
     async def add(self, row: ThreadRow) -> bool:
         """Whether its id was free."""
@@ -53,28 +60,46 @@ class Threads:
     async def lookup(self, thread_id: str) -> ThreadRow | None:
         """Anybody's thread. One that a program stored without the server belongs to no named caller."""
         row = await self._ledger.aread(threads.get, check_id("thread_id", thread_id))
-        if row is None and (info := await self._site.saver.aget_thread(thread_id)) is not None:
-            await self.add(await self._from_saver(info))
-            return await self._ledger.aread(threads.get, thread_id)
-        return row
+        if row is not None and (found := await self._current([row])):
+            return found[0]
+        if (info := await self._site.saver.aget_thread(thread_id)) is None:
+            return None
+        await self.add(await self._from_saver(info))
+        return next(iter(await self._current(await self._ledger.aread(threads.find, [thread_id]))), None)
+
+    async def _current(self, rows: Sequence[ThreadRow]) -> list[ThreadRow]:
+        """The rows with the saver's status. A thread that was deleted there is removed here, with its runs.
+
+        The rows must be read first. A row that names a stored thread then proves that the saver had it.
+        """
+        infos = await get_threads(threads_of(self._site.saver), [row.thread_id for row in rows])
+        current, deleted, stored = [], [], []
+        for row in rows:
+            if row.is_deleted(info := infos.get(row.thread_id)):
+                deleted.append(row)
+                continue
+            current.append(row := row._replace(status=row.status or _status(info)))
+            if info is not None and row.stored_at <= 0 and row.status != "busy" and not row.transient:
+                stored.append((row.thread_id, info.created_at))
+        if deleted or stored:
+            await self._ledger.awrite(threads.catch_up, deleted, stored)
+        return current
 
     async def _from_saver(self, info: ThreadInfo) -> ThreadRow:
         assistant = await self._site.assistant_for(info) if info.graph else None
         graph_id = "" if assistant is None else assistant.name
         metadata = {key: value for key, value in info.metadata.items() if not str(key).startswith("__")}
-        status, sealed = _STATUS.get(info.status, "idle"), self._site.envelope.wrap(encode(metadata))
-        return ThreadRow(info.thread_id, "", graph_id, status, 0, info.created_at, info.updated_at, sealed)
+        stored_at = (
+            -1 if info.status == "running" else info.created_at
+        )  # Its first run may not have committed.
+        sealed = self._site.envelope.wrap(encode(metadata))
+        return ThreadRow(info.thread_id, "", graph_id, 0, info.created_at, info.updated_at, sealed, stored_at)
 
     async def _discover(self) -> None:
         """Enter the threads that programs stored without the server: all at first, then the latest."""
         found = await self._site.saver.alist_threads(limit=_PAGE if self._discovered else None)
         known = await self._ledger.aread(threads.owners, [info.thread_id for info in found])
-        # A thread that the server has run and is now deleting or copying is no discovery.
-        new = [
-            await self._from_saver(i)
-            for i in found
-            if i.thread_id not in known and "run_id" not in i.metadata
-        ]
+        new = [await self._from_saver(info) for info in found if info.thread_id not in known]
         if new:
             await self._ledger.awrite(threads.create, new)
         self._discovered = True
@@ -92,12 +117,11 @@ class Threads:
 
         if (changed := await self._ledger.awrite(threads.change, row.thread_id, edit)) is None:
             raise no_thread(row.thread_id)
-        return changed
+        return changed._replace(status=row.status)
 
     async def note_edit(self, row: ThreadRow, assistant: Assistant) -> None:
-        state = await assistant.graph.aget_state({"thread_id": row.thread_id})
-        columns = {"graph_id": assistant.name, "status": "interrupted" if state.next else "idle"}
-        await self._ledger.awrite(threads.change, row.thread_id, lambda _: columns)
+        await self._ledger.awrite(threads.change, row.thread_id, lambda _: {"graph_id": assistant.name})
+        await self.lookup(row.thread_id)
 
     def assistant(self, row: ThreadRow) -> Assistant | None:
         """The assistant whose graph reads the thread: its last, or else the only one."""
@@ -123,32 +147,35 @@ class Threads:
     async def search(
         self, selection: Selection, metadata: Any, values: Any, limit: int, offset: int
     ) -> list[ThreadRow]:
-        if not selection.owner:
-            await self._discover()
-        if not metadata and not values:
-            return await self._ledger.aread(threads.page, selection, limit, offset)
-        found = []
-        async for row in self._matching(selection, metadata, values):
-            found.append(row)
-            if len(found) == offset + limit:
-                break
-        return found[offset:]
+        if selection.sort_by == "status":
+            found = [row async for row in self._matching(selection, metadata, values, _PAGE)]
+            found.sort(key=lambda row: row.status, reverse=selection.descending)
+            return found[offset : offset + limit]
+        found, start = [], 0 if selection.status or metadata or values else offset
+        async with aclosing(self._matching(selection, metadata, values, limit, start)) as rows:
+            async for row in rows:
+                found.append(row)
+                if start + len(found) == offset + limit:
+                    break
+        return found[offset - start :]
 
     async def count(self, selection: Selection, metadata: Any, values: Any) -> int:
+        return sum([1 async for _ in self._matching(selection, metadata, values, _PAGE)])
+
+    async def _matching(
+        self, selection: Selection, metadata: Any, values: Any, size: int, offset: int = 0
+    ) -> AsyncGenerator[ThreadRow, None]:
+        """The status is the saver's, and the rest may be encrypted, so the ledger cannot match them."""
         if not selection.owner:
             await self._discover()
-        if not metadata and not values:
-            return await self._ledger.aread(threads.count, selection)
-        return sum([1 async for _ in self._matching(selection, metadata, values)])
-
-    async def _matching(self, selection: Selection, metadata: Any, values: Any) -> AsyncIterator[ThreadRow]:
-        """Metadata and state may be encrypted, so the database cannot match them."""
-        offset = 0
-        while rows := await self._ledger.aread(threads.page, selection, _PAGE, offset):
-            offset += len(rows)
+        while page := await self._ledger.aread(threads.page, selection, size, offset):
+            rows = await self._current(page)
+            offset, size = offset + len(rows), 2 * size
             for row in rows:
-                if contains(self.metadata(row), metadata or {}) and (
-                    not values or await self._has(row, values)
+                if (
+                    selection.status in (None, row.status)
+                    and (not metadata or contains(self.metadata(row), metadata))
+                    and (not values or await self._has(row, values))
                 ):
                     yield row
 

@@ -10,8 +10,10 @@ from uuid import uuid4
 
 import httpx
 from langgraph_sdk import get_client
+from langgraph_sdk.client import LangGraphClient
 from langgraph_sdk.sse import SSEDecoder
 
+from aiograph.server import Server
 from tests.support import ROOT
 
 GRAPHS = Path(__file__).with_name("graphs.py")
@@ -73,6 +75,17 @@ class Process:
     async def http(self, **headers):
         async with httpx.AsyncClient(base_url=self.url, headers=headers, timeout=60) as client:
             yield client
+
+
+@asynccontextmanager
+async def in_process(graphs, db, **options):
+    """A client of a server inside the test's own process."""
+    server = Server(graphs, db=db, **options)
+    async with (
+        server.lifespan(),
+        httpx.AsyncClient(transport=httpx.ASGITransport(server), base_url="http://localhost") as http,
+    ):
+        yield LangGraphClient(http)
 
 
 async def new_thread(client, **options):

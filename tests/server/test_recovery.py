@@ -89,7 +89,8 @@ async def test_a_run_whose_graph_is_gone_can_be_cancelled(tmp_path):
         async with server.client() as client:
             assert (await client.threads.get(thread))["status"] == "busy"
             await client.runs.cancel(thread, run, wait=True)
-            assert (await client.threads.get(thread))["status"] == "idle"
+            assert (await client.runs.get(thread, run))["status"] == "interrupted"
+            assert (await client.threads.get(thread))["status"] == "error"  # The saver has it as orphaned.
 
 
 async def test_a_fork_that_is_killed_forks_once(tmp_path):

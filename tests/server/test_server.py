@@ -3,13 +3,10 @@
 import asyncio
 import json
 from collections import deque
-from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-import httpx
 import pytest
 from langchain_core.messages import AIMessage
-from langgraph_sdk.client import LangGraphClient
 from langgraph_sdk.errors import NotFoundError
 from pydantic import BaseModel, SecretStr
 from starlette.testclient import TestClient
@@ -26,18 +23,12 @@ from aiograph.server._log import Cursor, EventLog
 from aiograph.server._pacer import Pacer
 from aiograph.types import Send, interrupt
 from tests.server import graphs
-from tests.server.running import everything, new_thread
+from tests.server.running import everything, in_process, new_thread
 from tests.support import Log, line, other_tasks
 
 
-@asynccontextmanager
-async def serving(graph, db=":memory:", **options):
-    server = Server({"graph": graph}, db=db, **options)
-    async with (
-        server.lifespan(),
-        httpx.AsyncClient(transport=httpx.ASGITransport(server), base_url="http://localhost") as http,
-    ):
-        yield LangGraphClient(http)
+def serving(graph, db=":memory:", **options):
+    return in_process({"graph": graph}, db, **options)
 
 
 async def test_many_streams_at_once_lose_nothing_and_leave_no_task(tmp_path):

@@ -27,7 +27,7 @@ async def _view(call: Call, row: ThreadRow, *, with_state: bool = True) -> Objec
         "created_at": timestamp(row.created_at),
         "updated_at": timestamp(row.updated_at),
         "metadata": service.threads.metadata(row),
-        "status": row.status,
+        "status": row.status or "idle",
         "values": None,
         "interrupts": {},
     }
@@ -155,8 +155,7 @@ async def copy_thread(call: Call, thread_id: str) -> Object:
     service, saver = call.service, call.service.site.saver
     source = await service.threads.get(call.owner, thread_id)
     row = service.threads.new(call.owner, new_id(), service.threads.metadata(source), source.graph_id)
-    row = row._replace(status="idle" if source.status == "busy" else source.status)
     await service.threads.add(row)  # First, so that the copy is never without its owner.
     if await saver.aget_thread(thread_id) is not None:
         await saver.acopy_thread(thread_id, row.thread_id)
-    return await _view(call, row)
+    return await _view(call, await service.threads.get(call.owner, row.thread_id))

@@ -66,7 +66,9 @@ class CallersView(View):
         self._site, self._owner = site, owner
 
     async def visible(self, found: Sequence[ThreadInfo]) -> Sequence[ThreadInfo]:
-        owners = await self._site.ledger.aread(threads.owners, [info.thread_id for info in found])
+        infos = {info.thread_id: info for info in found}
+        rows = await self._site.ledger.aread(threads.find, [*infos])
+        owners = {row.thread_id: row.owner for row in rows if not row.is_deleted(infos[row.thread_id])}
         return [info for info in found if owners.get(info.thread_id, "") == self._owner]
 
     async def graph_of(self, info: ThreadInfo) -> str | None:

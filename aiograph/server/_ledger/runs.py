@@ -51,7 +51,8 @@ class Ending(NamedTuple):
     worker: str
     status: str
     """Its final status, "pending" to hand it back, or "" to forget it."""
-    thread_status: str = ""
+    stored_at: float = 0.0
+    """For the thread's row, if the saver has the thread."""
     outcome: bytes = b""
     block: events.Block | None = None
     last_event: int = 0
@@ -133,9 +134,10 @@ def end(sql: Sql, endings: list[Ending]) -> list[bool]:
         [(e.run_id, e.drained, e.last_event) for e in valid if e.status == "pending"],
     )
     sql.for_rows(
-        """UPDATE aiograph_server_threads SET status = v.column2, updated_at = v.column3
+        """UPDATE aiograph_server_threads SET updated_at = v.column3,
+            stored_at = CASE WHEN v.column2 > 0 THEN v.column2 ELSE stored_at END
         FROM (VALUES {}) AS v WHERE thread_id = v.column1""",
-        [(e.thread_id, e.thread_status, now) for e in valid if e.thread_status],
+        [(e.thread_id, e.stored_at, now) for e in valid if e.status != "pending"],
     )
     forget(sql, [ending.run_id for ending in valid if not ending.status])
     return [holders.get(ending.run_id) == ending.worker or _has_applied(sql, ending) for ending in endings]

@@ -59,6 +59,29 @@ def schema(blob: str) -> Schema:
                 worker TEXT PRIMARY KEY,
                 expires_at DOUBLE PRECISION NOT NULL
             )""",
-        ]
+        ],
+        [  # A thread's status is the saver's. `stored_at` takes the place of a second record of it.
+            "DROP INDEX aiograph_server_threads_owner",
+            "ALTER TABLE aiograph_server_threads RENAME TO aiograph_server_threads_1",
+            f"""CREATE TABLE aiograph_server_threads (
+                thread_id TEXT NOT NULL CONSTRAINT aiograph_server_threads_id PRIMARY KEY,
+                owner TEXT NOT NULL,
+                graph_id TEXT NOT NULL,
+                transient INTEGER NOT NULL,
+                created_at DOUBLE PRECISION NOT NULL,
+                updated_at DOUBLE PRECISION NOT NULL,
+                metadata {blob} NOT NULL,
+                stored_at DOUBLE PRECISION NOT NULL
+            )""",
+            """INSERT INTO aiograph_server_threads
+            SELECT thread_id, owner, graph_id, transient, created_at, updated_at, metadata,
+                CASE WHEN transient = 0 AND EXISTS (
+                    SELECT 1 FROM aiograph_server_runs r
+                    WHERE r.thread_id = t.thread_id AND status = 'success'
+                ) THEN -1 ELSE 0 END
+            FROM aiograph_server_threads_1 t""",
+            "DROP TABLE aiograph_server_threads_1",
+            "CREATE INDEX aiograph_server_threads_owner ON aiograph_server_threads (owner, created_at)",
+        ],
     ]
     return Schema("aiograph_server_version", migrations)

@@ -1,4 +1,4 @@
-"""Threads, as callers know them. Their checkpoints are the saver's."""
+"""Threads, as callers know them. Their checkpoints and their status are the saver's."""
 
 from __future__ import annotations
 
@@ -7,33 +7,41 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from aiograph._db.base import Sql
+from aiograph.checkpoint.base import ThreadInfo
 
 
 class ThreadRow(NamedTuple):
     thread_id: str
     owner: str
     graph_id: str
-    status: str
-    """How its last run left it. As it is read, "busy" if it has an unfinished run."""
     transient: int
     """1 if it was made for a run without a thread."""
     created_at: float
     updated_at: float
     metadata: bytes
+    stored_at: float = 0.0
+    """The `created_at` of the saver's thread: 0 while there is none, or -1 if it is not known yet."""
+    status: str = ""
+    """Not a column. As it is read, "busy" if it has an unfinished run. `Threads` fills in the rest."""
+
+    def is_deleted(self, info: ThreadInfo | None) -> bool:
+        """Whether a program has deleted it through the saver, which now has `info` under its id."""
+        if not self.stored_at or self.status == "busy":
+            return False
+        return info is None or 0 < self.stored_at != info.created_at
 
 
-_SHOWN = """(
-    SELECT thread_id, owner, graph_id,
-        CASE WHEN EXISTS (SELECT 1 FROM aiograph_server_runs r WHERE r.thread_id = t.thread_id AND place > 0)
-        THEN 'busy' ELSE status END AS status,
-        transient, created_at, updated_at, metadata
-    FROM aiograph_server_threads t
-) AS shown"""
+_SELECT = """SELECT t.*,
+    CASE WHEN EXISTS (SELECT 1 FROM aiograph_server_runs r WHERE r.thread_id = t.thread_id AND place > 0)
+    THEN 'busy' ELSE '' END FROM aiograph_server_threads t"""
+
+
+def find(sql: Sql, thread_ids: Sequence[str]) -> list[ThreadRow]:
+    return [ThreadRow(*row) for row in sql.for_keys(_SELECT + " WHERE thread_id IN {}", thread_ids)]
 
 
 def get(sql: Sql, thread_id: str) -> ThreadRow | None:
-    found = sql.all(f"SELECT * FROM {_SHOWN} WHERE thread_id = ?", thread_id)
-    return ThreadRow(*found[0]) if found else None
+    return next(iter(find(sql, [thread_id])), None)
 
 
 def owners(sql: Sql, thread_ids: Sequence[str]) -> dict[str, str]:
@@ -42,7 +50,7 @@ def owners(sql: Sql, thread_ids: Sequence[str]) -> dict[str, str]:
 
 
 def insert(sql: Sql, rows: Sequence[ThreadRow]) -> None:
-    sql.for_rows("INSERT INTO aiograph_server_threads VALUES {}", rows)
+    sql.for_rows("INSERT INTO aiograph_server_threads VALUES {}", [row[:-1] for row in rows])
 
 
 def create(sql: Sql, rows: list[ThreadRow]) -> list[bool]:
@@ -53,7 +61,7 @@ def create(sql: Sql, rows: list[ThreadRow]) -> list[bool]:
     insert(sql, [*new.values()])
     # A row is there already if its commit applied, but the connection broke before it said so.
     return [
-        is_new or (row.thread_id in taken and get(sql, row.thread_id) == row)
+        is_new or (row.thread_id in taken and find(sql, [row.thread_id])[0][:-1] == row[:-1])
         for row, is_new in zip(rows, made, strict=True)
     ]
 
@@ -81,6 +89,17 @@ def remove(sql: Sql, thread_id: str) -> bool:
     return True
 
 
+def catch_up(sql: Sql, deleted: Sequence[ThreadRow], stored: Sequence[tuple[str, float]]) -> None:
+    """Take in what programs have done through the saver: deleted these threads, and first stored those."""
+    for row in {row[:-1] for row in deleted}.intersection(r[:-1] for r in find(sql, [r[0] for r in deleted])):
+        remove(sql, row[0])
+    sql.for_rows(
+        """UPDATE aiograph_server_threads SET stored_at = v.column2 FROM (VALUES {}) AS v
+        WHERE thread_id = v.column1 AND stored_at <= 0""",
+        stored,
+    )
+
+
 class Selection(NamedTuple):
     owner: str
     status: str | None = None
@@ -88,25 +107,14 @@ class Selection(NamedTuple):
     sort_by: str = "created_at"
     descending: bool = True
 
-    def source(self) -> tuple[str, list[Any]]:
-        text, parameters = f"FROM {_SHOWN} WHERE owner = ? AND transient = 0", [self.owner]
-        if self.status is not None:
-            text += " AND status = ?"
-            parameters.append(self.status)
-        if self.ids:
-            text += f" AND thread_id IN ({','.join('?' * len(self.ids))})"
-            parameters += self.ids
-        return text, parameters
-
 
 def page(sql: Sql, selection: Selection, limit: int, offset: int) -> list[ThreadRow]:
-    assert selection.sort_by in ThreadRow._fields
-    source, parameters = selection.source()
-    order = f"{selection.sort_by} {'DESC' if selection.descending else 'ASC'}, thread_id"
-    found = sql.all(f"SELECT * {source} ORDER BY {order} LIMIT ? OFFSET ?", *parameters, limit, offset)
-    return [ThreadRow(*row) for row in found]
-
-
-def count(sql: Sql, selection: Selection) -> int:
-    source, parameters = selection.source()
-    return int(sql.all(f"SELECT count(*) {source}", *parameters)[0][0])
+    """The ledger knows no status, so this neither filters nor sorts by it."""
+    owner, _, ids, sort_by, descending = selection
+    assert sort_by in ThreadRow._fields
+    among = f"AND thread_id IN ({','.join('?' * len(ids))})" if ids else ""
+    order = "" if sort_by == "status" else f"{sort_by} {'DESC' if descending else 'ASC'},"
+    statement = f"{_SELECT} WHERE owner = ? AND transient = 0 {among} ORDER BY {order} thread_id"
+    return [
+        ThreadRow(*row) for row in sql.all(f"{statement} LIMIT ? OFFSET ?", owner, *ids or (), limit, offset)
+    ]

@@ -1,0 +1,71 @@
+"""The server beside programs that use its saver directly."""
+
+import asyncio
+
+import httpx
+import pytest
+
+from aiograph.checkpoint import InMemorySaver, open_saver
+from aiograph.types import Command
+from tests.postgres_server import shared_server
+from tests.server import graphs
+from tests.server.running import in_process, new_thread
+from tests.support import Gate, line, thread
+
+
+@pytest.fixture(params=["memory", "sqlite", "postgres"])
+def saver(request, tmp_path):
+    where = shared_server().new_database() if request.param == "postgres" else tmp_path / "db"
+    with InMemorySaver() if request.param == "memory" else open_saver(where) as opened:
+        yield opened
+
+
+async def test_a_threads_status_follows_runs_outside_the_server(saver):
+    async def status():
+        shown = (await client.threads.get("t"))["status"]
+        assert [each["status"] for each in await client.threads.search(status=shown)] == [shown]
+        assert await client.threads.count(status=shown) == 1
+        return shown
+
+    local, gate = graphs.approval.copy({"checkpointer": saver}), Gate()
+    async with in_process({"graph": graphs.approval}, saver) as client:
+        await client.runs.wait("t", "graph", input={}, if_not_exists="create")
+        assert await status() == "interrupted"
+        for answer in "ab":
+            await local.ainvoke(Command(resume=answer), thread("t"))
+        assert await status() == "idle"
+        run = asyncio.ensure_future(line(("ask", gate)).compile(saver).ainvoke({}, thread("t")))
+        await gate.reached.wait()
+        assert await status() == "busy"
+        run.cancel()
+        await asyncio.wait([run])
+        assert await status() == "idle"
+        with pytest.raises(ConnectionError):
+            await line(("ask", graphs.fail)).compile(saver).ainvoke(None, thread("t"))
+        assert await status() == "error"
+
+
+@pytest.mark.parametrize("made_again", [False, True])
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda client, run: client.threads.get("t"),
+        lambda client, run: client.runs.join("t", run),
+        lambda client, run: anext(client.runs.join_stream("t", run)),
+        lambda client, run: client.runs.wait("t", "graph", input={}),
+        lambda client, run: client.http.get("/inspector/data/thread", params={"thread": "t"}),
+    ],
+)
+async def test_a_thread_that_is_deleted_through_the_saver_is_gone(saver, ask, made_again):
+    graph = line("a").compile(saver)
+    async with in_process({"graph": graph}, saver, auth=lambda _: "ann") as client:
+        empty = await new_thread(client)
+        await client.runs.wait("t", "graph", input={"log": ["Ann's"]}, if_not_exists="create")
+        [run] = await saver.alist_runs("t")
+        await saver.adelete_thread("t")
+        if made_again:
+            await graph.ainvoke({"log": ["somebody else's"]}, thread("t"))
+        with pytest.raises(httpx.HTTPStatusError) as refusal:
+            await ask(client, run.run_id)
+        assert refusal.value.response.status_code == 404
+        assert [each["thread_id"] for each in await client.threads.search()] == [empty]
