@@ -13,6 +13,7 @@ from uuid import NAMESPACE_URL, uuid5
 from aiograph._engine.options import parse_options
 from aiograph._engine.questions import is_by_id
 from aiograph.checkpoint._records import new_id
+from aiograph.checkpoint.base import threads_of
 from aiograph.errors import UnstorableValueError
 from aiograph.server._assistants import Assistant
 from aiograph.server._execution import Execution
@@ -81,6 +82,8 @@ class Runs:
         thread = None if terms.thread_id is None else await self._threads.lookup(row.thread_id)
         if thread.owner != row.owner if thread else not (terms.thread_id is None or terms.create_thread):
             raise no_thread(row.thread_id)
+        if row.request_key and thread is not None:
+            await self._check_key(row)
         if isinstance(order.input, Command) and order.input.resume is not None:
             row, earlier = await self._bind_answer(row, thread, order, assistant)
             if earlier is not None:
@@ -119,6 +122,20 @@ class Runs:
             updated_at=now,
             metadata=self._site.envelope.wrap(encode(order.config.get("metadata", {}))),
         )
+
+    async def _check_key(self, row: RunRow) -> None:
+        """The graph answers a key that it knows with that run's result, so the request must be the same.
+
+        Only the ledger can tell. It is read second, because a run is there before it is in the saver.
+        """
+        if await threads_of(self._site.saver).has_request_key(
+            row.thread_id, row.request_key
+        ) and not await self._ledger.aread(runs.with_key, row.thread_id, row.owner, row.request_key):
+            raise Problem(
+                422,
+                "This Idempotency-Key was used on this thread by a run that the server does not have: it was "
+                "deleted, copied, or made by a program. Use a new key.",
+            )
 
     async def _bind_answer(
         self, row: RunRow, thread: ThreadRow | None, order: Order, assistant: Assistant

@@ -69,3 +69,19 @@ async def test_a_thread_that_is_deleted_through_the_saver_is_gone(saver, ask, ma
             await ask(client, run.run_id)
         assert refusal.value.response.status_code == 404
         assert [each["thread_id"] for each in await client.threads.search()] == [empty]
+
+
+async def test_an_idempotency_key_never_gives_another_requests_result(saver):
+    def send(thread_id, text, key):
+        return client.runs.wait(thread_id, "graph", input={"log": [text]}, headers={"idempotency-key": key})
+
+    graph = line("a").compile(saver)
+    async with in_process({"graph": graph}, saver) as client:
+        await send(original := await new_thread(client), "old", "k")
+        copy = (await client.threads.copy(original))["thread_id"]
+        assert (await send(copy, "new", "k"))["log"] == ["old", "a", "new", "a"]
+        await graph.ainvoke({}, thread(original), request_key="the program's")
+        await client.runs.delete(original, (await client.runs.list(original))[0]["run_id"])
+        for key in ("k", "the program's"):
+            with pytest.raises(httpx.HTTPStatusError, match="422"):
+                await send(original, "new", key)
