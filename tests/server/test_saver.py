@@ -6,11 +6,12 @@ import httpx
 import pytest
 
 from aiograph.checkpoint import InMemorySaver, open_saver
+from aiograph.server import Limits
 from aiograph.types import Command
 from tests.postgres_server import shared_server
 from tests.server import graphs
 from tests.server.running import in_process, new_thread
-from tests.support import Gate, line, thread
+from tests.support import Gate, add, line, side_by_side, thread
 
 
 @pytest.fixture(params=["memory", "sqlite", "postgres"])
@@ -85,3 +86,19 @@ async def test_an_idempotency_key_never_gives_another_requests_result(saver):
         for key in ("k", "the program's"):
             with pytest.raises(httpx.HTTPStatusError, match="422"):
                 await send(original, "new", key)
+
+
+@pytest.mark.parametrize("saver", ["sqlite", "postgres"], indirect=True)
+async def test_a_run_finishes_after_two_restarts_during_one_long_step(saver):
+    gate = Gate()
+    builder = add(side_by_side("quick", ("slow", gate)), ["pay"]).add_edge(["quick", "slow"], "pay")
+    for start in range(3):
+        async with in_process({"graph": builder}, saver, limits=Limits(drain_seconds=0.01)) as client:
+            if not start:
+                run = await client.runs.create("t", "graph", input={"log": ["in"]}, if_not_exists="create")
+            await gate.reached.wait()
+            gate.reached.clear()
+            if start == 2:
+                gate.open.set()
+                assert (await client.runs.join("t", run["run_id"]))["log"] == ["in", "quick", "gate", "pay"]
+                assert (await client.runs.get("t", run["run_id"]))["status"] == "success"

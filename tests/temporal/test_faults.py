@@ -10,7 +10,7 @@ import pytest
 
 from aiograph import Command, InMemorySaver
 from tests.postgres_server import PostgresServer, execute, free_port, shared_server
-from tests.support import ROOT
+from tests.support import ROOT, Gate, add, side_by_side
 from tests.temporal import graphs
 from tests.temporal.graphs import arrivals
 from tests.temporal.running import thread, until
@@ -134,3 +134,17 @@ def test_the_command_explains_what_is_wrong(flags, code, text):
     assert (done.returncode, text in done.stderr, "Traceback" in done.stderr) == (code, True, False), (
         done.stderr
     )
+
+
+async def test_a_run_finishes_after_two_changes_of_worker_during_one_long_step(cluster):
+    gate = Gate()
+    builder = add(side_by_side("quick", ("slow", gate)), ["pay"]).add_edge(["quick", "slow"], "pay")
+    remote = cluster.client(graph := builder.compile(cluster.saver))
+    run = await remote.asubmit({"log": ["in"]}, thread())
+    for _ in range(2):
+        async with cluster.worker(graph):
+            await gate.reached.wait()
+        gate.reached.clear()
+    gate.open.set()
+    await cluster.start(graph)
+    assert (await remote.ajoin(run))["log"] == ["in", "quick", "gate", "pay"]
