@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sqlite3
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -12,6 +13,7 @@ from aiograph._db.sqlite import SqliteDatabase
 from aiograph.checkpoint._open import saver_at
 from aiograph.checkpoint._sql import SqlBackend
 from aiograph.checkpoint.base import BaseCheckpointSaver, threads_of
+from aiograph.errors import StorageError
 from aiograph.graph._compiled import CompiledStateGraph
 from aiograph.server._ledger.schema import schema
 from aiograph.server._problems import logger
@@ -76,5 +78,10 @@ def ledger_beside(saver: BaseCheckpointSaver) -> Database:
     if database is None and not backend.in_memory:
         raise TypeError(
             f"A server cannot keep its runs beside {saver!r}. Pass db= a path or a postgresql:// URL."
+        )
+    if sqlite3.sqlite_version_info < (3, 33):  # The ledger needs UPDATE ... FROM.
+        raise StorageError(
+            f"A server needs SQLite 3.33 or newer, and this Python has {sqlite3.sqlite_version}. Use a newer "
+            "Python, or pass db= a postgresql:// URL."
         )
     return SqliteDatabase(":memory:" if backend.in_memory else backend.name, schema("BLOB"))

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sqlite3
 from collections import deque
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ from aiograph._db.base import Database
 from aiograph.checkpoint.codec import AESCipher
 from aiograph.checkpoint.sqlite import SqliteSaver
 from aiograph.config import get_stream_writer
+from aiograph.errors import StorageError
 from aiograph.graph import START, StateGraph
 from aiograph.server import Limits, Server
 from aiograph.server._json import encode
@@ -201,3 +203,9 @@ def test_any_value_becomes_json():
 def test_bad_settings(make, named):
     with pytest.raises((TypeError, ValueError), match=named):
         make()
+
+
+def test_an_old_sqlite_is_refused_at_the_start(monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 31, 1))
+    with pytest.raises(StorageError, match=r"SQLite 3\.33"):
+        Server({"a": graphs.steps}, db=":memory:")
