@@ -10,9 +10,9 @@ from ipaddress import ip_address
 from typing import TypeAlias
 from urllib.parse import urlsplit
 
+from anyio import to_thread
 from starlette.requests import Request
 
-from aiograph._threads import in_thread
 from aiograph.server._problems import Problem
 
 AuthHook: TypeAlias = Callable[[Request], str | Awaitable[str | None] | None]
@@ -77,7 +77,10 @@ class Guard:
         if self._auth is None:
             return ""
         is_async = inspect.iscoroutinefunction(self._auth)
-        name = self._auth(request) if is_async else await in_thread(self._auth, request)
+        if is_async:
+            name = self._auth(request)
+        else:  # Not on the nodes' threads, which may all be busy.
+            name = await to_thread.run_sync(self._auth, request, abandon_on_cancel=True)
         if inspect.isawaitable(name):
             name = await name
         if not name:

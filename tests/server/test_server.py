@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sqlite3
+import threading
 from collections import deque
 from dataclasses import dataclass
 
@@ -12,7 +13,7 @@ from langgraph_sdk.errors import NotFoundError
 from pydantic import BaseModel, SecretStr
 from starlette.testclient import TestClient
 
-from aiograph import func
+from aiograph import _threads, func
 from aiograph._db.base import Database
 from aiograph.checkpoint.codec import AESCipher
 from aiograph.checkpoint.sqlite import SqliteSaver
@@ -209,3 +210,27 @@ def test_an_old_sqlite_is_refused_at_the_start(monkeypatch):
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 31, 1))
     with pytest.raises(StorageError, match=r"SQLite 3\.33"):
         Server({"a": graphs.steps}, db=":memory:")
+
+
+async def test_requests_are_answered_while_sync_nodes_fill_their_pool(tmp_path, monkeypatch):
+    def block(state):
+        entered.release()
+        go_on.wait()
+
+    monkeypatch.setattr(_threads, "MAX_THREADS", 3)
+    monkeypatch.setattr(_threads, "_pool", _threads._Pool())
+    entered, go_on = threading.Semaphore(0), threading.Event()
+    async with serving(line(("block", block)), tmp_path / "db", auth=lambda request: "ann") as client:
+        try:
+            async with asyncio.timeout(20):
+                runs = [
+                    await client.runs.create(await new_thread(client), "graph", input={}) for _ in range(5)
+                ]
+                for _ in range(3):
+                    await asyncio.to_thread(entered.acquire)
+                assert await client.http.get("/ok") == {"ok": True}
+                await client.store.put_item(["a"], "k", {})
+                assert (await client.threads.get(runs[0]["thread_id"]))["status"] == "busy"
+                await client.runs.cancel(runs[4]["thread_id"], runs[4]["run_id"], wait=True)
+        finally:
+            go_on.set()
