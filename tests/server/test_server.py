@@ -25,6 +25,7 @@ from aiograph.server._json import encode
 from aiograph.server._log import Cursor, EventLog
 from aiograph.server._pacer import Pacer
 from aiograph.types import Send, interrupt
+from tests.postgres_server import execute, shared_server
 from tests.server import graphs
 from tests.server.running import everything, in_process, new_thread
 from tests.support import Log, line, other_tasks
@@ -234,3 +235,18 @@ async def test_requests_are_answered_while_sync_nodes_fill_their_pool(tmp_path, 
                 await client.runs.cancel(runs[4]["thread_id"], runs[4]["run_id"], wait=True)
         finally:
             go_on.set()
+
+
+def test_a_database_that_takes_no_writes_is_not_healthy():
+    url = shared_server().new_database()
+    name = url.rpartition("/")[2]
+    with TestClient(Server({"graph": line("a")}, db=url), base_url="http://localhost") as http:
+        for read_only, code in (("on", 503), ("off", 200)):
+            execute(
+                shared_server().url(),
+                f"ALTER DATABASE {name} SET default_transaction_read_only = {read_only}",
+            )
+            if read_only == "on":
+                ours = f"FROM pg_stat_activity WHERE datname = '{name}'"
+                execute(shared_server().url(), f"SELECT pg_terminate_backend(pid, 5000) {ours}")
+            assert http.get("/ok").status_code == code

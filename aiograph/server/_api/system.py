@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from aiograph.server._api.parsing import Object
 from aiograph.server._api.routing import Call, Routes
-from aiograph.server._ledger import runs
+from aiograph.server._ledger import runs, workers
 from aiograph.server._problems import Problem
 
 routes = Routes()
@@ -20,12 +20,12 @@ _HEALTH_SECONDS = 3.0
 
 @routes.add("GET", "/ok", guarded=False)
 async def health(call: Call) -> Object:
-    """200 while the database answers and the server takes runs, and otherwise 503."""
+    """200 while the database takes writes and the server takes runs, and otherwise 503."""
     if call.service.is_draining:
         raise Problem(503, "This server is shutting down.")
     try:
         async with asyncio.timeout(_HEALTH_SECONDS):
-            await call.service.site.ledger.aread(runs.get, "")
+            await call.service.site.ledger.awrite(workers.retire, "")  # A standby answers reads.
     except TimeoutError:
         raise Problem(503, "The database does not answer.") from None
     return {"ok": True}
