@@ -8,6 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from aiograph import errors
+from aiograph._db.errors import TooLongError
 
 logger = logging.getLogger("aiograph.server")
 
@@ -64,6 +65,8 @@ def refusal(error: BaseException, field: str) -> Problem | None:
 def explained(error: Exception, request: Request) -> HTTPException:
     if isinstance(error, HTTPException):
         return error
+    if isinstance(error, TooLongError):
+        return Problem(422, "An id or a key is too long for the database. Keep them under 2,000 bytes.")
     if isinstance(error, _CLIENTS_FAULT) and (problem := refusal(error, "body")):
         return problem
     logger.error("%s %r failed.", request.method, request.scope["path"], exc_info=error)

@@ -14,7 +14,7 @@ def _ordered(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], bool]:
     def test(value: Any, bound: Any) -> bool:
         try:
             return bool(compare(float(value), float(bound)))
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             try:
                 return bool(compare(value, bound))  # Dates, and dates as text.
             except TypeError:
@@ -35,6 +35,20 @@ _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
 }
 
 
+def check_filter(wanted: object) -> None:
+    """Raise if the filter is wrong, whether or not an item would get as far as the wrong part."""
+    if isinstance(wanted, list | tuple):
+        for part in wanted:
+            check_filter(part)
+    for key, part in wanted.items() if isinstance(wanted, Mapping) else ():
+        if key in ("$in", "$nin") and not isinstance(part, Iterable):
+            raise ValueError(f"In a filter, {key} takes a list of values, not {part!r:.80}.")
+        if key not in _OPERATORS:
+            if str(key).startswith("$"):
+                raise ValueError(f"A filter has no operator {key!r:.80}. {suggest(key, _OPERATORS)}")
+            check_filter(part)
+
+
 def matches(value: Any, wanted: Any) -> bool:
     """Whether `value` equals `wanted`, where a dict names only some keys, or holds operators."""
     if isinstance(wanted, list | tuple):
@@ -47,8 +61,6 @@ def matches(value: Any, wanted: Any) -> bool:
         if key in _OPERATORS:
             if not _OPERATORS[key](value, part):
                 return False
-        elif str(key).startswith("$"):
-            raise ValueError(f"A filter has no operator {key!r}. {suggest(key, _OPERATORS)}")
         elif not (isinstance(value, Mapping) and matches(value.get(key), part)):
             return False
     return True

@@ -14,7 +14,7 @@ from typing import Any, Protocol, TypeVar
 
 from aiograph._suggest import suggest
 from aiograph._waits import blocks, in_thread
-from aiograph.store._filters import matches, select_namespaces
+from aiograph.store._filters import check_filter, matches, select_namespaces
 from aiograph.store._index import Index, Vector, scorer
 from aiograph.store._ops import (
     GetOp,
@@ -197,6 +197,8 @@ def _checked(ops: Iterable[Op]) -> list[Op]:
         if not isinstance(op, Op):
             raise TypeError(f"{op!r} is not an op of this store. Import the ops from aiograph.store.base.")
         validate_op_namespace(op)
+        if isinstance(op, SearchOp):
+            check_filter(op.filter)
         if isinstance(op, SearchOp | ListNamespacesOp) and min(op.limit, op.offset) < 0:
             raise ValueError(f"limit and offset cannot be negative, as they are in {op!r}.")
     return listed

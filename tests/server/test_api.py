@@ -1,5 +1,6 @@
 """The routes, through the real client."""
 
+import random
 from uuid import uuid4
 
 import pytest
@@ -190,3 +191,13 @@ async def test_health_metrics_and_openapi(client, http):
     body = document["paths"]["/threads/{thread_id}/runs/stream"]["post"]["requestBody"]
     name = body["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
     assert document["components"]["schemas"][name]["required"] == ["assistant_id"]
+
+
+async def test_a_bad_filter_and_a_key_that_is_too_long_are_the_clients_fault(http):
+    item = {"namespace": ["filtered"], "key": "k", "value": {"n": 1}}
+    await http.put("/store/items", json=item)
+    for prefix in ("filtered", "empty"):
+        search = {"namespace_prefix": [prefix], "filter": {"n": {"$in": 5}}}
+        assert (await http.post("/store/items/search", json=search)).status_code == 422
+    key = "".join(map(chr, random.Random(1).sample(range(0x4E00, 0x9FFF), 1000)))
+    assert (await http.put("/store/items", json={**item, "key": key})).status_code in (204, 422)
