@@ -7,8 +7,9 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
+from aiograph.checkpoint.base import threads_of
 from aiograph.checkpoint.postgres import PostgresSaver
-from aiograph.errors import StorageError
+from aiograph.errors import StorageError, ThreadBusyError
 from aiograph.store.postgres import PostgresStore
 from tests.checkpoint.programs import echo
 from tests.postgres_server import PostgresServer, execute, shared_server
@@ -108,3 +109,19 @@ def test_writes_find_the_primary_among_several_hosts():
             assert echo(saver).invoke({}, thread()) == {"log": ["n"] * count}
             store.put(("a",), str(count), {})
             primary.restart()
+
+
+@pytest.mark.parametrize("wanted", ["stored", "new", "running"])
+async def test_a_worker_that_freezes_in_a_commit_holds_up_only_its_own_threads(url, wanted):
+    gate = Gate()
+    async with PostgresSaver(url, lease=100) as frozen, PostgresSaver(url) as saver:
+        await echo(saver).ainvoke({}, thread("stored"))
+        other = asyncio.ensure_future(line(("gate", gate)).compile(saver).ainvoke({}, thread("running")))
+        await gate.reached.wait()
+        with threads_of(frozen).backend.write(True) as rows:
+            rows.claimable([wanted], lambda row: row.claim is None)
+            async with asyncio.timeout(30):
+                with pytest.raises(ThreadBusyError):
+                    await echo(saver).ainvoke({}, thread(wanted), on_busy="reject")
+                gate.open.set()
+                assert await other == {"log": ["gate"]}
