@@ -22,6 +22,8 @@ from aiograph.temporal._errors import Failure, RemoteError, RunCancelledError
 from aiograph.temporal._mailbox import Mailbox
 
 _KEEP_SECONDS = 86_400.0
+_GOES_ON = WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.COMPLETED
+"""A reset terminates a workflow, and starts another under the same id."""
 _SOONEST, _LATEST = 0.01, 0.25
 """The seconds between two looks into the mailbox, which grow while nothing comes."""
 
@@ -81,13 +83,16 @@ class Jobs:
     async def ended(self, id: str) -> BaseException | None:
         """Wait for the job's workflow, and return why it did not complete."""
         client = await self._connection.client()
+        workflow = client.get_workflow_handle(_workflow.workflow_id(id))
         while True:
             try:
                 with reaching(client):
-                    await client.get_workflow_handle(_workflow.workflow_id(id)).result()
-                return None
-            except WorkflowFailureError as failure:
-                return failure.cause
+                    try:
+                        await workflow.result()
+                        return None
+                    except WorkflowFailureError as failure:
+                        if (await workflow.describe()).status not in _GOES_ON:
+                            return failure.cause
             except TemporalAway:
                 await asyncio.sleep(1)
 

@@ -1,7 +1,8 @@
 """What passes between a job's caller and its worker, in the saver's database and under its cipher.
 
-Each of Temporal's attempts at a job is a *turn*. Writes from an earlier turn are dropped, so a worker that
-stalled cannot undo its successor's work. Each change can be repeated after a commit that broke off.
+Each of Temporal's attempts at a job is a *turn*, which the database numbers: a reset of a workflow makes
+Temporal count from 1 again. Writes from an earlier turn are dropped, so a worker that stalled cannot
+undo its successor's work. Each change can be repeated after a commit that broke off.
 """
 
 from __future__ import annotations
@@ -119,14 +120,13 @@ class Mailbox:
 
     # The worker's side.
 
-    async def take(self, id: str, number: int) -> Turn | None:
+    async def take(self, id: str) -> Turn | None:
         rows = await self._database.awrite(
             lambda sql: sql.all(
-                """UPDATE aiograph_jobs SET turn = $2, crashes = crashes + (held AND turn < $2)::integer,
+                """UPDATE aiograph_jobs SET turn = turn + 1, crashes = crashes + held::integer,
                     held = outcome IS NULL AND NOT cancelled
-                WHERE id = $1 AND turn <= $2 RETURNING turn, crashes, CASE WHEN held THEN body END""",
+                WHERE id = $1 RETURNING turn, crashes, CASE WHEN held THEN body END""",
                 id,
-                number,
             ),
         )
         return Turn(id, rows[0][0], rows[0][1], self._open(id, 0, rows[0][2])) if rows else None

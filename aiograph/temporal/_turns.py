@@ -65,11 +65,9 @@ class Turns:
             await self.jobs.mailbox.drop_batches(run_id)
         dispatcher.set(Dispatcher(self.jobs, self._catalog, run_id))
 
-    async def take(self, ticket: Ticket, attempt: int) -> None:
+    async def take(self, ticket: Ticket) -> None:
         mailbox = self.jobs.mailbox
-        if (
-            turn := await mailbox.take(ticket.id, attempt)
-        ) is None:  # Or it is late, and Temporal ignores it.
+        if (turn := await mailbox.take(ticket.id)) is None:
             raise ApplicationError(
                 f"The job is not in its worker's database, {mailbox.name}. Give all of them the same one.",
                 non_retryable=True,
@@ -89,6 +87,8 @@ class Turns:
             self._live.pop(key, None)
         if work.cancelled():
             await mailbox.give_back(turn)
+            if await mailbox.wanted([turn.id]):  # A late attempt has taken it, which Temporal will cancel.
+                raise try_again("Another attempt has taken the job.")
         elif isinstance(work.exception(), GraphDrained):
             await mailbox.give_back(turn)
             raise try_again("Its worker is shutting down.")

@@ -165,14 +165,13 @@ class Worker:
             )
         if self._control.drain_requested:
             raise try_again("Its worker is shutting down.")
-        attempt = activity.info().attempt
         beating = asyncio.create_task(_beat(ticket.lease / _BEATS))
         try:
             if ticket.kind == "server":
-                prepare = partial(turns.dispatch_for, ticket.id, again=attempt > 1)
+                prepare = partial(turns.dispatch_for, ticket.id, again=True)
                 await self._server_stations().execute(ticket, prepare)
             else:
-                await turns.take(ticket, attempt)
+                await turns.take(ticket)
         finally:
             beating.cancel()
 

@@ -10,7 +10,7 @@ import pytest
 
 from aiograph import Command, InMemorySaver
 from tests.postgres_server import PostgresServer, execute, free_port, shared_server
-from tests.support import ROOT, Gate, add, side_by_side
+from tests.support import ROOT, Gate, add, line, side_by_side
 from tests.temporal import graphs
 from tests.temporal.graphs import arrivals
 from tests.temporal.running import thread, until
@@ -148,3 +148,29 @@ async def test_a_run_finishes_after_two_changes_of_worker_during_one_long_step(c
     gate.open.set()
     await cluster.start(graph)
     assert (await remote.ajoin(run))["log"] == ["in", "quick", "gate", "pay"]
+
+
+async def test_a_run_goes_on_after_a_change_of_worker_and_a_reset_of_its_workflow(cluster):
+    gate = Gate()
+    remote = cluster.client(graph := line("a", ("gate", gate)).compile(cluster.saver))
+    run = await remote.asubmit({"log": []}, thread())
+    joined = asyncio.ensure_future(remote.ajoin(run))
+    for _ in range(2):
+        async with cluster.worker(graph):
+            await gate.reached.wait()
+        gate.reached.clear()
+    reset = [
+        "workflow",
+        "reset",
+        "-w",
+        f"aiograph-{run}",
+        "--type",
+        "FirstWorkflowTask",
+        "--reason",
+        "a test",
+    ]
+    command = await asyncio.create_subprocess_exec("temporal", *reset, "--address", cluster.address)
+    assert await command.wait() == 0
+    gate.open.set()
+    await cluster.start(graph)
+    assert await joined == {"log": ["a", "gate"]}
