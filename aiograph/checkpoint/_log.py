@@ -135,8 +135,7 @@ class ThreadLog:
         with self._lock:
             self._check_open()
             self._known.pieces.learn(codes)
-            decoder = Decoder(self._known.pieces, self._types, memo=self._encoder.memo)
-            saved = stored.decode(decoder, self._types)
+            saved = stored.decode(self._decoder(), self._types)
             saved.code = StateCode(stored.id, bytes(stored.body.values))
             self._states.add(saved.code)
             self._limit = 0
@@ -193,7 +192,7 @@ class ThreadLog:
                 return self._lease
             try:
                 if self._held is not None and self._written:
-                    self._sweep()
+                    self._sweep(dict(self._known.pieces.fresh))
                     tasks = [(id, *task) for id, held in self._held.tasks.items() for task in held.items()]
                     self._queue([(ns, id, body) for id, (ns, body) in self._held.checkpoints.items()], tasks)
             except Exception as refused:
@@ -213,6 +212,9 @@ class ThreadLog:
     def _check_open(self) -> None:
         if self._lease.is_closed:
             raise ClaimLostError(f"The run has ended, and no longer holds thread {self._lease.thread_id!r}.")
+
+    def _decoder(self) -> Decoder:
+        return Decoder(self._known.pieces, self._types, memo=self._encoder.memo)
 
     def _queue(self, checkpoints: _Checkpoints, tasks: _Tasks) -> None:
         """Hand these to the committer, with the pieces that encoding them made."""
@@ -247,18 +249,18 @@ class ThreadLog:
         if not self._limit:
             self._limit = _MEMORY + 4 * used
         elif used > self._limit:
-            self._sweep()
+            self._sweep(self._known.pieces.codes)
             self._encoder.forget()
             self._limit = 0
 
-    def _sweep(self) -> None:
-        """Forget the pieces that neither a current state nor a row that is kept back refers to."""
-        roots, pieces = [state.code for state in self._states], self._known.pieces
+    def _sweep(self, codes: Mapping[int, bytes]) -> None:
+        """Forget those of these pieces that no current state, and no row that is kept back, refers to."""
+        roots = [state.code for state in self._states]
         if self._held is not None:
             roots += (body for _, body in self._held.checkpoints.values())
             roots += (body for tasks in self._held.tasks.values() for body in tasks.values())
-        codes = pieces.codes
-        pieces.drop(codes.keys() - reachable(roots, lambda numbers: {n: codes[n] for n in numbers}).keys())
+        needed = reachable(roots, lambda numbers: {number: codes.get(number, NIL) for number in numbers})
+        self._known.pieces.drop(codes.keys() - needed.keys())
 
 
 class Journal:
@@ -285,7 +287,7 @@ class Journal:
         log = self._log
         with log._lock:
             log._check_open()
-            values: dict[str, object] = Decoder(log._known.pieces, log._types).decode(self._newest.code)
+            values: dict[str, object] = log._decoder().decode(self._newest.code)
             return values
 
     def append(self, *entries: Entry, wake: bool = True) -> None:

@@ -42,6 +42,8 @@ class Recent:
         return known
 
     def keep(self, known: Known) -> None:
+        if known.pieces.size > _CACHE_BYTES - _ENTRY_BYTES:
+            known.pieces.drop_spares([*known.pieces.spares])
         size = _ENTRY_BYTES + known.pieces.size + len(known.row.body or b"")
         if (head := known.head) is not None:
             size += len(head.checkpoint.body) + sum(len(row.body) for row in head.runs)

@@ -17,6 +17,7 @@ import pytest
 from langchain_core.messages import AIMessage
 
 from aiograph.checkpoint import InMemorySaver, SqliteSaver
+from aiograph.checkpoint._codec.decode import Decoder
 from aiograph.checkpoint.sqlite._backend import SqliteRows
 from aiograph.graph import END, START, MessagesState, StateGraph
 from aiograph.types import Command, interrupt
@@ -327,3 +328,45 @@ def test_a_change_in_place_to_a_large_value_is_stored_with_its_step(kind):
     graph = line("a", "b", ("mark", mark), ("ask", ask)).compile(checkpointer=InMemorySaver())
     graph.invoke({"value": kind([{"done": False, "text": text(n)} for n in range(100)])}, thread())
     assert graph.invoke(Command(resume="yes"), thread())["log"] == ["a", "b", "yes", True]
+
+
+PARTS = {
+    "the list": lambda log: log,
+    "a message": lambda log: log[70],
+    "its attributes": lambda log: vars(log[70]),
+    "an empty dict": lambda log: log[70].additional_kwargs,
+    "a dict deep inside": lambda log: log[70].tool_calls[0]["args"],
+    "a long list inside": lambda log: log[70].tool_calls[0]["args"]["many"],
+}
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_a_part_of_a_result_that_the_caller_keeps_is_shared_with_no_later_turn(part):
+    def message(n):
+        call = {"name": "f", "args": {"many": [[k] for k in range(20)]}, "id": "c"}
+        return AIMessage(text(n, 150), tool_calls=[call])
+
+    def look(state):
+        assert not any(PARTS[part](state["log"]) is each for each in kept)
+        for each in kept:
+            each.clear() if isinstance(each, list | dict) else setattr(each, "content", "changed")
+        assert state["log"] == expected
+
+    kept, expected = [], [*map(message, range(150))]
+    graph = line(("look", look)).compile(checkpointer=InMemorySaver())
+    graph.invoke({"log": deepcopy(expected)}, thread())
+    for turn in range(9):
+        kept[:] = [*kept[-(turn % 4) :], PARTS[part](graph.invoke({}, thread())["log"])]
+    assert graph.get_state(thread()).values["log"] == expected
+
+
+def test_a_turn_decodes_only_what_the_last_turns_added(monkeypatch):
+    graph = line(("reply", lambda _: {"log": [Note(text(-1))]})).compile(checkpointer=InMemorySaver())
+    result = graph.invoke({"log": [Note(text(n, 200)) for n in range(1000)]}, thread())
+    for _ in range(3):
+        result = graph.invoke({}, thread())
+    decoded, real = [], Decoder._piece
+    monkeypatch.setattr(Decoder, "_piece", lambda *args: decoded.append(args[1]) or real(*args))
+    for _ in range(5):
+        result = graph.invoke({}, thread())
+    assert len(result["log"]) == 1009 and len(decoded) < 500

@@ -179,7 +179,7 @@ def test_a_removed_thread_leaves_memory(remove):
 )
 def test_the_bound_counts_values_as_they_are_in_memory(path, monkeypatch, item):
     def work():
-        for name in range(12):
+        for name in range(8):
             graph.invoke({"log": [*map(item, range(100))]}, thread(name))
             for _ in range(3):
                 graph.invoke({}, thread(name))

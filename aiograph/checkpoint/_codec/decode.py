@@ -1,10 +1,9 @@
-"""Code to values. Each call gives new objects, apart from strings."""
+"""Code to values. Nothing that a call gives is shared with another, apart from what cannot change."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import chain
-from operator import call
 from sys import getsizeof
 from typing import Any
 
@@ -12,32 +11,18 @@ import msgspec
 from msgspec.msgpack import Ext
 
 from aiograph.checkpoint._codec import objects, standard, wire
-from aiograph.checkpoint._codec.copies import Copy, copiers, weight
-from aiograph.checkpoint._codec.pieces import (
-    NESTED_ITEMS,
-    SPAN_ITEMS,
-    Memo,
-    MissingPiece,
-    Mold,
-    Pieces,
-    Span,
-    span_key,
-)
+from aiograph.checkpoint._codec.pieces import SEGMENT_ITEMS, Memo, MissingPiece, Pieces, Segment, segment_key
 from aiograph.checkpoint._codec.watch import Watch
 from aiograph.errors import DamagedDataError, StorageError, UnknownClassError
 
 _COLLECTIONS = {wire.TUPLE: tuple, wire.SET: set, wire.FROZENSET: frozenset}
 _LARGEST_BLOCK = 650
-_MOLD_BYTES = 256
 _long = msgspec.msgpack.Decoder(tuple[Ext, msgspec.Raw]).decode
 
 
-class _Shape:
-    __slots__ = ("build", "stand_in")
-
-    def __init__(self, build: objects.Build, stand_in: objects.Build) -> None:
-        self.build = build
-        self.stand_in = stand_in
+class _Shape(msgspec.Struct):
+    build: objects.Build
+    stand_in: objects.Build
 
 
 class Decoder:
@@ -46,16 +31,13 @@ class Decoder:
     def __init__(
         self, pieces: Pieces, hints: Sequence[Any] = (), lenient: bool = False, memo: Memo | None = None
     ) -> None:
-        self._pieces = pieces
-        self._strings = pieces.strings
-        self._hints = hints
         if pieces.hints is not hints:
-            pieces.hints, pieces.copies, pieces.molds = hints, {}, {}
-        self._lenient = lenient
-        self._memo = memo
+            pieces.hints = hints
+            pieces.drop_spares([*pieces.spares])
+        self._pieces, self._strings, self._lenient, self._memo = pieces, pieces.strings, lenient, memo
         self._shapes: dict[int | bytes, _Shape] = {}
-        self._covered = 0
-        self.size = 0
+        self._size = self._depth = self._noted = 0
+        """Bytes decoded; long collections that are being decoded; and those that were noted."""
 
     def decode(self, code: bytes | msgspec.Raw) -> Any:
         """Raises `MissingPiece`, `UnknownClassError` or `DamagedDataError`."""
@@ -66,23 +48,21 @@ class Decoder:
             raise
         except Exception as error:
             raise DamagedDataError(f"A stored value cannot be decoded: {error!r}.") from error
-        finally:
-            del (
-                self._decode
-            )  # It refers back to this object, which would keep a run's values until a collection.
+        finally:  # It refers back to this object, which would keep a run's values until a collection.
+            del self._decode
 
     def _piece(self, number: int) -> bytes:
         code = self._pieces.codes.get(number)
         if code is None:
             raise MissingPiece(f"piece {number} is missing")
-        self.size += len(code)
+        self._size += len(code)
         return code
 
     def _tagged(self, tag: int, payload: memoryview) -> Any:
         if tag == wire.REF:
             number = int.from_bytes(payload)
             if value := self._strings.get(number):
-                self.size += len(value)
+                self._size += len(value)
                 return value
             if value := self._shapes.get(number):
                 return value
@@ -128,7 +108,7 @@ class Decoder:
             kind, spelling, names, given = wire.unpack(code)
             build = stand_in = objects.placeholder(spelling, names)
             try:
-                build = objects.builder(kind, spelling, names, given, self._hints)
+                build = objects.builder(kind, spelling, names, given, self._pieces.hints)
             except UnknownClassError:
                 if not self._lenient:
                     raise
@@ -159,110 +139,71 @@ class Decoder:
                 value = self._strings[code] = data.decode("utf-8", "surrogatepass")
                 self._pieces.size += getsizeof(value)
         else:
-            self.size += len(value)
+            self._size += len(value)
         if self._memo is not None:
             self._memo.strings[id(value)] = value, code
         return value
 
-    def _block(self, number: int) -> Iterable[Any]:
-        known = self._pieces.copies
-        entry = known.get(number)
-        if entry is not None and entry[0] is not None:
-            self.size += entry[1]
-            return map(call, entry[0])
-        size, covered = self.size, self._covered
-        items: list[Any] = self._decode(self._piece(number))
-        if entry is not None or number not in known:
-            known.setdefault(number)
-            return items
-        # A long collection inside an item needs spans of its own, which only decoding makes.
-        copies = copiers(items) if covered == self._covered else None
-        known[number] = copies, self.size - size
-        self._pieces.size += weight(items) if copies else 0
-        return items if copies is None else map(call, copies)
-
     def _blocks(self, payload: memoryview) -> list[Any]:
         index, tail = _long(payload)
-        leaves, molds = self._leaves(index), self._pieces.molds
-        if self._memo is None and self._pieces.copies.keys().isdisjoint(leaves):
-            return self._at_once(leaves, tail)
+        blocks, memo = self._leaves(index), self._memo
+        # A small collection inside an item is watched with that item.
+        if memo is None or (self._depth and len(blocks) <= 4 and not any(map(self._is_joined, blocks))):
+            return [*chain.from_iterable(map(self._decode, (*map(self._piece, blocks), tail)))]
+        self._depth += 1
         items: list[Any] = []
-        blocks: list[int] = []
-        at, start, size, covered = 0, 0, self.size, self._covered
-        while at < len(leaves):
-            mold = None if blocks else molds.get(leaves[at])
-            if mold is not None and leaves[at : at + len(mold.blocks)] == mold.blocks:
-                at += len(mold.blocks)
-                items += self._cast(mold)
-            else:
-                items += self._block(leaves[at])
-                blocks.append(leaves[at])
-                at += 1
-                if len(items) - start < SPAN_ITEMS and not (at < len(leaves) and self._is_joined(leaves[at])):
-                    continue
-                span = self._note(items, start, blocks, None, size, covered)
-                self._keep_mold(blocks, self.size - size, span)
-            blocks, start, size, covered = [], len(items), self.size, self._covered
-        items += self._decode(tail)
-        if start < len(items):
-            self._note(items, start, blocks, tail, size, covered)
-        self._covered += len(items)
+        found: list[tuple[int, Segment]] = []
+        at = 0
+        while at < len(blocks):
+            segment, is_watched = self._segment(blocks, at)
+            at += len(segment.blocks)
+            if is_watched:  # The memo gets lists of its own, since an encoder changes them.
+                is_closed = at < len(blocks) or len(segment.items) >= SEGMENT_ITEMS
+                watch = segment.watch if is_closed else segment.watch.copy()
+                found.append(
+                    (len(items), Segment(watch, segment.items[:], segment.blocks[:], segment.size, is_closed))
+                )
+            items += segment.items
+        if not found or found[-1][1].closed:
+            found.append((len(items), Segment(Watch())))
+        last, size, noted = found[-1][1], self._size, self._noted
+        items += (rest := self._decode(tail))
+        last.count, last.tail = wire.split_array(bytes(tail))
+        if not (noted == self._noted and last.add(rest, self._size - size) and last.items):
+            found.pop()
+        for start, segment in found:
+            memo.segments[segment_key(items, start)], segment.checked = segment, memo.moment
+            memo.size += segment.size + 200 * len(segment.items)
+        self._depth, self._noted = self._depth - 1, self._noted + 1
         return items
+
+    def _segment(self, blocks: list[int], at: int) -> tuple[Segment, bool]:
+        """The items of the next few blocks, and whether they are watched. A spare saves decoding them."""
+        spare = self._pieces.take_spare(blocks, at)
+        segment = spare[0] if spare else Segment(Watch())
+        self._size += segment.size
+        size, noted = self._size, self._noted
+        new: list[Any] = []
+        for place in range(at + len(segment.blocks), len(blocks)):
+            is_full, number = len(segment.items) + len(new) >= SEGMENT_ITEMS, blocks[place]
+            if segment.blocks and (is_full or self._is_joined(number) or number in self._pieces.spares):
+                break
+            new += self._decode(self._piece(number))
+            segment.blocks.append(number)
+        if new or not spare:
+            # An item with a long collection inside is not watched: that has segments of its own.
+            if noted != self._noted:
+                segment.items += new
+            if noted != self._noted or not segment.add(new, self._size - size):
+                return segment, False
+            del new  # Only the segment may refer to the items when their references are counted.
+            spare = segment, segment.watch.references(), segment.weight()
+        self._pieces.keep_spare(spare)
+        return segment, True
 
     def _is_joined(self, number: int) -> bool:
-        """Such a block is a span by itself, so that a change beside it does not cut it up."""
+        """Such a block is a segment by itself, so that a change beside it does not cut it up."""
         return len(self._pieces.codes.get(number, b"")) > _LARGEST_BLOCK
-
-    def _at_once(self, leaves: list[int], tail: msgspec.Raw) -> list[Any]:
-        """For a reader that sees these blocks for the first time: there is nothing to copy or to note."""
-        try:
-            codes = [*map(self._pieces.codes.__getitem__, leaves)]
-        except KeyError as error:
-            raise MissingPiece(f"piece {error} is missing") from None
-        self.size += sum(map(len, codes))
-        self._pieces.copies.update(dict.fromkeys(leaves))
-        items = [*chain.from_iterable(map(self._decode, (*codes, tail)))]
-        self._covered += len(items)
-        return items
-
-    def _cast(self, mold: Mold) -> list[Any]:
-        items = list(map(call, mold.copies))
-        self.size += mold.size
-        if self._memo is not None:
-            if mold.flat is None:
-                self._memo.extend(span_key(items, 0), Span(Watch(), mold.blocks, True), items, mold.size)
-            else:
-                span = Span(mold.flat.over(items), mold.blocks, True)
-                self._memo.keep(span_key(items, 0), span, items, mold.size)
-        return items
-
-    def _keep_mold(self, blocks: list[int], size: int, span: Span | None) -> None:
-        copies: list[Copy] = []
-        for number in blocks:
-            entry = self._pieces.copies.get(number)
-            if entry is None or entry[0] is None:
-                return
-            copies += entry[0]
-        flat = span.watch.pattern(span.items) if span is not None and span.items else None
-        self._pieces.molds[blocks[0]] = Mold(blocks, copies, size, flat)
-        self._pieces.size += _MOLD_BYTES * len(copies)
-
-    def _note(
-        self,
-        items: list[Any],
-        start: int,
-        blocks: list[int],
-        tail: msgspec.Raw | None,
-        size: int,
-        covered: int,
-    ) -> Span | None:
-        if self._memo is None or self._covered - covered > NESTED_ITEMS:
-            return None
-        span = Span(Watch(), blocks, tail is None)
-        if tail is not None:
-            span.count, span.tail = wire.split_array(bytes(tail))
-        self._memo.extend(span_key(items, start), span, items[start:], self.size - size)
-        return span
 
 
 def loads(code: bytes, hints: Sequence[Any] = (), lenient: bool = False) -> Any:

@@ -11,13 +11,15 @@ from zlib import crc32
 import msgspec
 
 from aiograph.checkpoint._codec import classes, objects, standard, wire
-from aiograph.checkpoint._codec.pieces import NESTED_ITEMS, SPAN_ITEMS, Memo, Pieces, Span, span_key
+from aiograph.checkpoint._codec.pieces import SEGMENT_ITEMS, Memo, Pieces, Segment, segment_key
 from aiograph.checkpoint._codec.watch import ATOMS, Watch
 from aiograph.checkpoint._codec.wire import MAX_DEPTH, MAX_SIZE, Coded, Refused, array_header, pack, tagged
 from aiograph.errors import UnstorableValueError
 
 _PIECE_BYTES = 128
 _INLINE_TEXT = _PIECE_BYTES - 32
+_NESTED_ITEMS = 256
+"""A segment is not kept over more items than this in segments below it, which would be watched twice."""
 _SHORT_LIST = 8
 _SHORT_DICT = 12
 _SHORT_STRING = 1536
@@ -107,7 +109,7 @@ class Encoder:
         self._shared.clear()
 
     def forget(self) -> None:
-        self.memo.forget()
+        self.memo = Memo()
         self._shapes.clear()
         self._shared.clear()
 
@@ -203,43 +205,48 @@ class Encoder:
         return tagged(wire.OBJECT, self._array([*parts, Coded(code)], depth))
 
     def _blocks(self, pieces: Pieces, items: list[Any], depth: int) -> bytes:
-        """A long collection as blocks and a tail. Only items outside the unchanged spans are encoded."""
-        spans = self.memo.spans
+        """A long collection as blocks and a tail. Only items outside the unchanged segments are encoded."""
+        segments = self.memo.segments
         blocks: list[int] = []
         at, end, before, mark = 0, len(items), None, 0
         while at < end:
-            key, is_first = span_key(items, at), at < SPAN_ITEMS
-            old = spans.get(key)
+            key, is_first = segment_key(items, at), at < SEGMENT_ITEMS
+            old = segments.get(key)
             fits = old is not None and depth + old.watch.depth < MAX_DEPTH
-            span = old if old and fits and old.is_at(items, at, self.memo.moment) else Span(Watch())
-            at += len(span.items)
-            self.size += span.size
-            if at < end and not span.closed:
-                spans.pop(key, None)  # An item that holds the same neighbours must not find it half-grown.
+            segment = old if old and fits and old.is_at(items, at, self.memo.moment) else Segment(Watch())
+            at += len(segment.items)
+            self.size += segment.size
+            if at < end and not segment.closed:
+                segments.pop(key, None)  # An item that holds the same neighbours must not find it half-grown.
                 start, size, covered = at, self.size, self._covered
-                at = self._grow(pieces, span, items, at, depth)
-                if span.closed and span is old and before is not None:  # Appends have filled this span.
+                at = self._grow(pieces, segment, items, at, depth)
+                if (
+                    segment.closed and segment is old and before is not None
+                ):  # Appends have filled this segment.
                     blocks[mark:] = before.blocks = pieces.join(before.blocks)
-                if self._covered - covered <= NESTED_ITEMS:
-                    self.memo.extend(key, span, items[start:at], self.size - size)
-            # Lists are most often cut at an end, so neither the first span nor the last is ever joined.
-            before, mark = None if is_first else span, len(blocks)
-            blocks += span.blocks
+                if self._covered - covered <= _NESTED_ITEMS and segment.add(
+                    items[start:at], self.size - size
+                ):
+                    segments[key], segment.checked = segment, self.memo.moment
+                    self.memo.size += self.size - size + 200 * (at - start)
+            # Lists are most often cut at an end, so neither the first segment nor the last is ever joined.
+            before, mark = None if is_first else segment, len(blocks)
+            blocks += segment.blocks
         self._covered += end
-        return b"\x92" + _index(pieces, blocks) + array_header(span.count) + span.tail
+        return b"\x92" + _index(pieces, blocks) + array_header(segment.count) + segment.tail
 
-    def _grow(self, pieces: Pieces, span: Span, items: list[Any], at: int, depth: int) -> int:
-        full = at + SPAN_ITEMS - len(span.items)
-        while at < len(items) and not span.closed:
+    def _grow(self, pieces: Pieces, segment: Segment, items: list[Any], at: int, depth: int) -> int:
+        full = at + SEGMENT_ITEMS - len(segment.items)
+        while at < len(items) and not segment.closed:
             code = self._value(items[at], depth)
             at += 1
-            span.tail += code
-            span.count += 1
-            size = len(span.tail)
+            segment.tail += code
+            segment.count += 1
+            size = len(segment.tail)
             if size >= 512 or (size >= 96 and crc32(code) & 127 < len(code)):
-                span.blocks.append(pieces.add(array_header(span.count) + span.tail))
-                span.tail, span.count = b"", 0
-                span.closed = at >= full or span_key(items, at) in self.memo.spans
+                segment.blocks.append(pieces.add(array_header(segment.count) + segment.tail))
+                segment.tail, segment.count = b"", 0
+                segment.closed = at >= full or segment_key(items, at) in self.memo.segments
                 self.size += size
         return at
 
@@ -268,6 +275,7 @@ class Encoder:
         self.size += len(data)
         if self.size > MAX_SIZE:
             raise Refused(_TOO_BIG)
+        least = 4096 if len(data) > 2**20 else least  # Or a large value would take tens of thousands of rows.
         known, chunks = self.memo.beginnings.get(data[:64], (b"", []))
         at, chunks = (len(known), chunks[:]) if data.startswith(known) else (0, [])
         hashes, base = b"", at

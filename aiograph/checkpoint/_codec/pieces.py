@@ -4,62 +4,84 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import is_
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from aiograph.checkpoint._codec import wire
-from aiograph.checkpoint._codec.copies import Copy
 from aiograph.checkpoint._codec.watch import Watch
 from aiograph.errors import DamagedDataError
 
+SEGMENT_ITEMS = 64
 _ENTRY_BYTES = 200
-SPAN_ITEMS = 64
-NESTED_ITEMS = 256
-"""A span is not kept over more items than this in spans below it, which would be watched twice."""
+_SPARES = 3
+"""One for the run, one for the result that its caller still has, and one for a pause's view."""
 
 
 class MissingPiece(Exception):
     """Code refers to a piece that is not in memory."""
 
 
-class Mold(NamedTuple):
-    """The blocks of a span, a copier for each of their items, and their size."""
+class Segment(Struct, eq=False):
+    """Live neighbours in a long collection, and their code: whole blocks, then the start of one."""
 
-    blocks: list[int]
-    copies: list[Copy]
-    size: int
-    flat: Watch | None
-    """The `pattern` of a watch over the items, if it has one."""
+    watch: Watch
+    items: list[Any] = []
+    blocks: list[int] = []
+    size: int = 0
+    closed: bool = False
+    tail: bytes = b""
+    count: int = 0
+    """The number of items in `tail`."""
+    checked: int = -1
+    """The memo's moment at which the watch was last found quiet."""
+
+    def add(self, items: list[Any], size: int) -> bool:
+        """False if the items cannot be watched, which voids the segment."""
+        self.items += items
+        self.size += size
+        return self.watch.add(items)
+
+    def is_at(self, items: list[Any], start: int, moment: int) -> bool:
+        """Whether its code is still that of the items from `start` on."""
+        end = start + len(self.items)
+        if end > len(items) or not all(map(is_, items[start:end], self.items)):
+            return False
+        if self.checked != moment and self.watch.is_quiet():
+            self.checked = moment
+        return self.checked == moment
+
+    def weight(self) -> int:
+        """About how many bytes of memory it takes."""
+        watch = self.watch
+        parts = 2 * len(watch.contents) + len(watch.keys) + 2 * len(self.items)
+        return self.size + 160 * (len(watch.boxes) + len(watch.empty)) + 40 * parts
 
 
-class Pieces:
+def segment_key(items: list[Any], start: int) -> tuple[int, ...]:
+    return tuple(map(id, items[start : start + 2]))
+
+
+class Pieces(Struct, eq=False):
     """Pieces by number and by content. Forgetting one costs a read or a second copy, never correctness."""
 
-    __slots__ = (
-        *("codes", "copies", "fresh", "groups", "hints", "last", "leaves", "molds", "numbers", "size"),
-        "strings",
-    )
-
-    def __init__(self, last: int = 0) -> None:
-        self.last = last
-        self.codes: dict[int, bytes] = {}
-        self.numbers: dict[bytes, int] = {}
-        self.strings: dict[int | bytes, Any] = {}
-        """Decoded strings, which all loads can share."""
-        self.copies: dict[int, tuple[list[Copy] | None, int] | None] = {}
-        """For a block that was decoded more than once: how to copy its items, and its size."""
-        self.molds: dict[int, Mold] = {}
-        """By its first block: how to copy a whole span."""
-        self.hints: Sequence[Any] = ()
-        """Those under which the classes in `copies` and `molds` were found."""
-        self.groups: dict[int, tuple[list[int], list[int]]] = {}
-        """By its first number: how a level of an index began, and the pieces that this was grouped into."""
-        self.leaves: dict[int, list[int]] = {}
-        """For a piece of an index that was decoded: the blocks below it."""
-        self.fresh: list[tuple[int, bytes]] = []
-        """Those that have yet to be stored."""
-        self.size = 0
+    last: int = 0
+    codes: dict[int, bytes] = {}
+    numbers: dict[bytes, int] = {}
+    fresh: list[tuple[int, bytes]] = []
+    """Those that have yet to be stored."""
+    strings: dict[int | bytes, Any] = {}
+    """Decoded strings, which all loads can share."""
+    groups: dict[int, tuple[list[int], list[int]]] = {}
+    """By its first number: how a level of an index began, and the pieces that this was grouped into."""
+    leaves: dict[int, list[int]] = {}
+    """For a piece of an index that was decoded: the blocks below it."""
+    spares: dict[int, list[tuple[Segment, list[int], int]]] = {}
+    """By their first block: decoded segments, each with its `references` when new, and its weight."""
+    hints: Sequence[Any] = ()
+    """Those under which the classes in `spares` were found."""
+    size: int = 0
 
     def add(self, code: bytes) -> int:
         number = self.numbers.get(code)
@@ -71,10 +93,11 @@ class Pieces:
         return number
 
     def join(self, blocks: list[int]) -> list[int]:
-        """Store a span's blocks again as one, so that a load reads few rows. An edit cuts it up again."""
+        """Store a segment's blocks again as one, so that a load reads few rows. An edit cuts it up again."""
         if len(blocks) == 1 or not all(map(self.codes.__contains__, blocks)):
             return blocks
         counts, codes = zip(*(wire.split_array(self.codes[number]) for number in blocks), strict=True)
+        self.drop_spares(blocks[:1])
         return [self.add(wire.array_header(sum(counts)) + b"".join(codes))]
 
     def learn(self, codes: Mapping[int, bytes]) -> None:
@@ -85,70 +108,47 @@ class Pieces:
                 self.size += len(code) + _ENTRY_BYTES
 
     def drop(self, numbers: set[int]) -> None:
-        """Forget these pieces, and all that was worked out from any."""
+        """Forget these pieces, to which no other that is kept may refer."""
         if numbers:
-            codes = {number: code for number, code in self.codes.items() if number not in numbers}
+            self.drop_spares([first for first in self.spares if first in numbers])
             self.fresh = [piece for piece in self.fresh if piece[0] not in numbers]
-            self.codes, self.numbers, self.strings, self.copies, self.size = {}, {}, {}, {}, 0
-            self.molds, self.groups, self.leaves = {}, {}, {}
+            codes = {number: code for number, code in self.codes.items() if number not in numbers}
+            self.codes, self.numbers, self.strings, self.groups, self.leaves = {}, {}, {}, {}, {}
+            self.size = sum(weight for spares in self.spares.values() for *_, weight in spares)
             self.learn(codes)
 
+    def drop_spares(self, firsts: Iterable[int]) -> None:
+        self.size -= sum(weight for first in firsts for *_, weight in self.spares.pop(first, ()))
 
-class Span(msgspec.Struct, eq=False):
-    """Neighbours in a long collection, and their code: whole blocks, then the start of one."""
+    def take_spare(self, blocks: list[int], at: int) -> tuple[Segment, list[int], int] | None:
+        """The items of the blocks from `at` on, as an earlier load decoded them.
 
-    watch: Watch
-    blocks: list[int] = []
-    closed: bool = False
-    items: list[Any] = []
-    tail: bytes = b""
-    count: int = 0
-    """The number of items in `tail`."""
-    size: int = 0
-    checked: int = -1
-    """The memo's moment at which the watch was last found quiet."""
+        They are as good as new if the program no longer refers to any part of them, and changed none.
+        """
+        spares = self.spares.get(blocks[at], [])
+        for place, (segment, references, weight) in enumerate(spares):
+            is_same = segment.blocks == blocks[at : at + len(segment.blocks)]
+            if is_same and segment.watch.references() == references and segment.watch.is_quiet():
+                self.size -= weight
+                return spares.pop(place)
+        return None
 
-    def is_at(self, items: list[Any], start: int, moment: int) -> bool:
-        end = start + len(self.items)
-        if end > len(items) or not all(map(is_, items[start:end], self.items)):
-            return False
-        if self.checked != moment and self.watch.is_quiet():
-            self.checked = moment
-        return self.checked == moment
+    def keep_spare(self, spare: tuple[Segment, list[int], int]) -> None:
+        spares = self.spares.setdefault(spare[0].blocks[0], [])
+        spares.append(spare)
+        self.size += spare[2] - (spares.pop(0)[2] if len(spares) > _SPARES else 0)
 
 
-def span_key(items: list[Any], start: int) -> tuple[int, ...]:
-    return tuple(map(id, items[start : start + 2]))
-
-
-class Memo:
+class Memo(Struct):
     """Code by the identity of live values. An entry keeps its values alive, so their ids stay theirs."""
 
-    __slots__ = ("beginnings", "moment", "size", "spans", "strings")
-
-    def __init__(self) -> None:
-        self.moment = 0
-        """It moves on whenever the program may have changed the values."""
-        self.forget()
-
-    def forget(self) -> None:
-        self.spans: dict[tuple[int, ...], Span] = {}
-        self.strings: dict[int, tuple[str | bytes, bytes]] = {}
-        self.beginnings: dict[bytes, tuple[bytes, list[int]]] = {}
-        """By its first bytes: a long string up to its last cut, and the pieces of that."""
-        self.size = 0
-
-    def extend(self, key: tuple[int, ...], span: Span, items: list[Any], size: int) -> None:
-        if span.watch.add(items):
-            self.keep(key, span, items, size)
-
-    def keep(self, key: tuple[int, ...], span: Span, items: list[Any], size: int) -> None:
-        """`extend`, for items that the span's watch has already."""
-        span.items += items
-        span.size += size
-        span.checked = self.moment
-        self.spans[key] = span
-        self.size += size + _ENTRY_BYTES * len(items)
+    moment: int = 0
+    """It moves on whenever the program may have changed the values."""
+    segments: dict[tuple[int, ...], Segment] = {}
+    strings: dict[int, tuple[str | bytes, bytes]] = {}
+    beginnings: dict[bytes, tuple[bytes, list[int]]] = {}
+    """By its first bytes: a long string up to its last cut, and the pieces of that."""
+    size: int = 0
 
 
 def reachable(roots: Iterable[bytes], fetch: Callable[[set[int]], Mapping[int, bytes]]) -> dict[int, bytes]:

@@ -8,12 +8,17 @@ view of an object gives those for any class at C speed. A false alarm only costs
 from __future__ import annotations
 
 from collections import Counter, OrderedDict, defaultdict, deque
+from copy import copy
 from enum import Enum
 from gc import get_referents
 from itertools import chain, filterfalse
 from operator import is_
+from sys import getrefcount
 from types import NoneType, SimpleNamespace
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from aiograph.checkpoint._codec import objects, standard
 from aiograph.checkpoint._codec.wire import MAX_DEPTH, Coded
@@ -24,28 +29,20 @@ ATOMS: set[type] = {str, int, float, bool, bytes, NoneType, type, Coded, *standa
 _MAPPINGS = {dict, OrderedDict, defaultdict, Counter}
 _COLLECTIONS = {list, set, deque, *_MAPPINGS}
 _RECORDS = {tuple, frozenset, SimpleNamespace, Send, Overwrite, Interrupt, Command}
+_NO_ITEMS = ()
 _flatten = chain.from_iterable
-_are_plain = {str, int, float, bool, NoneType}.issuperset
 
 
-class Watch:
-    __slots__ = (
-        *("boxes", "collections", "contents", "depth", "empty", "keys", "lengths", "mappings"),
-        "twins",
-    )
-
-    def __init__(self) -> None:
-        self.boxes: list[Any] = []
-        self.contents: list[Any] = []
-        self.empty: list[Any] = []
-        # The contents do not show where one collection ends and the next begins, nor a dict's string keys.
-        self.collections: list[Any] = []
-        self.lengths: list[int] = []
-        self.mappings: list[Any] = []
-        self.keys: list[Any] = []
-        self.depth = 0
-        self.twins: list[dict[Any, Any]] | None = None
-        """Private equals of flat dicts. Where no dict holds a value twice, `==` then stands for the keys."""
+class Watch(Struct, eq=False):
+    boxes: list[Any] = []
+    contents: list[Any] = []
+    empty: list[Any] = []
+    # The contents do not show where one collection ends and the next begins, nor a dict's string keys.
+    collections: list[Any] = []
+    lengths: list[int] = []
+    mappings: list[Any] = []
+    keys: list[Any] = []
+    depth: int = 0
 
     def add(self, level: list[Any]) -> bool:
         """Watch these values too. False if one can change unseen, as an array can, which voids the watch."""
@@ -72,40 +69,31 @@ class Watch:
             self.mappings += mappings
             self.keys += _flatten(mappings)
             if records:
-                boxes = collections + _only(level, present, records)
+                others = _only(level, present, records)  # Less the empty tuple, which all of Python shares.
+                boxes = collections + (
+                    [box for box in others if box is not _NO_ITEMS] if tuple in records else others
+                )
             self.boxes += boxes
             level = get_referents(*boxes)
             self.contents += level
         return False
 
-    def pattern(self, items: list[Any]) -> Watch | None:
-        """If this watches just `items`, and they are dicts of atoms: what holds for shallow copies too."""
-        if self.depth != 1 or len(self.mappings) != len(items) or {dict} != set(map(type, items)):
-            return None
-        pattern = self.over([])
-        if _are_plain(map(type, self.contents)) and self.lengths == [len({*d.values()}) for d in items]:
-            pattern.twins = [*map(dict.copy, items)]
-        return pattern
-
-    def over(self, copies: list[Any]) -> Watch:
-        """A watch from a `pattern`. It shares its lists, so nothing may be added to it."""
-        watch = object.__new__(Watch)
-        watch.boxes = watch.collections = watch.mappings = copies
-        watch.contents, watch.lengths, watch.keys = self.contents, self.lengths, self.keys
-        watch.empty, watch.depth, watch.twins = self.empty, 1, self.twins
-        return watch
-
     def is_quiet(self) -> bool:
         now = get_referents(*self.boxes)
-        if len(now) != len(self.contents) or not all(map(is_, now, self.contents)):
-            return False
-        if self.twins is not None:
-            return self.boxes == self.twins
         return (
-            not any(self.empty)
-            and list(map(len, self.collections)) == self.lengths
-            and list(_flatten(self.mappings)) == self.keys
+            len(now) == len(self.contents)
+            and all(map(is_, now, self.contents))
+            and not any(self.empty)
+            and [*map(len, self.collections)] == self.lengths
+            and [*_flatten(self.mappings)] == self.keys
         )
+
+    def references(self) -> list[int]:
+        """How many references there are to each part of the values that can change."""
+        return [*map(getrefcount, self.boxes), *map(getrefcount, self.empty)]
+
+    def copy(self) -> Watch:
+        return Watch(*map(copy, astuple(self)))
 
 
 def _only(items: list[Any], present: set[type], wanted: set[type]) -> list[Any]:
