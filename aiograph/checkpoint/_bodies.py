@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
@@ -117,12 +118,13 @@ def thread_body(envelope: Envelope, row: ThreadRow) -> ThreadBody:
 
 def dump_metadata(metadata: Mapping[str, Any] | None) -> dict[str, bytes]:
     """Each value is encoded apart, so that metadata can be merged without its classes."""
-    if not metadata:
-        return {}
-    for key in metadata:
+    codes = {}
+    for key, value in metadata.items() if metadata else ():
         if not isinstance(key, str):
             raise UnstorableValueError(f"The keys of metadata must be strings, not {key!r}.")
-    return {key: dumps(value, f"metadata[{key!r}]") for key, value in metadata.items()}
+        with suppress(UnstorableValueError):  # Programs pass objects to their callbacks this way.
+            codes[key] = dumps(value)
+    return codes
 
 
 def load_metadata(codes: Mapping[str, bytes], hints: Sequence[Any] = ()) -> dict[str, Any]:

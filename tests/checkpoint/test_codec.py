@@ -95,7 +95,7 @@ def doubling(times):
         (lambda: nested(100_000), "more than 100 levels"),
         (lambda: bytes(256 * 2**20 + 1), "limit of 256 MiB"),
         (lambda: doubling(60), "limit of 256 MiB"),
-        (lambda: numpy.array([object()]), "tolist"),
+        (lambda: numpy.array([object()]), "is of type builtins.object"),
     ],
 )
 def test_an_unstorable_value_stops_the_run_and_says_why(make, message):

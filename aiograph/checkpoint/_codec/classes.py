@@ -1,4 +1,4 @@
-"""Finding a class by its stored name, among those that the program defined. Nothing stored is imported."""
+"""Finding a class by its stored name, among those that the program or a well-known library defines."""
 
 from __future__ import annotations
 
@@ -28,7 +28,18 @@ last_stored: WeakValueDictionary[str, type] = WeakValueDictionary()
 
 _hints: dict[int, tuple[Sequence[Any], dict[str, type]]] = {}
 _SCRIPTS = ("__main__", "__mp_main__")
-_MESSAGE_MODULES = ("ai", "chat", "function", "human", "modifier", "system", "tool")
+_LIBRARIES = {
+    "numpy": ("",),
+    "pandas": ("", ".api.typing"),
+    "pydantic": (".networks", ".types"),
+    "pydantic_core": ("",),
+    "langchain_core.agents": ("",),
+    "langchain_core.documents": (".base",),
+    "langchain_core.messages": (".ai", ".chat", ".function", ".human", ".modifier", ".system", ".tool"),
+    "langchain_core.outputs": (".chat_generation", ".chat_result", ".generation", ".llm_result"),
+    "langchain_core.prompt_values": ("",),
+}
+"""The only modules that loading a value may import, by the package that its class is in."""
 
 
 def name_of(cls: type) -> str:
@@ -42,7 +53,7 @@ def find(name: str, hints: Sequence[Any]) -> type:
         or aliases.get(name)
         or _in_module(name)
         or last_stored.get(name)
-        or _message_class(name)
+        or _in_library(name)
         or _anywhere(name)
     )
     if found is None:
@@ -85,15 +96,15 @@ def _in_module(name: str) -> type | None:
     return found if isinstance(found, type) else None
 
 
-def _message_class(name: str) -> type | None:
-    """LangChain defines its messages on first use, so a program that works with them may lack one."""
-    in_use = "langchain_core" in sys.modules or "aiograph.graph.message" in sys.modules
-    if not (in_use and name.startswith("langchain_core.messages.")):
-        return None
-    with suppress(ImportError):
-        for module in _MESSAGE_MODULES:
-            import_module(f"langchain_core.messages.{module}")
-    return _in_module(name)
+def _in_library(name: str) -> type | None:
+    """A node may be the first to import a library, and then a new process has yet to."""
+    module, _, path = name.partition(":")
+    for package, parts in _LIBRARIES.items():
+        if f"{module}.".startswith(f"{package}."):
+            with suppress(ImportError):
+                homes = [module, *(import_module(package + part).__name__ for part in parts)]
+                return next(filter(None, (_in_module(f"{home}:{path}") for home in homes)), None)
+    return None
 
 
 def _anywhere(name: str) -> type | None:

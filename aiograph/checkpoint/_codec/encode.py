@@ -194,7 +194,7 @@ class Encoder:
         return tagged(wire.DICT, self._blocks(self.pieces, items, depth))
 
     def _object(self, value: Any, depth: int) -> bytes:
-        shape, parts = objects.split(value)
+        shape, parts = objects.split(value, self._can_store)
         code = self._shapes.get(shape)
         if code is None:
             cls, kind, names, given = shape
@@ -203,6 +203,12 @@ class Encoder:
                 code = wire.ref(self.pieces.add(code))
             self._shapes[shape] = code
         return tagged(wire.OBJECT, self._array([*parts, Coded(code)], depth))
+
+    def _can_store(self, value: Any) -> bool:
+        try:
+            return type(value) in _SCALARS or bool(_Trial().encode(value, ""))
+        except UnstorableValueError:
+            return False
 
     def _blocks(self, pieces: Pieces, items: list[Any], depth: int) -> bytes:
         """A long collection as blocks and a tail. Only items outside the unchanged segments are encoded."""
@@ -293,6 +299,13 @@ class Encoder:
         self.memo.beginnings[data[:64]] = data[:at], chunks
         self.memo.size += 2 * len(data)
         return tagged(tag, b"\x92" + _index(pieces, chunks) + pack(data[at:]))
+
+
+class _Trial(Encoder):
+    """It leaves nothing out, so a part that leads back to its owner fails at once."""
+
+    def _can_store(self, value: Any) -> bool:
+        return True
 
 
 def _index(pieces: Pieces, numbers: list[int]) -> bytes:

@@ -11,14 +11,15 @@ import inspect
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from enum import Enum, Flag
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from types import MemberDescriptorType, SimpleNamespace
-from typing import Any, get_type_hints
+from typing import Any, get_args, get_type_hints
 
 import msgspec
 
-from aiograph.checkpoint._codec import classes
+from aiograph.checkpoint._codec import classes, libraries
 from aiograph.checkpoint._codec.wire import Refused
 from aiograph.errors import UnknownClassError
 
@@ -28,6 +29,10 @@ Build = Callable[[list[Any]], Any]
 
 _NONE: frozenset[str] = frozenset()
 _BASES: tuple[Any, ...] = (str, int, float, bytes, tuple, frozenset, list, dict, set)
+_RECORDS = {"model", "old model", "dataclass", "struct", "namedtuple"}
+"""A class may change from one of these kinds to another."""
+_DROPPED = ""
+"""Among a model's private attributes: one of them could not be stored."""
 _set = object.__setattr__
 
 
@@ -48,16 +53,22 @@ def kind_of(cls: type) -> str | None:
         return "flag" if issubclass(cls, Flag) else "enum"
     if issubclass(cls, msgspec.Struct):
         return "struct"
-    bases = {classes.name_of(base) for base in cls.__mro__}
+    bases = {classes.name_of(base).replace("pydantic.v1.", "pydantic.") for base in cls.__mro__}
     if "pydantic.main:BaseModel" in bases:
-        return "model"
+        return "model" if hasattr(cls, "__pydantic_fields_set__") else "old model"
     if bases & {"pydantic.networks:_BaseUrl", "pydantic.networks:_BaseMultiHostUrl"}:
         return "url"
     if bases & {"pydantic.types:SecretStr", "pydantic.types:SecretBytes"}:
         return "secret"
     if classes.name_of(cls) == "numpy:ndarray" or (cls.__module__ == "numpy" and "numpy:generic" in bases):
         return "numpy"
+    if cls.__module__.partition(".")[0] == "pandas" and cls.__name__ in libraries.PANDAS:
+        return "pandas"
+    if cls.__module__.startswith("pydantic_core") and cls.__name__ == "ValidationError":
+        return "invalid"
     native = _native_base(cls)
+    if issubclass(cls, BaseException):
+        return "exception" if native.__module__ == "builtins" else None
     if dataclasses.is_dataclass(cls):
         return "dataclass" if native is object and cls is not Placeholder else None
     if native is tuple and hasattr(cls, "_fields"):
@@ -89,6 +100,9 @@ def _derived(cls: type) -> frozenset[str]:
 @lru_cache(maxsize=1024)
 def _excluded(cls: Any) -> dict[str, Any]:
     """Pydantic's description of each field that says `exclude` or `exclude_if`, in a class of any kind."""
+    if kind_of(cls) == "old model":
+        marks = (cls.__exclude_fields__ or {}).items()
+        return {name: SimpleNamespace(exclude=True) for name, mark in marks if mark is True or mark is ...}
     info = getattr(sys.modules.get("pydantic.fields"), "FieldInfo", None)
     if info is None:
         return {}
@@ -126,6 +140,8 @@ def _defaults(cls: Any, kind: str) -> dict[str, Any]:
         return {field.name: _default(field, msgspec.NODEFAULT) for field in msgspec.structs.fields(cls)}
     if kind == "namedtuple":
         return dict.fromkeys(cls._fields) | {n: _constant(v) for n, v in cls._field_defaults.items()}
+    if kind == "old model":
+        return {name: None if field.required else field.get_default for name, field in cls.__fields__.items()}
     if kind == "model":
         return {name: _described_default(field) for name, field in cls.model_fields.items()}
     return {
@@ -149,29 +165,85 @@ def _attributes(value: Any) -> dict[str, Any]:
     return found
 
 
-def split(value: Any) -> tuple[Shape, Sequence[Any]]:
+def split(value: Any, can_store: Callable[[Any], bool]) -> tuple[Shape, Sequence[Any]]:
+    """`can_store` decides on the parts that a value can do without."""
     cls: Any = type(value)
     kind = kind_of(cls)
-    if kind == "model":
+    if kind == "model" or kind == "old model":
         fields = value.__dict__
         if derived := _derived(cls):
             fields = {name: item for name, item in fields.items() if name not in derived}
-        given = frozenset(value.__pydantic_fields_set__)
+        if kind == "model":
+            given, extra, private = (
+                value.__pydantic_fields_set__,
+                value.__pydantic_extra__,
+                value.__pydantic_private__,
+            )
+        else:
+            given, extra = value.__fields_set__, None
+            private = {
+                name: getattr(value, name) for name in cls.__private_attributes__ if hasattr(value, name)
+            }
         if _excluded(cls):
             fields = _without_excluded(cls, kind, fields)
-            given -= value.__dict__.keys() - fields.keys()
-        shape = cls, kind, tuple(fields), given
-        return shape, [*fields.values(), value.__pydantic_extra__, value.__pydantic_private__]
+            given = given - (value.__dict__.keys() - fields.keys())
+        if (
+            _serializes_itself(cls)
+            and not can_store(fields)
+            and (dumped := _dumped(value, fields, can_store))
+        ):
+            return (cls, "dumped", ("value",), _NONE), [dumped]
+        if private and len(kept := {k: v for k, v in private.items() if can_store(v)}) < len(private):
+            private = kept | {_DROPPED: True}
+        return (cls, kind, tuple(fields), frozenset(given)), [*fields.values(), extra, private]
     if kind is None:
         raise Refused(
             f"is of type {cls.__module__}.{cls.__qualname__}, which cannot be stored. Keep it out of the "
             "state (pass it in `context`), make it a dataclass, or call "
             "aiograph.checkpoint.codec.register_type"
         )
-    fields = _fields(value, kind)
+    fields = _split_exception(value, can_store) if kind == "exception" else _fields(value, kind)
     if kind in ("dataclass", "struct", "namedtuple") and _excluded(cls):
         fields = _without_excluded(cls, kind, fields)
     return (cls, kind, tuple(fields), _NONE), list(fields.values())
+
+
+@lru_cache(maxsize=1024)
+def _serializes_itself(cls: Any) -> bool:
+    """Whether a model, or the type of one of its fields, has a serializer that the program wrote."""
+    if kind_of(cls) != "model" or "ImportString" in repr(cls.model_fields):  # That one imports what it loads.
+        return False
+    marks = [mark for field in cls.model_fields.values() for mark in (field.annotation, *field.metadata)]
+    for mark in marks:
+        marks += get_args(mark)
+    own = cls.__pydantic_decorators__
+    return bool(own.field_serializers or own.model_serializers) or any(
+        type(mark).__name__ in ("PlainSerializer", "WrapSerializer")
+        or (hasattr(mark, "__get_pydantic_core_schema__") and isinstance(mark, type) and not kind_of(mark))
+        for mark in marks
+    )
+
+
+def _dumped(model: Any, fields: dict[str, Any], can_store: Callable[[Any], bool]) -> Any:
+    """What a model's own serializers make of it, if its validators make the same model of that."""
+    for mode in ("python", "json"):
+        with suppress(Exception):
+            dump = partial(type(model).model_dump, mode=mode, round_trip=True, by_alias=True)
+            again = model.model_validate(deepcopy(dumped := dump(model)))
+            is_same = all(getattr(again, name) == item for name, item in fields.items() if can_store(item))
+            if is_same and can_store(dumped) and dump(again) == dumped:
+                return dumped
+    return None
+
+
+def _split_exception(error: Any, can_store: Callable[[Any], bool]) -> dict[str, Any]:
+    """An argument or attribute that cannot be stored, such as an HTTP response, becomes its `repr`."""
+    _, arguments, *state = _native_base(type(error)).__reduce__(error)
+    attributes = dict(*state) | _attributes(error)
+    return {
+        "arguments": [item if can_store(item) else repr(item) for item in arguments],
+        "attributes": {name: item if can_store(item) else repr(item) for name, item in attributes.items()},
+    }
 
 
 def _fields(value: Any, kind: str) -> dict[str, Any]:
@@ -192,10 +264,15 @@ def _fields(value: Any, kind: str) -> dict[str, Any]:
         case "secret":
             return {"value": value.get_secret_value()}
         case "numpy":
-            if value.dtype.hasobject or value.dtype.kind == "T":
-                raise Refused("is a NumPy array of Python objects. Store value.tolist() instead")
-            dtype = sys.modules["numpy"].lib.format.dtype_to_descr(value.dtype)
-            return {"dtype": dtype, "shape": list(value.shape), "data": value.tobytes()}
+            return libraries.split_array(value)
+        case "pandas":
+            return libraries.split_pandas(value)
+        case "invalid":
+            found = value.errors(include_url=False, include_context=False)
+            return {
+                "title": value.title,
+                "errors": [[e["type"], e["msg"], e["loc"], e["input"]] for e in found],
+            }
         case "registered":
             try:
                 return {"value": classes.registered[cls].encode(value)}
@@ -214,26 +291,38 @@ def builder(kind: str, spelling: Any, names: list[str], given: list[str], hints:
     """The function that makes an instance from its parts. Raises `UnknownClassError`."""
     cls = classes.unspell(spelling, hints)
     now = kind_of(cls) if isinstance(cls, type) else None
-    if now is None or (now != kind and not {now, kind} <= {"model", "dataclass", "struct", "namedtuple"}):
+    if kind == "dumped" and now == "model" and _serializes_itself(cls):
+        return lambda parts: cls.model_validate(parts[0])
+    if now is None or (now != kind and not {now, kind} <= _RECORDS):
         raise UnknownClassError(
             f"The class {spelling} was stored as a {kind!r} and is not one in this program. Restore its "
             "definition, or its call of aiograph.checkpoint.codec.register_type."
         )
-    match now:
-        case "model":
-            return _model(cls, names, given if kind == "model" else names, kind == "model")
+    return _builder(cls, now, kind.endswith("model"), tuple(names), tuple(given))
+
+
+@lru_cache(maxsize=1024)
+def _builder(cls: Any, kind: str, was_model: bool, names: tuple[str, ...], given: tuple[str, ...]) -> Build:
+    match kind:
+        case "model" | "old model":
+            return _model(cls, kind, names, given if was_model else names, was_model)
         case "dataclass":
             return _dataclass(cls, names)
         case "struct":
-            fields = _fitter(cls, names, _defaults(cls, now))
-            return lambda parts: cls(**fields(parts))
+            return _struct(cls, _fitter(cls, names, _defaults(cls, kind)))
+        case "exception":
+            return lambda parts: _exception(cls, *parts)
+        case "invalid":
+            return lambda parts: _validation_error(cls, *parts)
+        case "pandas":
+            return lambda parts: libraries.build_pandas(cls, dict(zip(names, parts, strict=True)))
         case "namedtuple":
-            fields = _fitter(cls, names, _defaults(cls, now))
+            fields = _fitter(cls, names, _defaults(cls, kind))
             return lambda parts: tuple.__new__(cls, fields(parts).values())
         case "enum":
             return lambda parts: _member(cls, parts[0])
         case "numpy":
-            return lambda parts: _array(cls, *parts)
+            return lambda parts: libraries.build_array(cls, *parts)
         case "registered":
             return lambda parts: classes.registered[cls].decode(parts[0])
         case "subclass":
@@ -258,9 +347,11 @@ def _default(field: Any, missing: Any) -> Any:
     return None if field.default is missing else _constant(field.default)
 
 
-def _fitter(cls: type, names: list[str], defaults: dict[str, Any]) -> Callable[[list[Any]], dict[str, Any]]:
+def _fitter(
+    cls: type, names: Sequence[str], defaults: dict[str, Any]
+) -> Callable[[list[Any]], dict[str, Any]]:
     """Fits stored fields to today's class: new ones get their default, removed ones are dropped."""
-    if names == list(defaults):
+    if names == tuple(defaults):
         return lambda parts: dict(zip(names, parts))  # noqa: B905 (a keyword doubles its time)
 
     def fit(parts: list[Any]) -> dict[str, Any]:
@@ -283,7 +374,7 @@ def _fitter(cls: type, names: list[str], defaults: dict[str, Any]) -> Callable[[
 _UNSET: Any = object()
 
 
-def _dataclass(cls: Any, names: list[str]) -> Build:
+def _dataclass(cls: Any, names: Sequence[str]) -> Build:
     defaults = _defaults(cls, "dataclass")
     # Other attributes, such as those that __post_init__ set, are kept where the class has room for them.
     others = [n for n in names if n not in defaults and (n in _slots(cls) or not hasattr(cls, n))]
@@ -299,31 +390,79 @@ def _dataclass(cls: Any, names: list[str]) -> Build:
     return build
 
 
-def _model(cls: Any, names: list[str], given: list[str], was_model: bool) -> Build:
-    defaults = _defaults(cls, "model")
-    fields = _fitter(cls, names, defaults)
-    allows_extra = cls.model_config.get("extra") == "allow"
+def _model(cls: Any, kind: str, names: Sequence[str], given: Sequence[str], was_model: bool) -> Build:
+    defaults, declared = _defaults(cls, kind), cls.__private_attributes__
+    allows_extra = (cls.model_config.get("extra") if kind == "model" else cls.__config__.extra) == "allow"
     fields_set = {name for name in given if name in defaults or allows_extra}
-    declared = cls.__private_attributes__
+    if kind == "old model" and allows_extra:
+        defaults |= {name: None for name in names if name not in defaults}
+    fields = _fitter(cls, names, defaults)
 
     def build(parts: list[Any]) -> Any:
         made = object.__new__(cls)
         extra, private = parts[-2:] if was_model else (None, None)
-        for name in declared:
-            private = private or {}
-            if name not in private:
-                attribute = declared[name]
-                if attribute.default_factory is not None:
-                    private[name] = attribute.default_factory()
-                elif type(attribute.default).__name__ != "PydanticUndefinedType":
-                    private[name] = attribute.get_default()
         _set(made, "__dict__", fields(parts))
+        if kind == "old model":
+            _set(made, "__fields_set__", fields_set.copy())
+            for name, item in _with_defaults(private or {}, declared).items():
+                if name in declared:
+                    _set(made, name, item)
+            return made
         _set(made, "__pydantic_fields_set__", fields_set.copy())
         _set(made, "__pydantic_extra__", {} if extra is None and allows_extra else extra)
         _set(made, "__pydantic_private__", private)
+        if private and private.pop(_DROPPED, False):  # The model makes it again, on a copy of itself.
+            (scratch := deepcopy(made)).__pydantic_private__ = None
+            scratch.model_post_init(None)
+            private = (scratch.__pydantic_private__ or {}) | private
+        if declared:
+            _set(made, "__pydantic_private__", _with_defaults(private or {}, declared))
         return made
 
     return build
+
+
+def _with_defaults(private: dict[str, Any], declared: dict[str, Any]) -> dict[str, Any]:
+    for name, attribute in declared.items():
+        if name not in private:
+            if attribute.default_factory is not None:
+                private[name] = attribute.default_factory()
+            elif not type(attribute.default).__name__.endswith("UndefinedType"):
+                private[name] = attribute.get_default()
+    return private
+
+
+def _struct(cls: Any, fields: Callable[[list[Any]], dict[str, Any]]) -> Build:
+    """msgspec makes no struct without `__post_init__`, so one is made of a subclass that skips that."""
+    maker = cls
+    if hasattr(cls, "__post_init__") and not cls.__struct_config__.dict:  # With `dict`, it sets attributes.
+        maker = type(cls)("_Loading", (cls,), {"__post_init__": lambda self: None})
+
+    def build(parts: list[Any]) -> Any:
+        made = maker(**(values := fields(parts)))
+        vars(object)["__class__"].__set__(made, cls)
+        for name, item in values.items() if cls.__struct_config__.dict else ():
+            msgspec.structs.force_setattr(made, name, item)
+        return made
+
+    return build
+
+
+def _exception(cls: Any, arguments: list[Any], attributes: dict[str, Any]) -> Any:
+    base = _native_base(cls)
+    made = base.__new__(cls, *arguments)
+    with suppress(TypeError):  # A subclass need not have called it.
+        base.__init__(made, *arguments)
+    for name, item in attributes.items():
+        if not hasattr(getattr(cls, name, None), "fset") and name != "__class__":
+            _set(made, name, item)
+    return made
+
+
+def _validation_error(cls: Any, title: str, errors: list[Any]) -> Any:
+    custom = sys.modules["pydantic_core"].PydanticCustomError
+    details = [{"type": custom(kind, text), "loc": at, "input": input} for kind, text, at, input in errors]
+    return cls.from_exception_data(title, details)
 
 
 def _member(cls: Any, name: str) -> Any:
@@ -333,15 +472,6 @@ def _member(cls: Any, name: str) -> Any:
             "only as an alias of another member."
         )
     return cls.__members__[name]
-
-
-def _array(cls: type, description: Any, shape: list[int], data: bytes) -> Any:
-    numpy = sys.modules["numpy"]
-    dtype = numpy.lib.format.descr_to_dtype(description)
-    if dtype.hasobject:
-        raise ValueError("an array of objects")
-    array = numpy.frombuffer(data, dtype).reshape(shape).copy() if data else numpy.zeros(shape, dtype)
-    return array if cls is numpy.ndarray else array[()]
 
 
 def _subclass(cls: type, value: Any) -> Any:

@@ -56,7 +56,9 @@ class Segment(Struct, eq=False):
         """About how many bytes of memory it takes."""
         watch = self.watch
         parts = 2 * len(watch.contents) + len(watch.keys) + 2 * len(self.items)
-        return self.size + 160 * (len(watch.boxes) + len(watch.empty)) + 40 * parts
+        return (
+            (3 if watch.arrays else 1) * self.size + 160 * (len(watch.boxes) + len(watch.empty)) + 40 * parts
+        )
 
 
 def segment_key(items: list[Any], start: int) -> tuple[int, ...]:

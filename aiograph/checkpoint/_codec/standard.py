@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import builtins
 import ipaddress
 import re
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from copy import deepcopy
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
+from operator import index
 from pathlib import PosixPath, PurePosixPath, PureWindowsPath, WindowsPath
-from types import MappingProxyType, SimpleNamespace
+from types import CodeType, FunctionType, MappingProxyType, SimpleNamespace
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -46,17 +51,26 @@ def _text(value: object) -> list[str]:
     return [str(value)]
 
 
-def _zone(zone: tzinfo | None) -> tzinfo | None:
+def portable_zone(zone: tzinfo | None, when: datetime | None) -> tzinfo | None:
+    """Python's own equal of another library's time zone, or else the offset that it has at `when`."""
     if zone is None or type(zone) in (timezone, ZoneInfo):
         return zone
-    offset = zone.utcoffset(None)  # Only a zone with one fixed offset has an answer, such as Pydantic's.
-    if offset is None:
+    # A subclass of ZoneInfo has `key` and pytz has `zone`. Only its repr names the file of a dateutil zone.
+    file = re.fullmatch(r"tzfile\('(?:.*zoneinfo/)?(.*)'\)", repr(zone))
+    with suppress(TypeError, ValueError, KeyError, OSError):
+        named = ZoneInfo(
+            getattr(zone, "key", None) or getattr(zone, "zone", None) or (file[1] if file else "")
+        )
+        if when is None or named.utcoffset(when) == when.utcoffset():
+            return named
+    if (offset := zone.utcoffset(None) if when is None else when.utcoffset()) is None:
         raise Refused(f"has a time zone of type {type(zone).__name__}. Use zoneinfo.ZoneInfo instead")
     return timezone(offset)
 
 
 def _clock(value: datetime | time) -> list[Any]:
-    return [value.hour, value.minute, value.second, value.microsecond, _zone(value.tzinfo), value.fold]
+    zone = portable_zone(value.tzinfo, value if isinstance(value, datetime) else None)
+    return [value.hour, value.minute, value.second, value.microsecond, zone, value.fold]
 
 
 def _zone_key(zone: ZoneInfo) -> list[str]:
@@ -65,19 +79,51 @@ def _zone_key(zone: ZoneInfo) -> list[str]:
     return [zone.key]
 
 
+class _Copies:
+    """The factory of a loaded `defaultdict`, where the original's gave an equal value each time."""
+
+    def __init__(self, default: Any) -> None:
+        self.default = default
+
+    def __call__(self) -> Any:
+        return deepcopy(self.default)
+
+
+def _is_constant(factory: Any) -> bool:
+    """Whether all that it does is to put literals and built-in containers together."""
+    if isinstance(factory, partial):
+        arguments = factory.func, *factory.args
+        return not factory.keywords and all(map(_is_constant, arguments))
+    if isinstance(factory, FunctionType):
+        codes = [factory.__code__]
+        for code in codes:
+            codes += (constant for constant in code.co_consts if isinstance(constant, CodeType))
+        scope = vars(builtins) | factory.__globals__
+        used = [scope.get(name) for code in codes for name in code.co_names]
+        takes_nothing = not (factory.__closure__ or factory.__code__.co_argcount)
+        return takes_nothing and all(isinstance(each, type) and _is_constant(each) for each in used)
+    return isinstance(factory, _Copies) or factory in (defaultdict, OrderedDict, *_FACTORIES.values())
+
+
 def _defaultdict(value: defaultdict[Any, Any]) -> list[Any]:
     factory = value.default_factory
     name = getattr(factory, "__name__", "")
-    if factory is not None and _FACTORIES.get(name) is not factory:
-        raise Refused("is a defaultdict whose factory is not a built-in type. Store dict(value) instead")
-    return [name, dict(value)]
+    if factory is None or _FACTORIES.get(name) is factory:
+        return [name, dict(value)]
+    if not _is_constant(factory):
+        raise Refused("is a defaultdict whose factory may give another value each time. Store dict(value)")
+    return ["", dict(value), factory()]
+
+
+def _build_defaultdict(name: str, items: dict[Any, Any], *default: Any) -> defaultdict[Any, Any]:
+    return defaultdict(_Copies(*default) if default else _FACTORIES.get(name), items)
 
 
 _add(16, complex, lambda v: [v.real, v.imag])
 _add(17, bytearray, lambda v: [bytes(v)], lambda data: bytearray(memoryview(data)), mutable=True)
 _add(18, range, lambda v: [v.start, v.stop, v.step])
 _add(19, Decimal, _text)
-_add(20, Fraction, lambda v: [v.numerator, v.denominator])
+_add(20, Fraction, lambda v: [v.numerator, v.denominator], lambda top, bottom: Fraction(top, index(bottom)))
 _add(21, UUID, lambda v: [v.bytes], lambda data: UUID(bytes=data))
 _add(22, date, lambda v: [v.year, v.month, v.day])
 _add(23, time, _clock, lambda *parts: time(*parts[:5], fold=parts[5]))
@@ -99,9 +145,7 @@ _add(38, ipaddress.IPv6Interface, _text)
 _add(39, deque, lambda v: [list(v), v.maxlen], mutable=True)
 _add(40, OrderedDict, lambda v: [dict(v.items())], mutable=True)
 _add(41, Counter, lambda v: [dict(v)], mutable=True)
-_add(
-    42, defaultdict, _defaultdict, lambda name, items: defaultdict(_FACTORIES.get(name), items), mutable=True
-)
+_add(42, defaultdict, _defaultdict, _build_defaultdict, mutable=True)
 _add(43, SimpleNamespace, lambda v: [vars(v)], lambda items: SimpleNamespace(**items), mutable=True)
 _add(44, MappingProxyType, lambda v: [dict(v)], mutable=True)
 

@@ -12,7 +12,7 @@ from copy import copy
 from enum import Enum
 from gc import get_referents
 from itertools import chain, filterfalse
-from operator import is_
+from operator import eq, is_
 from sys import getrefcount
 from types import NoneType, SimpleNamespace
 from typing import Any
@@ -42,16 +42,25 @@ class Watch(Struct, eq=False):
     lengths: list[int] = []
     mappings: list[Any] = []
     keys: list[Any] = []
+    arrays: list[Any] = []
+    pictures: list[Any] = []
+    """The shape, type and bytes of each NumPy array."""
     depth: int = 0
 
     def add(self, level: list[Any]) -> bool:
-        """Watch these values too. False if one can change unseen, as an array can, which voids the watch."""
+        """Watch these too. False if one can change unseen, as a DataFrame can, which voids the watch."""
         for depth in range(2 * MAX_DEPTH):
             present = set(map(type, level))
             kinds = present - ATOMS
             records = kinds - _COLLECTIONS
             for kind in records - _RECORDS:
-                if issubclass(kind, (type, Enum, Coded)):
+                is_numpy = objects.kind_of(kind) == "numpy"
+                if is_numpy and kind.__name__ in ("ndarray", "void"):
+                    self.arrays += (arrays := _only(level, present, {kind}))
+                    if any(array.dtype.hasobject for array in arrays):
+                        return False
+                    self.pictures += map(_picture, arrays)
+                if is_numpy or issubclass(kind, (type, Enum, Coded)):
                     kinds.remove(kind)
                     records.remove(kind)
                 elif not _shows_contents(kind):
@@ -86,14 +95,19 @@ class Watch(Struct, eq=False):
             and not any(self.empty)
             and [*map(len, self.collections)] == self.lengths
             and [*_flatten(self.mappings)] == self.keys
+            and all(map(eq, map(_picture, self.arrays), self.pictures))
         )
 
     def references(self) -> list[int]:
         """How many references there are to each part of the values that can change."""
-        return [*map(getrefcount, self.boxes), *map(getrefcount, self.empty)]
+        return [*map(getrefcount, self.boxes), *map(getrefcount, self.empty), *map(getrefcount, self.arrays)]
 
     def copy(self) -> Watch:
         return Watch(*map(copy, astuple(self)))
+
+
+def _picture(array: Any) -> tuple[Any, ...]:
+    return array.shape, array.dtype, array.flags.writeable, array.tobytes()
 
 
 def _only(items: list[Any], present: set[type], wanted: set[type]) -> list[Any]:
@@ -108,4 +122,4 @@ def _shows_contents(cls: Any) -> bool:
         return bool(cls.__struct_config__.gc)
     if kind == "subclass":
         return not issubclass(cls, (list, dict, set))
-    return kind in ("model", "dataclass", "namedtuple", "secret")
+    return kind in ("model", "old model", "dataclass", "namedtuple", "secret")
