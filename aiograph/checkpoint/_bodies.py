@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar, cast
 
 import msgspec
 from msgspec import Raw, Struct
@@ -25,7 +25,7 @@ from aiograph.checkpoint._records import (
 )
 from aiograph.checkpoint.backend import CheckpointRow, PieceRow, RunRow, TaskRow, ThreadRow
 from aiograph.errors import DamagedDataError, UnstorableValueError
-from aiograph.types import Send
+from aiograph.types import Interrupt, Send
 
 _B = TypeVar("_B", bound=Struct)
 _Row = CheckpointRow | PieceRow | RunRow | TaskRow
@@ -71,7 +71,7 @@ class CheckpointBody(Struct, array_like=True, gc=False):
     nodes: Sequence[str]
     routed: tuple[Sequence[str], int] | None
     origin: str | None
-    created_at: float
+    created_at: Annotated[float, msgspec.Meta(ge=0, le=2**37)]
     metadata: dict[str, bytes]
     values: Raw
     sends: Raw
@@ -160,7 +160,7 @@ def run_record(thread_id: str, key: str | None, run: RunBody, alive: bool, hints
         ABANDONED if dead else run.error,
         run.started_at,
         run.finished_at,
-        () if run.interrupts is None else tuple(loads(run.interrupts, hints, lenient=True)),
+        () if run.interrupts is None else _each(loads(run.interrupts, hints, lenient=True), Interrupt),
     )
 
 
@@ -189,9 +189,9 @@ class Stored(Struct, gc=False):
             body.parent_id,
             body.step,
             body.source,
-            decoder.decode(body.values),
+            _keyed(decoder.decode(body.values)),
             tuple(body.due),
-            () if body.sends == NOTHING else tuple(decoder.decode(body.sends)),
+            () if body.sends == NOTHING else _sends(decoder.decode(body.sends)),
             tuple((target, tuple(sources), tuple(seen)) for target, sources, seen in body.joins),
             tuple(body.deferred),
             tuple(body.nodes),
@@ -201,20 +201,48 @@ class Stored(Struct, gc=False):
             self.run.run_id,
             load_metadata(self.run.metadata | body.metadata, hints),
         )
+        if "parents" in checkpoint.metadata:
+            _keyed(checkpoint.metadata["parents"])
         tasks = {key: _task(key, data, decoder) for key, data in self.tasks.items() if key != VIEW}
         view = decoder.decode(self.tasks[VIEW]) if VIEW in self.tasks else None
-        return Saved(checkpoint, tasks, self.is_head, view)
+        return Saved(checkpoint, tasks, self.is_head, None if view is None else _keyed(view))
 
 
 def _task(key: str, data: bytes, decoder: Decoder) -> TaskRecord:
     body = parse(data, TaskBody)
     record = TaskRecord(key, body.status, started_at=body.started_at, finished_at=body.finished_at)
     if (writes := decoder.decode(body.writes)) is not None:
-        record.writes = list(zip(writes[::2], writes[1::2], strict=True))
+        _expect(type(writes) is list and len(writes) % 2 == 0)
+        record.writes = list(zip(_each(writes[::2], str), writes[1::2], strict=True))
     if (rest := decoder.decode(body.rest)) is not None:
-        goto, record.result, interrupts, record.answers, record.asked_at, errors = rest
-        record.goto, record.interrupts, record.errors = tuple(goto), tuple(interrupts), tuple(errors)
+        _expect(type(rest) is list and len(rest) == 6)
+        goto, record.result, interrupts, answers, asked_at, errors = rest
+        record.goto, record.errors = _each(goto, (str, Send)), _each(errors, str)
+        if "|" not in key and record.result is not None:  # A node's own task has the engine's notes here.
+            _expect(isinstance(_keyed(record.result).get("subgraph", ""), str))
+        record.interrupts = _each(interrupts, Interrupt)
+        record.answers, record.asked_at = (None if it is None else _keyed(it) for it in (answers, asked_at))
     return record
+
+
+def _expect(is_right: bool) -> None:
+    if not is_right:
+        raise DamagedDataError("A stored row holds another kind of value than it should.")
+
+
+def _each(items: Any, kind: type | tuple[type, ...]) -> tuple[Any, ...]:
+    _expect(type(items) is list and all(isinstance(item, kind) for item in items))
+    return tuple(items)
+
+
+def _sends(items: Any) -> tuple[Send, ...]:
+    _each([send.node for send in _each(items, Send)], str)
+    return tuple(items)
+
+
+def _keyed(values: Any) -> dict[str, Any]:
+    _expect(type(values) is dict and all(isinstance(key, str) for key in values))
+    return cast("dict[str, Any]", values)
 
 
 def checkpoint_body(

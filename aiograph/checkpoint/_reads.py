@@ -11,7 +11,7 @@ from msgspec import Struct
 from aiograph._waits import blocks
 from aiograph.checkpoint._bodies import CheckpointBody, RunBody, Stored, matches, open_row, parse_row
 from aiograph.checkpoint._codec.decode import Decoder
-from aiograph.checkpoint._codec.pieces import Pieces, reachable
+from aiograph.checkpoint._codec.pieces import MissingPiece, Pieces, reachable
 from aiograph.checkpoint._envelope import Envelope
 from aiograph.checkpoint._records import Saved
 from aiograph.checkpoint.backend import Backend, Batch, CheckpointRow, Rows, RunRow, TaskRow, ThreadRow
@@ -37,10 +37,10 @@ class Reading(Struct):
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error and kind in (StorageError, DamagedDataError, UnknownClassError):
+        if error is not None and kind in (StorageError, DamagedDataError, MissingPiece, UnknownClassError):
             advice = " Restore a backup, or go on from a checkpoint that can still be read."
             if self.database not in (text := str(error)):
-                text += advice if kind is DamagedDataError else ""
+                text += advice if isinstance(error, DamagedDataError) else ""
                 error.args = (f"Cannot read thread {self.thread_id!r} in {self.database}. {text}",)
 
 

@@ -11,12 +11,22 @@ import msgspec
 from msgspec.msgpack import Ext
 
 from aiograph.checkpoint._codec import objects, standard, wire
-from aiograph.checkpoint._codec.pieces import SEGMENT_ITEMS, Memo, MissingPiece, Pieces, Segment, segment_key
+from aiograph.checkpoint._codec.pieces import (
+    SEGMENT_ITEMS,
+    Memo,
+    MissingPiece,
+    Pieces,
+    Segment,
+    check_size,
+    segment_key,
+)
 from aiograph.checkpoint._codec.watch import Watch
 from aiograph.errors import DamagedDataError, StorageError, UnknownClassError
 
 _COLLECTIONS = {wire.TUPLE: tuple, wire.SET: set, wire.FROZENSET: frozenset}
 _LARGEST_BLOCK = 650
+_MOST_BLOCKS = wire.MAX_SIZE // 64
+_TRUSTED_BYTES = 2**18
 _long = msgspec.msgpack.Decoder(tuple[Ext, msgspec.Raw]).decode
 
 
@@ -42,9 +52,10 @@ class Decoder:
     def decode(self, code: bytes | msgspec.Raw) -> Any:
         """Raises `MissingPiece`, `UnknownClassError` or `DamagedDataError`."""
         self._decode = msgspec.msgpack.Decoder(ext_hook=self._tagged).decode
+        self._code, self._left, self._checks = code, _TRUSTED_BYTES, 0
         try:
             return self._decode(code)
-        except (StorageError, MissingPiece):
+        except StorageError:
             raise
         except Exception as error:
             raise DamagedDataError(f"A stored value cannot be decoded: {error!r}.") from error
@@ -56,7 +67,17 @@ class Decoder:
         if code is None:
             raise MissingPiece(f"piece {number} is missing")
         self._size += len(code)
+        self._left -= len(code)
+        if self._left < 0:
+            self._allow_more()
         return code
+
+    def _allow_more(self) -> None:
+        """A value that takes more bytes than all pieces have repeats some, so it is measured first."""
+        codes, self._checks = self._pieces.codes, self._checks + 1
+        if self._checks > 1:
+            check_size(bytes(self._code), codes)
+        self._left = sum(map(len, codes.values())) if self._checks == 1 else 2**63
 
     def _tagged(self, tag: int, payload: memoryview) -> Any:
         if tag == wire.REF:
@@ -106,6 +127,8 @@ class Decoder:
     def _shape(self, code: bytes) -> _Shape:
         if code not in self._shapes:
             kind, spelling, names, given = wire.unpack(code)
+            if not all(type(name) is str for name in (*names, *given)):
+                raise TypeError("a field's name is no string")
             build = stand_in = objects.placeholder(spelling, names)
             try:
                 build = objects.builder(kind, spelling, names, given, self._pieces.hints)
@@ -126,6 +149,8 @@ class Decoder:
                 known[number] = self._leaves(wire.unpack(self._piece(-number)))
                 self._pieces.size += 8 * len(known[number])
             leaves += known[number]
+            if len(leaves) > _MOST_BLOCKS:
+                raise ValueError("it has too many parts")
         return leaves
 
     def _string(self, tag: int, payload: memoryview) -> str | bytes:
@@ -208,7 +233,4 @@ class Decoder:
 
 def loads(code: bytes, hints: Sequence[Any] = (), lenient: bool = False) -> Any:
     """The value of a code that is whole in itself."""
-    try:
-        return Decoder(Pieces(), hints, lenient).decode(code)
-    except MissingPiece as error:
-        raise DamagedDataError(f"A stored value cannot be decoded: {error}.") from None
+    return Decoder(Pieces(), hints, lenient).decode(code)

@@ -19,8 +19,8 @@ _SPARES = 3
 """One for the run, one for the result that its caller still has, and one for a pause's view."""
 
 
-class MissingPiece(Exception):
-    """Code refers to a piece that is not in memory."""
+class MissingPiece(DamagedDataError):
+    """Code refers to a piece that is not in memory. It is damage only if reading does not bring it."""
 
 
 class Segment(Struct, eq=False):
@@ -160,9 +160,9 @@ def reachable(roots: Iterable[bytes], fetch: Callable[[set[int]], Mapping[int, b
 
     def note(tag: int, payload: memoryview) -> None:
         if tag == wire.REF:
-            wanted.add(int.from_bytes(payload))
+            wanted.add(int.from_bytes(payload[:4]))
         elif tag == wire.PIECES:
-            wanted.update(map(abs, wire.unpack(payload)))
+            wanted.update(map(abs, wire.unpack_numbers(payload)))
         else:
             scan(payload)
 
@@ -185,3 +185,31 @@ def reachable(roots: Iterable[bytes], fetch: Callable[[set[int]], Mapping[int, b
             raise DamagedDataError(f"A stored value's piece {min(missing - level.keys())} is missing.")
         found.update(level)
         roots = level.values()
+
+
+def check_size(code: bytes, pieces: Mapping[int, bytes]) -> None:
+    """Refuse code that stands for more than can have been stored, as pieces that each use the last twice do.
+
+    A state or a list of `Send`s may be any size. What its pieces refer to is part of one value.
+    """
+    sizes: dict[int, int] = {}
+
+    def size_of(code: bytes | memoryview, depth: int) -> int:
+        def tagged(tag: int, payload: memoryview) -> None:
+            if tag not in (wire.REF, wire.PIECES):
+                return scan(payload)
+            below = depth + (tag == wire.REF)
+            for number in [int.from_bytes(payload)] if tag == wire.REF else map(abs, wire.unpack(payload)):
+                if number not in sizes:
+                    sizes[number] = size_of(pieces.get(number, wire.NIL), below)
+                if below > 1 and sizes[number] > 2 * wire.MAX_SIZE:
+                    raise DamagedDataError("A stored value is larger than any that can be stored.")
+                parts.append(sizes[number])
+            return None
+
+        parts = [len(code)]
+        scan: Callable[[bytes | memoryview], None] = msgspec.msgpack.Decoder(ext_hook=tagged).decode
+        scan(code)
+        return sum(parts)
+
+    size_of(code, 0)

@@ -25,6 +25,7 @@ NIL = b"\xc0"
 
 pack = msgspec.msgpack.encode
 unpack = msgspec.msgpack.Decoder().decode
+unpack_numbers = msgspec.msgpack.Decoder(list[int]).decode
 
 _ARRAYS = [bytes([0x90 + count]) for count in range(16)]
 _MAPS = [bytes([0x80 + count]) for count in range(16)]
