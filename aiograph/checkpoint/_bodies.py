@@ -40,6 +40,8 @@ COPY_ID = "__copy_id__"
 """In a thread's metadata, and never shown: the id that sets a copy's idempotency keys apart."""
 _NIL = Raw(NIL)
 _are_names = {str}.issuperset
+_PARENTS = "__parents__"
+"""In a checkpoint's metadata: `parents`, where a number stands for that much of its own namespace."""
 ABANDONED = "The run's process died or stalled before the run ended."
 
 
@@ -127,6 +129,16 @@ def dump_metadata(metadata: Mapping[str, Any] | None) -> dict[str, bytes]:
     return codes
 
 
+def dump_own_metadata(ns: str, metadata: Mapping[str, Any] | None) -> dict[str, bytes]:
+    """That of a checkpoint. Spelled out, its parents' namespaces would grow with the square of its depth."""
+    if not (metadata and (parents := metadata.get("parents"))):
+        return dump_metadata(metadata)
+    short = {len(outer) if ns.startswith(outer) else outer: id for outer, id in parents.items()}
+    return dump_metadata({key: item for key, item in metadata.items() if key != "parents"}) | {
+        _PARENTS: pack(short)
+    }
+
+
 def load_metadata(codes: Mapping[str, bytes], hints: Sequence[Any] = ()) -> dict[str, Any]:
     return {key: loads(code, hints, lenient=True) for key, code in codes.items()} if codes else {}
 
@@ -167,6 +179,7 @@ def run_record(thread_id: str, key: str | None, run: RunBody, alive: bool, hints
 class Stored(Struct, gc=False):
     """A checkpoint with its tasks and its run, out of their envelopes but not yet decoded."""
 
+    ns: str
     id: str
     body: CheckpointBody
     run: RunBody
@@ -176,11 +189,20 @@ class Stored(Struct, gc=False):
     def codes(self) -> Iterable[bytes]:
         return bytes(self.body.values), bytes(self.body.sends), *self.tasks.values()
 
+    def metadata(self, hints: Sequence[Any]) -> dict[str, Any]:
+        metadata = load_metadata(self.run.metadata | self.body.metadata, hints)
+        if _PARENTS in self.body.metadata:
+            _expect(type(short := metadata.pop(_PARENTS)) is dict)
+            metadata["parents"] = {self.ns[:at] if type(at) is int else at: id for at, id in short.items()}
+        if "parents" in metadata:
+            _keyed(metadata["parents"])
+        return metadata
+
     def searchable(self, hints: Sequence[Any]) -> dict[str, Any]:
         """What a filter on metadata looks at."""
         body = self.body
         own = {"step": body.step, "source": body.source, "nodes": body.nodes, "run_id": self.run.run_id}
-        return load_metadata(self.run.metadata | body.metadata, hints) | own
+        return self.metadata(hints) | own
 
     def decode(self, decoder: Decoder, hints: Sequence[Any]) -> Saved:
         body = self.body
@@ -199,10 +221,8 @@ class Stored(Struct, gc=False):
             body.origin,
             body.created_at,
             self.run.run_id,
-            load_metadata(self.run.metadata | body.metadata, hints),
+            self.metadata(hints),
         )
-        if "parents" in checkpoint.metadata:
-            _keyed(checkpoint.metadata["parents"])
         tasks = {key: _task(key, data, decoder) for key, data in self.tasks.items() if key != VIEW}
         view = decoder.decode(self.tasks[VIEW]) if VIEW in self.tasks else None
         return Saved(checkpoint, tasks, self.is_head, None if view is None else _keyed(view))

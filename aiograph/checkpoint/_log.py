@@ -119,7 +119,7 @@ class ThreadLog:
             with self._lock:
                 own = [(id, body) for id, (at, body) in self._held.checkpoints.items() if at == ns]
         if mine := [each for each in own if checkpoint_id in (None, each[0])]:
-            stored = Stored(mine[-1][0], parse(mine[-1][1], CheckpointBody), self._run.body, {}, True)
+            stored = Stored(ns, mine[-1][0], parse(mine[-1][1], CheckpointBody), self._run.body, {}, True)
         elif ns in self._written or not self.is_new:
             if ns in self._written:
                 await self.flush()
@@ -272,7 +272,7 @@ class Journal:
         self, log: ThreadLog, ns: str, base: Saved | None, metadata: Mapping[str, object] | None
     ) -> None:
         self._log, self._ns = log, ns
-        self._codes = _bodies.dump_metadata(metadata)
+        self._codes = _bodies.dump_own_metadata(ns, metadata)
         self._metadata = {**log._metadata, **metadata} if metadata else log._metadata
         self._base = base
         """Until the next checkpoint."""

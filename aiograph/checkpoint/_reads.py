@@ -56,7 +56,7 @@ class Found(NamedTuple):
         row = self.checkpoint
         run = _run_of(row, {each.run: parse_row(envelope, each, RunBody) for each in self.runs})
         body = parse_row(envelope, row, CheckpointBody)
-        return Stored(row.id, body, run, _open_tasks(envelope, self.tasks), self.is_head)
+        return Stored(row.ns, row.id, body, run, _open_tasks(envelope, self.tasks), self.is_head)
 
 
 def _run_of(row: CheckpointRow, runs: Mapping[int, RunBody]) -> RunBody:
@@ -137,7 +137,7 @@ class ThreadRows:
             for found in scan:
                 runs = {row.run: body for row, body in self.runs({row.run for row in found})}
                 for row in found:
-                    stored = Stored(row.id, self.body(row), _run_of(row, runs), {}, row.seq == newest.seq)
+                    stored = Stored(ns, row.id, self.body(row), _run_of(row, runs), {}, row.seq == newest.seq)
                     if not wanted or matches(stored.searchable(types), wanted):
                         yield stored
 

@@ -370,3 +370,19 @@ def test_a_turn_decodes_only_what_the_last_turns_added(monkeypatch):
     for _ in range(5):
         result = graph.invoke({}, thread())
     assert len(result["log"]) == 1009 and len(decoded) < 500
+
+
+def test_a_subgraphs_checkpoint_does_not_spell_out_the_namespace_of_each_parent(path):
+    builder = line(("ask", lambda _: {"value": interrupt("?")}))
+    for depth in range(30):
+        builder = line(("sub", builder.compile(checkpointer=depth == 10 or None)))
+    with SqliteSaver(path) as saver:
+        builder.compile(checkpointer=saver).invoke({}, thread())
+        newest = {
+            each.config["configurable"]["checkpoint_ns"]: each for each in [*saver.list(thread())][::-1]
+        }
+        ids = {ns: each.checkpoint["id"] for ns, each in newest.items()}
+        assert sorted(len(each.metadata["parents"]) for each in newest.values()) == [*range(31)]
+        assert all(each.metadata["parents"].items() <= ids.items() for each in newest.values())
+    with closing(sqlite3.connect(path)) as connection:
+        assert connection.execute("SELECT max(length(body)) FROM aiograph_checkpoints").fetchone()[0] < 10_000
