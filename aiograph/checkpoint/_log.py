@@ -5,17 +5,20 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Awaitable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 from weakref import WeakSet
 
 from msgspec.structs import replace
 
 from aiograph._ids import task_id
+from aiograph._waits import in_thread
 from aiograph.checkpoint import _bodies
 from aiograph.checkpoint._bodies import COPY_ID, VIEW, CheckpointBody, RunBody, Stored, parse, parse_row
 from aiograph.checkpoint._codec.decode import Decoder
 from aiograph.checkpoint._codec.encode import Encoder, StoredKey, dumps
 from aiograph.checkpoint._codec.pieces import MissingPiece, reachable
+from aiograph.checkpoint._codec.watch import LARGE_BYTES, is_large
 from aiograph.checkpoint._codec.wire import NIL, pack
 from aiograph.checkpoint._committer import Committer
 from aiograph.checkpoint._envelope import salt_of
@@ -111,6 +114,8 @@ class ThreadLog:
             except MissingPiece:
                 known = self._known.pieces.codes
                 codes = await self._lease.read(lambda thread: thread.pieces(stored.codes(), known))
+                if sum(map(len, codes.values())) > LARGE_BYTES:
+                    return await in_thread(self._decode, stored, codes)
                 return self._decode(stored, codes)
 
     async def _find(self, ns: str, checkpoint_id: str | None) -> Stored | None:
@@ -329,6 +334,17 @@ class Journal:
             log._trim()
         if wake and held is None:
             log._committer.submit(log._lease, False)
+
+    async def append_input(self, *entries: Entry, wake: bool = True) -> None:
+        """`append`, on a worker thread if a checkpoint's `sends` are so large that it would hold up the loop.
+
+        A cancellation does not stop that thread: the entries are then stored whole or not at all.
+        """
+        args = [send.arg for it in entries if isinstance(it, CheckpointEntry) for send in it.checkpoint.sends]
+        if is_large(args):
+            await in_thread(partial(self.append, *entries, wake=wake))
+        else:
+            self.append(*entries, wake=wake)
 
     def _keep_back(self, held: _Held, last: str, checkpoints: _Checkpoints, tasks: _Tasks) -> None:
         for id, key, body in tasks:

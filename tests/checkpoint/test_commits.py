@@ -8,11 +8,13 @@ from contextlib import closing, contextmanager
 import pytest
 
 from aiograph.checkpoint import BaseCheckpointSaver, SqliteSaver, _committer
-from aiograph.checkpoint._records import ViewEntry
+from aiograph.checkpoint._records import Checkpoint, CheckpointEntry, ViewEntry
 from aiograph.checkpoint.base import threads_of
+from aiograph.checkpoint.codec import register_type
 from aiograph.checkpoint.sqlite._backend import SqliteBackend
 from aiograph.errors import StorageError
 from aiograph.graph import END, START, StateGraph
+from aiograph.types import Send
 from tests.checkpoint.programs import echo, text
 from tests.support import Gate, Log, line, quiet, side_by_side, thread
 
@@ -148,3 +150,27 @@ async def test_a_run_that_stored_something_and_gave_no_outcome_is_not_done(saver
     log.journal("", saved, None).append(ViewEntry(saved.checkpoint.id, {"log": ["half"]}))
     await log.close(None)
     assert saver.get_thread("1").status == saver.list_runs("1")[0].status == "failed"
+
+
+@pytest.mark.parametrize(("count", "on_loop"), [(1, True), (2, False), (20_000, False)])
+async def test_a_large_input_is_encoded_and_decoded_off_the_loop(path, count, on_loop):
+    class Probe:
+        pass
+
+    def note(value):
+        seen.append(threading.current_thread() is threading.main_thread())
+        return Probe() if value is None else None
+
+    seen = []
+    register_type(Probe, encode=note, decode=note)
+    items = [text(n, 2**20 if count == 2 else 60) for n in range(count)]
+    for stores in (True, False):
+        async with SqliteSaver(path) as saver:
+            log = await threads_of(saver).claim("1", run_id="run")
+            if stores:
+                checkpoint = Checkpoint("id", None, -1, "input", {}, sends=[Send(START, [Probe(), items])])
+                await log.journal("", None, None).append_input(CheckpointEntry(checkpoint))
+            else:
+                assert (await log.load("", None)).checkpoint.sends[0].arg[1] == items
+            await log.close("paused")
+    assert seen == [on_loop] * 2
