@@ -1,0 +1,98 @@
+"""Runs the simulator. docs/simulator.md explains it."""
+
+# ruff: noqa: E402
+
+from tests.simulation import machine
+
+machine.install()
+
+import argparse
+import gc
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+import warnings
+from collections import Counter
+from itertools import pairwise
+from zlib import crc32
+
+from tests.simulation.generate import generate
+from tests.simulation.life import play
+from tests.simulation.shrink import shrink, source_of, without
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="scripts/simulate", description=__doc__)
+    add = parser.add_argument
+    add("--seeds", type=int, default=1000, metavar="COUNT", help="how many seeds to run (default: 1000)")
+    add("--first", type=int, default=0, metavar="SEED", help="the seed to begin with (default: 0)")
+    add("--jobs", type=int, default=1, metavar="COUNT", help="how many processes share the seeds")
+    add("--replay", type=int, metavar="SEED", help="run one seed, and print all that happens")
+    add("--shrink", type=int, metavar="SEED", help="make a failing seed's scenario small, then replay that")
+    add("--ignore", nargs="+", default=[], metavar="RULE", help="look past these rules, to find other faults")
+    add("--without", nargs="+", default=[], metavar="NAME", help="leave out these operations, faults or acts")
+    add("--digests", action="store_true", help="print a digest of each seed's events, to compare two runs")
+    options = parser.parse_args()
+    if options.jobs > 1:
+        return share_out(options)
+    logging.disable()
+    warnings.simplefilter("ignore")
+    sys.unraisablehook = lambda _: None  # The threads that are left at the end of a seed are torn down.
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None) as folder:
+
+        def run(scenario, trace=None):
+            return play(scenario, folder, options.ignore, trace)
+
+        gc.freeze()  # Collections then skip all that the imports made.
+        if options.replay is None and options.shrink is None:
+            return sweep(options, run)
+        scenario = scenario_of(options, options.shrink if options.replay is None else options.replay)
+        if options.shrink is not None and (first := run(scenario)):
+            scenario = shrink(scenario, lambda smaller: getattr(run(smaller), "rule", None) == first.rule)
+        print(source_of(scenario))
+        if violation := run(scenario, print):
+            if violation.__cause__:
+                traceback.print_exception(violation.__cause__, file=sys.stdout)
+            print(violation)
+        return violation is not None
+
+
+def scenario_of(options, seed):
+    return without(generate(seed), options.without) if options.without else generate(seed)
+
+
+def sweep(options, run):
+    broken, started = Counter(), time.process_time()
+    for seed in range(options.first, options.first + options.seeds):
+        events = []
+        if violation := run(scenario_of(options, seed), events.append if options.digests else None):
+            broken[violation.rule] += 1
+            print(f"seed {seed}: {violation}"[:300], flush=True)
+        if options.digests:
+            print(f"digest {seed}: {crc32(repr(events).encode()):08x}")
+        if (done := seed + 1 - options.first) % 10_000 == 0:
+            print(f"{done} seeds so far", flush=True)
+    each = (time.process_time() - started) / max(options.seeds, 1) * 1000
+    print(
+        f"{options.seeds} seeds from {options.first}, {each:.1f} ms each: {dict(broken) or 'no rule broken'}"
+    )
+    return bool(broken)
+
+
+def share_out(options):
+    bounds = [options.first + options.seeds * job // options.jobs for job in range(options.jobs + 1)]
+    command = [sys.executable, "-m", "tests.simulation", *sys.argv[1:], "--jobs=1"]
+    jobs = [
+        subprocess.Popen([*command, f"--first={first}", f"--seeds={end - first}"])
+        for first, end in pairwise(bounds)
+    ]
+    return any([job.wait() for job in jobs])
+
+
+failed = main()
+sys.stdout.flush()
+os._exit(failed)  # Exit hooks would wait for threads, and the machine runs none outside a seed.

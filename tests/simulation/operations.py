@@ -1,0 +1,388 @@
+"""What people do with a thread. Each operation does it for real, says what must follow, and looks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from aiograph.errors import (
+    CheckpointNotFoundError,
+    ClaimLostError,
+    StorageError,
+    UnfinishedThreadError,
+    UnknownInterruptError,
+)
+from aiograph.types import Command, StateUpdate
+from tests.simulation.checks import config_of
+from tests.simulation.clients import Call, Process
+from tests.simulation.databases import LEASE
+from tests.simulation.program import writing
+from tests.simulation.scenario import Fault
+from tests.simulation.world import Thread, View, answer_to, world
+
+_MOST_CALLS = 150
+
+
+class Kind(NamedTuple):
+    play: Callable
+    weight: int
+
+
+OPERATIONS = {}
+
+
+def operation(weight):
+    def register(play):
+        OPERATIONS[play.__name__] = Kind(play, weight)
+        return play
+
+    return register
+
+
+# Requests.
+
+
+@dataclass
+class Request:
+    """An input, some answers, or neither: then it continues the thread."""
+
+    key: str | None
+    turn: str | None = None
+    answers: Any = None
+    """The questions that it answers, by their ids."""
+    by_id: bool = True
+
+    def input(self, life):
+        if self.turn:
+            rows = [{}, *(f"{number:x>700}" for number in range(100 * life.scenario.large))]
+            return {**writing(f">{self.turn}"), "rows": rows}
+        if self.answers:
+            answers = {id: answer_to(question) for id, question in self.answers.items()}
+            return Command(resume=answers if self.by_id else answers.popitem()[1])
+        return None
+
+
+def _request(op, thread, **what):
+    request = Request(f"key{len(world.calls)}" if op.keyed else None, **what)
+    if request.key or request.answers:
+        thread.requests = [*thread.requests, request]
+    return request
+
+
+def _new_turn(op, thread):
+    request = _request(op, thread, turn=f"t{len(world.calls)}")
+    thread.turns.add(request.turn)
+    return request
+
+
+def _reply(op, thread, every=False):
+    """Answer some of the questions that are shown."""
+    shown = [*thread.view.questions.items()]
+    answers = dict(shown if every or op.pick % 2 or not shown else [shown[op.pick // 2 % len(shown)]])
+    thread.answered.update(answers.values())
+    return _request(op, thread, answers=answers, by_id=len(shown) > 1 or op.pick % 3 > 0)
+
+
+def _next_request(op, thread):
+    return _reply(op, thread) if thread.view.next else _new_turn(op, thread)
+
+
+def _other(thread):
+    return "b" if thread.id == "a" else "a"
+
+
+def _start(life, op, thread, request, fault=None, **options):
+    if request.key:
+        options["request_key"] = request.key
+    return Call(life, op, thread, request.input(life), fault, **options).start()
+
+
+def _take_stock(life, thread, request):
+    """Look at the thread after a request, which may or may not have reached it."""
+    view = life.read(thread)
+    scope = f">{request.turn}"
+    is_new = request.turn and not any(scope in task.writes for step in thread.steps for task in step.tasks)
+    if is_new and view.checkpoint != thread.view.checkpoint:
+        thread.head_for(life.nodes, thread.ahead[0].with_input(scope, thread.view.finished))
+    thread.before_last_run = None
+    return life.look(thread, view)
+
+
+def _send(life, op, thread, request, fault=None, refusals=()):
+    before = thread.copy(before_last_run=None)
+    call = life.wait(_start(life, op, thread, request, fault), refusals)
+    _take_stock(life, thread, request)
+    thread.before_last_run = call.run_id, before
+    return call
+
+
+def _expect_success(call, request):
+    """A call that returned has taken its request as far as it can go, and says where that is."""
+    view = call.thread.view
+    if call.error is not None or call.process.link.cut or (call.struck and call.fault.kind == "leave"):
+        return
+    world.expect(view.questions or not view.next, "done", f"The call returned, but the thread shows {view}.")
+    world.expect(not request.turn or f">{request.turn}" in view.log, "done", f"{request} was not applied.")
+    left = view.questions.items() & (request.answers or {}).items()
+    world.expect(not left, "done", f"The call returned, but {left} are still open.")
+    if call.result is not None:
+        asked = {question.id: question.value for question in call.result.get("__interrupt__", ())}
+        same = tuple(call.result["log"]) == view.log and asked == view.questions
+        world.expect(same, "returned", f"The call returned {call.result['log']}, {asked}, but shows {view}.")
+
+
+def _insist(life, op, thread, request):
+    """Send a request. If it has a key, send it again after each fault, as a client with retries does."""
+    for fault in life.faults(op):
+        call = _send(life, op, thread, request, fault)
+        _expect_success(call, request)
+        if not (request.key and call.struck):
+            return
+
+
+@operation(8)
+def new_input(life, op, thread):
+    _insist(life, op, thread, _new_turn(op, thread))
+
+
+@operation(8)
+def go_on(life, op, thread):
+    """Answer questions, or continue after a fault."""
+    _insist(life, op, thread, _next_request(op, thread))
+
+
+@operation(2)
+def finish(life, op, thread):
+    """Go on until nothing is due, through a fault in each of the first calls."""
+    faults = life.faults(op)
+    for _ in range(_MOST_CALLS):
+        if not thread.view.next:
+            return
+        request = _reply(op, thread, every=True)
+        _expect_success(_send(life, op, thread, request, next(faults)), request)
+    world.expect(False, "progress", f"Thread {thread.id} does not come to an end: {thread.view}.")
+
+
+@operation(1)
+def continue_without_answer(life, op, thread):
+    if thread.view.checkpoint:
+        _insist(life, op, thread, _request(op, thread))
+
+
+@operation(3)
+def repeat(life, op, thread):
+    """An old request arrives again. Its input is applied once, and its answer reaches no other question."""
+    if old := [request for request in thread.requests if request.key or request.by_id]:
+        refusals = UnfinishedThreadError, UnknownInterruptError, CheckpointNotFoundError
+        request = old[op.pick % len(old)]
+        if request.by_id or any(run.request_key == request.key for run in _runs(life, thread)):
+            _send(life, op, thread, request, next(life.faults(op)), refusals)
+
+
+def _runs(life, thread):
+    return life.reader.saver.list_runs(thread.id)
+
+
+@operation(2)
+def double_click(life, op, thread):
+    """Two processes get the same request at once."""
+    op = replace(op, keyed=True)
+    request = _next_request(op, thread)
+    calls = [_start(life, replace(op, process=number), thread, request) for number in (0, op.pick % 2)]
+    for call in calls:
+        life.wait(call)
+    _take_stock(life, thread, request)
+    for call in calls:
+        _expect_success(call, request)
+
+
+@operation(2)
+def two_threads_at_once(life, op, thread):
+    """They share a process, and so their commits."""
+    started = []
+    for each in (thread, world.thread(_other(thread))):
+        request = _next_request(op, each)
+        started.append((request, _start(life, op, each, request)))
+    for request, call in started:
+        life.wait(call)
+        _take_stock(life, call.thread, request)
+        _expect_success(call, request)
+
+
+@operation(2)
+def wrong_answer(life, op, thread):
+    """One answer does not fit its schema. It is refused, and the others count."""
+    questions = thread.view.questions
+    if wrong := next((id for id, question in questions.items() if question.endswith("!?")), None):
+        answers = {id: answer_to(question) for id, question in questions.items()} | {wrong: 5}
+        thread.answered.update(question for id, question in questions.items() if id != wrong)
+        call = life.wait(Call(life, op, thread, Command(resume=answers)).start(), (ValidationError,))
+        view, thread.before_last_run = life.look(thread), None
+        world.expect(call.error is not None, "schema", "An answer that fails its schema raised nothing.")
+        world.expect(wrong in view.questions, "schema", f"{questions[wrong]} is not asked again: {view}.")
+
+
+# Edits and time travel.
+
+
+def _expect_unchanged(life, thread, what):
+    before, view = thread.view, life.look(thread)
+    world.expect(view == before, "unchanged", f"After {what}, {thread.id} went from {before} to {view}.")
+
+
+@operation(2)
+def edit(life, op, thread):
+    """What is due stays due, and the questions stay open."""
+    before = thread.view
+    if not before.checkpoint or "__start__" in before.names:
+        return
+    note = f"note{len(thread.notes)}"
+    life.process(op.process).graph.update_state(config_of(thread), {"notes": [note]})
+    thread.notes, thread.before_last_run = [*thread.notes, note], None
+    thread.head_for(life.nodes, thread.ahead[0].edited(before.finished))
+    view = life.look(thread)
+    same = (view.names, view.questions) == (before.names, before.questions)
+    world.expect(same, "edit", f"An edit took the thread from {before} to {view}.")
+
+
+@operation(1)
+def edit_that_cannot_be_stored(life, op, thread):
+    if not thread.view.checkpoint:
+        return
+    process = life.process(op.process)
+    status = process.saver.get_thread(thread.id).status
+    try:
+        updates = [[StateUpdate({"notes": [note]}, None)] for note in ("fine", object())]
+        process.graph.bulk_update_state(config_of(thread), updates)
+    except StorageError:
+        thread.before_last_run = None
+    _expect_unchanged(life, thread, "a refused edit")
+    after = process.saver.get_thread(thread.id).status
+    world.expect(status in (after, "orphaned"), "status", f"A refused edit made a {status} thread {after}.")
+
+
+def _history(life, thread):
+    """Each snapshot, with the step that it shows."""
+    found = []
+    for snapshot in life.reader.graph.get_state_history(config_of(thread)):
+        view = View.of(snapshot)
+        steps = [step for step in thread.steps if view.shows(step) and view.log == step.log]
+        world.expect(steps, "history", f"The history of {thread.id} has {view}.")
+        found += [(view, step) for step in steps[-1:]]
+    return found
+
+
+@operation(3)
+def fork(life, op, thread):
+    """Run again from a past snapshot. Its tasks are new, and its questions are asked again."""
+    past = [each for each in _history(life, thread)[1:] if each[1].tasks and "__start__" not in each[0].names]
+    if not past:
+        return
+    view, step = past[op.pick % len(past)]
+    before = thread.copy(before_last_run=None)
+    thread.finished, thread.keys, thread.answered, thread.marks = set(), {}, set(), set()
+    call = Call(life, op, thread, None, next(life.faults(op)), config={"checkpoint_id": view.checkpoint})
+    now = life.wait(call.start()) and life.read(thread)
+    if now.checkpoint == before.view.checkpoint and call.struck:
+        world.threads[thread.id] = thread = replace(before, before_last_run=None)
+    else:
+        thread.notes, thread.before_last_run = view.values.get("notes", []), (call.run_id, before)
+        thread.head_for(life.nodes, step)
+    life.look(thread, now)
+    _expect_success(call, Request(None))
+
+
+# Upkeep.
+
+
+def _forget(life, op, id):
+    life.process(op.process).saver.delete_thread(id)
+    world.threads[id] = Thread(id)
+    return world.threads[id]
+
+
+@operation(1)
+def delete(life, op, thread):
+    life.look(_forget(life, op, thread.id))
+
+
+def _copy(life, op, thread):
+    """The copy has all that was stored. What it pays for from now on is its own."""
+    target = _forget(life, op, _other(thread)).id
+    life.process(op.process).saver.copy_thread(thread.id, target)
+    world.threads[target] = thread.copy(id=target, keys={}, requests=[], before_last_run=None)
+    return world.threads[target]
+
+
+@operation(2)
+def copy(life, op, thread):
+    if thread.view.checkpoint:
+        view = life.look(_copy(life, op, thread))
+        same = (view.values, [*view.questions.values()]) == (
+            thread.view.values,
+            [*thread.view.questions.values()],
+        )
+        world.expect(same, "copy", f"The copy of {thread.view} shows {view}.")
+
+
+@operation(2)
+def prune(life, op, thread):
+    life.process(op.process).saver.prune([thread.id], keep_last=1 + op.pick % 3)
+    _expect_unchanged(life, thread, "a prune")
+    _history(life, thread)
+
+
+@operation(2)
+def roll_back(life, op, thread):
+    """It is as if the last run had not happened. If a prune has made that impossible, it is refused."""
+    if thread.before_last_run is None:
+        return
+    run_id, before = thread.before_last_run
+    try:
+        life.process(op.process).saver.rollback_run(thread.id, run_id)
+    except ValueError:
+        _expect_unchanged(life, thread, "a refused rollback")
+    else:
+        world.threads[thread.id] = before
+        _expect_unchanged(life, before, "a rollback")
+
+
+@operation(2)
+def back_up_or_restore(life, op, thread):
+    """The first takes a backup. The next puts it back under the live processes."""
+    if life.scenario.database == "memory":
+        return
+    if life.backup is None:
+        life.backup = life.database.backup(), [each.copy() for each in world.threads.values()]
+        return
+    (tables, threads), life.backup = life.backup, None
+    life.database.restore(tables)
+    world.threads = {id: Thread(id) for id in world.threads} | {each.id: each for each in threads}
+    if op.pick % 2:  # A read may refresh what a process remembers, so it is not always made.
+        for each in world.threads.values():
+            _expect_unchanged(life, each, "a restore")
+
+
+@operation(2)
+def freeze(life, op, thread):
+    """A process freezes in a node, and others take over. When it wakes, it changes nothing."""
+    if life.scenario.database == "memory":
+        return
+    request, process = _next_request(op, thread), Process(life)
+    frozen = _start(life, op, thread, request, Fault("freeze", op.pick // 2 % 3), process=process)
+    frozen.wait(LEASE + 2)
+    _take_stock(life, thread, request)
+    if not frozen.struck:
+        return
+    calm = replace(op, faults=())
+    if op.pick % 2:
+        go_on(life, calm, thread)
+    else:  # A new thread may get the number that this one had.
+        _forget(life, op, thread.id)
+        new_input(life, calm, _forget(life, op, _other(thread)))
+    process.link.awake.set()
+    error = frozen.wait().error
+    world.expect(isinstance(error, ClaimLostError), "fence", f"The frozen call ended with {error!r}.")
+    for each in world.threads.values():
+        _expect_unchanged(life, each, "a frozen process woke")
