@@ -90,7 +90,7 @@ def share_out(options):
         subprocess.Popen([*command, f"--first={first}", f"--seeds={end - first}"])
         for first, end in pairwise(bounds)
     ]
-    return any([job.wait() for job in jobs])
+    return max(abs(job.wait()) for job in jobs)
 
 
 failed = main()

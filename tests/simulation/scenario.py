@@ -20,7 +20,7 @@ class Node:
     """"flaky" fails once and is retried. "handled" always fails, and has an error handler."""
     child: tuple["Node", ...] = ()
     child_is: str = "called"
-    """"called" from the node, called and "remembering" its calls, the "node" itself, or that and "unsaved"."""
+    """The child is "called", called and "remembering" its calls, the "node" itself, or an "unsaved" node."""
 
     @property
     def is_graph(self):
