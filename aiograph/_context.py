@@ -23,7 +23,7 @@ class Scope(Protocol):
         """Sends a chunk to the `custom` stream."""
 
     @property
-    def id(self) -> str:
+    def idempotency_key(self) -> str:
         """The same across retries and resumes, and different for every other task."""
 
     def ask(self, value: Any, response_schema: Any) -> Any:
@@ -31,6 +31,12 @@ class Scope(Protocol):
 
     def speaker(self, metadata: Mapping[str, Any] | None = None) -> Callable[[Any], Awaitable[None]]:
         """Sends the tokens of one reply, or a whole message, to the `messages` stream."""
+
+    def send(self, mode: str, data: Any) -> Awaitable[None]:
+        """Sends a chunk to the stream of that mode."""
+
+    def push(self, key: str, value: Any) -> None:
+        """Adds a write to those that the node will return."""
 
     def add_usage(self, usage: Mapping[str, int | float]) -> None:
         """Count tokens toward the run, the thread and the task's shared limits."""

@@ -16,5 +16,10 @@ def question_id(task: str, index: int) -> str:
     return _digest(f"{task}?{index}")
 
 
+def without_ids(ns: str) -> str:
+    """The names of the nodes that a namespace runs through."""
+    return "|".join(part.partition(":")[0] for part in ns.split("|") if ":" in part or not part.isdigit())
+
+
 def _digest(text: str) -> str:
     return blake2b(text.encode("utf-8", "surrogatepass"), digest_size=16).hexdigest()

@@ -1,10 +1,12 @@
-"""Decorators that tell the engine how to run a function."""
+"""Marks on the program's objects: how to run a function, and where an error came from."""
 
 from __future__ import annotations
 
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
 
 _F = TypeVar("_F")
+Fold: TypeAlias = Callable[[Any, list[Any]], Any]
 
 
 def inline(action: _F) -> _F:
@@ -25,10 +27,34 @@ def finishes_on_cancel(action: object) -> bool:
     return getattr(action, "_aiograph_finish", False) is True
 
 
-def _mark(action: _F, attribute: str) -> _F:
+def for_both_drivers(action: _F) -> _F:
+    """Say that this async node of ours waits only through `aiograph._waits`, and so needs no asyncio."""
+    return _mark(action, "_aiograph_both")
+
+
+def serves_both_drivers(action: object) -> bool:
+    return getattr(action, "_aiograph_both", False) is True
+
+
+def with_fold(reducer: _F, fold: Fold) -> _F:
+    """Say that `fold(value, writes)` equals reducing each write in turn, and leaves `value` as it is."""
+    return _mark(reducer, "_aiograph_fold", (reducer, fold))
+
+
+def fold_of(reducer: object) -> Fold | None:
+    marked, fold = getattr(reducer, "_aiograph_fold", (None, None))
+    return fold if marked is reducer else None  # `functools.wraps` copies the mark to another function.
+
+
+def add_note(error: BaseException, note: str) -> None:
+    """`error.add_note`, which a frozen dataclass would refuse."""
+    vars(error).setdefault("__notes__", []).append(note)
+
+
+def _mark(action: _F, attribute: str, value: object = True) -> _F:
     try:
         # Past `__setattr__`, because a LangChain tool is a Pydantic model and refuses new fields.
-        object.__setattr__(action, attribute, True)
+        object.__setattr__(action, attribute, value)
     except (AttributeError, TypeError):
         raise TypeError(
             f"{action!r} cannot be marked. Put the decorator on its def, or wrap it in a function."

@@ -45,6 +45,7 @@ class SyncLoop:
         self.blocked_task: asyncio.Task[Any] | None = None
         """The asyncio task that made the sync call, as a notebook's cell does."""
         self.private: _PrivateLoop | None = None
+        self._running = False
         self._async_calls = 0
         self._ready: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
         self._timers: list[tuple[float, int, _Timer]] = []
@@ -77,6 +78,9 @@ class SyncLoop:
     def get_debug(self) -> bool:
         return False
 
+    def is_running(self) -> bool:
+        return self._running
+
     def is_closed(self) -> bool:
         return False
 
@@ -85,7 +89,7 @@ class SyncLoop:
 
     def run(self, coroutine: Coroutine[Any, Any, _T]) -> _T:
         """Run `coroutine` to its end. Ctrl-C cancels it, lets it clean up, and is then raised."""
-        task = self.create_task(coroutine)
+        task, self._running = self.create_task(coroutine), True
         try:
             self._run_until(task)
         except BaseException:
@@ -93,6 +97,7 @@ class SyncLoop:
                 self._run_until(task)
             raise
         finally:
+            self._running = False
             if not self.tasks and self.private is not None:
                 self.private.give_back()
                 self.private = None
@@ -136,7 +141,7 @@ class SyncLoop:
                 return None, error
 
         def tell(_: object) -> None:
-            self.call_soon(lambda: ended.done() or ended.set_result(None))
+            self.call_soon(lambda: None if ended.done() else ended.set_result(None))
 
         self.private = self.private or _PrivateLoop.borrow()
         task, ended = self.private.loop.create_task(call()), self.create_future()

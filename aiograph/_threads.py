@@ -132,18 +132,3 @@ def submit(future: asyncio.Future[_T], fn: Callable[..., _T], args: tuple[Any, .
     """Call `fn` on a worker thread, in a copy of the current context. Cancelling `future` abandons it."""
     _pool.submit((future, copy_context(), fn, args))
     return future
-
-
-def in_thread(fn: Callable[..., _T], *args: Any) -> asyncio.Future[_T]:
-    return submit(asyncio.get_running_loop().create_future(), fn, args)
-
-
-def wake(future: asyncio.Future[None]) -> None:
-    """Resolve `future` from any thread, unless it is done or its loop has closed."""
-    loop = future.get_loop()
-    if loop is asyncio._get_running_loop():
-        if not future.done():
-            future.set_result(None)
-    else:
-        with suppress(RuntimeError):
-            loop.call_soon_threadsafe(wake, future)

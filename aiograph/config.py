@@ -37,7 +37,7 @@ def get_idempotency_key() -> str:
 
     Give it to the service that performs a side effect. A rewind makes new tasks, with new keys.
     """
-    return require("get_idempotency_key").id
+    return require("get_idempotency_key").idempotency_key
 
 
 def record_usage(usage: Mapping[str, int | float] | None = None, /, **counts: int | float) -> None:

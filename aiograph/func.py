@@ -9,21 +9,21 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypedDict, TypeVar, overload
 
-from aiograph._bridge import run_sync
 from aiograph._context import require
+from aiograph._core.schema import Schema
+from aiograph._core.wiring import Action, Node
 from aiograph._engine.actions import (
     NODE_PARAMETERS,
     Policies,
     function_action,
     function_of,
-    make_node,
+    make_body,
     to_action,
 )
 from aiograph._engine.calls import Calls
-from aiograph._engine.plan import Action, Plan
-from aiograph._engine.racing import is_racing, number_of
-from aiograph._engine.schema import Schema
-from aiograph._engine.task import PREVIOUS, Task
+from aiograph._engine.plan import Plan
+from aiograph._engine.run import PREVIOUS, Task
+from aiograph._waits import run_blocking
 from aiograph.graph._compiled import CompiledStateGraph
 from aiograph.graph._specs import name_of
 from aiograph.types import CachePolicy, Checkpointer, Command, RetryPolicy, TimeoutPolicy
@@ -54,24 +54,24 @@ class _TaskFunction(Generic[_P, _T]):
         functools.update_wrapper(self, fn)
         name = (name or name_of(fn) or "task").replace("|", "_").replace(":", "_")
         action = function_action(fn, lambda arguments, _task: fn(*arguments[0], **arguments[1]))
-        self._node = make_node(name, fn, action, lambda *_: None, rules, spread=True)
+        self._node = Node(name, make_body(name, fn, action, rules, spread=True), gives_result=True)
 
     def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _Future[_T]:
-        owner: Any = require(self._node.name)
-        key = str(number_of(owner, (self._node.name, args, kwargs), 0)) if is_racing(owner) else ""
-        return Calls.of(owner).spawn(self._node, (args, kwargs), key=key)
+        owner = require(self._node.name)
+        assert isinstance(owner, Task)
+        return Calls.of(owner).spawn(self._node, (args, kwargs), (self._node.name, args, kwargs))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)  # type: ignore[arg-type]
 
     async def aclear_cache(self, cache: BaseCache) -> None:
         """Forget this task's results in `cache`."""
-        if self._node.cache_namespace is not None:
-            await cache.aclear([self._node.cache_namespace])
+        if self._node.body.cache_namespace is not None:
+            await cache.aclear([self._node.body.cache_namespace])
 
     def clear_cache(self, cache: BaseCache) -> None:
         """`aclear_cache` for sync code."""
-        run_sync(self.aclear_cache(cache))
+        run_blocking(self.aclear_cache(cache))
 
 
 class _Decorator(Protocol):
@@ -162,7 +162,7 @@ class entrypoint:
             raise ValueError(f"The entrypoint {name!r} needs one parameter for its input.")
         schema = Schema([_State])
         action = _saving(to_action(fn, schema, parameters=(*NODE_PARAMETERS, "previous")))
-        node = make_node(name, fn, action, lambda *_: None, self._rules)
+        node = Node(name, make_body(name, fn, action, self._rules))
         plan = Plan(
             name=name,
             schema=schema,
@@ -190,5 +190,5 @@ def _saving(action: Action) -> Action:
         return to_update(await action.invoke(input, task))
 
     if action.is_async:
-        return Action(invoke, is_async=True)
+        return Action(invoke, is_async=True, needs_asyncio=action.needs_asyncio)
     return Action(lambda input, task: to_update(action.invoke(input, task)), is_async=False)

@@ -7,11 +7,11 @@ import math
 import threading
 import time
 from collections import OrderedDict, deque
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Mapping
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
-from aiograph._threads import wake
+from aiograph._waits import running_loop, wake
 
 if TYPE_CHECKING:
     from aiograph._shared_window import SharedWindow
@@ -189,7 +189,7 @@ class Limit:
         with self._lock:
             if not self._queues and self._admit(grant):
                 return grant
-            grant.future = future = asyncio.get_running_loop().create_future()
+            grant.future = future = running_loop().create_future()
             self._queues.setdefault(owner, OrderedDict())[grant] = None
         try:
             await future
@@ -271,3 +271,8 @@ class Limit:
         if self._alarm is not None:
             self._alarm[1]()
             self._alarm = None
+
+
+def acquire(limit: Limit, owner: Hashable, node_input: Any) -> Awaitable[_Grant]:
+    """How the engine waits for a place under `limit`."""
+    return limit._acquire(owner, node_input)

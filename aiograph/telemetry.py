@@ -7,9 +7,7 @@ from functools import partial
 from typing import Any
 
 from aiograph import __version__
-from aiograph._engine import events
-from aiograph._engine.run import Run
-from aiograph._engine.task import Task
+from aiograph._engine.run import Observer, Run, Task, everywhere
 from aiograph._lazy import import_extra
 from aiograph.constants import START
 from aiograph.errors import GraphBubbleUp
@@ -21,7 +19,7 @@ from opentelemetry import context, trace  # noqa: E402
 __all__ = ["instrument", "uninstrument"]
 
 _LONGEST_VALUE = 4096
-_installed: list[Callable[[], events.Observer]] = []
+_installed: list[Callable[[], Observer]] = []
 
 
 def instrument(tracer_provider: trace.TracerProvider | None = None, *, record_state: bool = False) -> None:
@@ -32,16 +30,16 @@ def instrument(tracer_provider: trace.TracerProvider | None = None, *, record_st
     uninstrument()
     tracer = trace.get_tracer("aiograph", __version__, tracer_provider)
     _installed.append(partial(_Spans, tracer, record_state))
-    events.everywhere.extend(_installed)
+    everywhere.extend(_installed)
 
 
 def uninstrument() -> None:
     """Stop tracing new runs."""
     while _installed:
-        events.everywhere.remove(_installed.pop())
+        everywhere.remove(_installed.pop())
 
 
-class _Spans(events.Observer):
+class _Spans(Observer):
     """The open spans of one root run and its subgraphs."""
 
     def __init__(self, tracer: trace.Tracer, record_state: bool) -> None:
@@ -76,28 +74,30 @@ class _Spans(events.Observer):
             f"run {run.plan.name}",
             None,
             graph=run.plan.name,
-            run_id=run.run_id,
+            run_id=run.shared.run_id,
             thread_id=None if thread_id is None else str(thread_id),
         )
         self._record(span, "input", input)
 
     def step_started(self, run: Run) -> None:
         if run.tasks[0].node.name != START:
-            self._steps[run] = self._start("step", self._open.get(run), step=run.step, tasks=len(run.tasks))
+            self._steps[run] = self._start(
+                "step", self._open.get(run), step=run.position.step, tasks=len(run.tasks)
+            )
 
     def task_started(self, task: Task) -> None:
         run, name = task.run, task.node.name
         if name != START:
             kind, parent = ("node", self._steps.get(run)) if task.owner is None else ("task", None)
             span = self._open[task] = self._start(
-                f"{kind} {name}", parent, node=name, step=run.step, task_id=task.id
+                f"{kind} {name}", parent, node=name, step=run.position.step, task_id=task.id
             )
             context.attach(trace.set_span_in_context(span))  # The task's context ends with it.
 
     def task_retried(self, task: Task, error: Exception) -> None:
         if (span := self._open.get(task)) is not None:
             span.add_event(
-                "retry", {"aiograph.attempt": task.attempt, "error.type": type(error).__qualname__}
+                "retry", {"aiograph.attempt": task.attempt.number, "error.type": type(error).__qualname__}
             )
 
     def used(self, task: Task, usage: Mapping[str, int | float]) -> None:
@@ -110,8 +110,8 @@ class _Spans(events.Observer):
     def task_finished(self, task: Task) -> None:
         self._usage.pop(task, None)
         if (span := self._open.pop(task, None)) is not None:
-            if task.writes:
-                self._record(span, "update", dict(task.writes))
+            if task.outcome.writes:
+                self._record(span, "update", dict(task.outcome.writes))
             status = {"pending": "cancelled", "interrupted": "paused"}.get(task.status, task.status)
             self._end(span, status, task.error if task.status == "failed" else None)
 

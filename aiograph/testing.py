@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any, Unpack
 
 from typing_extensions import TypedDict
 
-from aiograph._bridge import run_sync
+from aiograph._core.wiring import Action, Router
 from aiograph._engine import payloads
-from aiograph._engine.events import Observer
 from aiograph._engine.options import merge_configs, pause_targets
-from aiograph._engine.plan import Action, Router
-from aiograph._engine.run import Run
-from aiograph._engine.task import Task
+from aiograph._engine.plan import plan_of
+from aiograph._engine.run import Observer, Run, Task
+from aiograph._waits import run_blocking
 from aiograph.checkpoint.memory import InMemorySaver
 from aiograph.constants import START
 from aiograph.graph.state import CompiledStateGraph
@@ -61,7 +59,9 @@ class _Watcher(Observer):
     def step_finished(self, run: Run, finished: Sequence[Task], written: Collection[str]) -> None:
         if run.caller is None and finished[0].node.name != START:
             keys = run.plan.stream_keys
-            self.trial.updates += [(t.name, payloads.result_of(t.writes or (), keys)) for t in finished]
+            self.trial.updates += [
+                (t.name, payloads.result_of(t.outcome.writes or (), keys)) for t in finished
+            ]
 
     def run_finished(self, run: Run, error: BaseException | None) -> None:
         if run.caller is None:
@@ -108,13 +108,12 @@ async def arun_between(graph: _Graph, first: str, last: str, state: Any, **given
 
 
 def _stretch(graph: _Graph, target: str | Send, first: str, last: str, *, stores: bool) -> _Graph:
-    plan = graph._plan
+    plan = plan_of(graph)
     if plan.entry.name != START:
         raise TypeError("An entrypoint has no nodes to choose from. Invoke it.")
     pause_targets("The test", [first, last], plan.nodes)
     router = Router("start", Action(lambda *_: target, is_async=False, inline=True), lambda *_: None, None)
-    stretch = copy(graph)
-    stretch._plan = replace(
+    stretch = replace(
         plan,
         entry=replace(plan.entry, successors=(), joins=(), routers=(router,)),
         input_keys=plan.schema.writable,
@@ -124,7 +123,7 @@ def _stretch(graph: _Graph, target: str | Send, first: str, last: str, *, stores
         checkpointer=InMemorySaver() if stores else None,  # Without answers, the state may hold mocks.
         cache=None,
     )
-    return stretch
+    return CompiledStateGraph(stretch)
 
 
 async def arun_node(graph: _Graph, node: str, state: Any, **given: Unpack[_Given]) -> Trial:
@@ -134,9 +133,9 @@ async def arun_node(graph: _Graph, node: str, state: Any, **given: Unpack[_Given
 
 def run_between(graph: _Graph, first: str, last: str, state: Any, **given: Unpack[_Given]) -> Trial:
     """`arun_between` for sync code."""
-    return run_sync(arun_between(graph, first, last, state, **given))
+    return run_blocking(arun_between(graph, first, last, state, **given))
 
 
 def run_node(graph: _Graph, node: str, state: Any, **given: Unpack[_Given]) -> Trial:
     """`arun_node` for sync code."""
-    return run_sync(arun_node(graph, node, state, **given))
+    return run_blocking(arun_node(graph, node, state, **given))

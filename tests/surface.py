@@ -6,6 +6,7 @@
 import ast
 import dataclasses
 import enum
+import functools
 import importlib
 import inspect
 import pkgutil
@@ -90,7 +91,7 @@ def members(cls):
         owner = next((base for base in cls.__mro__ if name in vars(base)), None)
         if not name.startswith("_") and is_ours(owner):
             value = inspect.getattr_static(cls, name)
-            value = getattr(value, "__func__", value)
+            value = value.func if isinstance(value, functools.partial) else getattr(value, "__func__", value)
             if inspect.isfunction(value) or isinstance(value, property):
                 yield name, value
 
@@ -98,7 +99,7 @@ def members(cls):
 def fields(cls):
     if dataclasses.is_dataclass(cls):
         return [field.name for field in dataclasses.fields(cls) if not field.name.startswith("_")]
-    return [*cls.__annotations__] if issubclass(cls, dict) else getattr(cls, "_fields", ())
+    return [*cls.__annotations__] if issubclass(cls, dict) else cls._fields if issubclass(cls, tuple) else ()
 
 
 def attributes(cls):

@@ -1,6 +1,6 @@
 import pytest
 
-from aiograph._engine.events import Observer
+from aiograph._engine.run import Observer
 from aiograph.graph import START, MessagesState, StateGraph
 from aiograph.graph.message import add_messages
 from aiograph.llm import arelay, relay, to_anthropic, to_openai

@@ -1,1 +1,1 @@
-"""The engine. A superstep is a pure function (`step`); everything else here is the I/O around it."""
+"""Running a graph: the waiting, calling and storing around the pure functions of `aiograph._core`."""

@@ -10,20 +10,24 @@ from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 from aiograph import _foreign
-from aiograph._context import require
-from aiograph._engine import policies, queues
+from aiograph._context import current
+from aiograph._core.schema import Schema
+from aiograph._core.wiring import Action, Body
+from aiograph._engine import policies
 from aiograph._engine.calls import Call, gather_calls
-from aiograph._engine.perform import as_async
-from aiograph._engine.plan import Action, HasPlan, Invoke, Node
-from aiograph._engine.schema import Reader, Schema
+from aiograph._engine.perform import Call as AsyncCall
+from aiograph._engine.perform import call_action
+from aiograph._engine.plan import HasPlan, plan_of
+from aiograph._engine.run import PREVIOUS, Task
+from aiograph._engine.runnables import call_runnable, is_runnable
 from aiograph._engine.subgraphs import subgraph_action
-from aiograph._engine.task import PREVIOUS, Task
-from aiograph._marks import finishes_on_cancel, runs_inline
+from aiograph._marks import finishes_on_cancel, runs_inline, serves_both_drivers
 from aiograph.types import CachePolicy, RetryPolicy, TimeoutPolicy
 
 if TYPE_CHECKING:
     from aiograph.limits import Limit
 
+Invoke = Callable[[Any, Task], Any]
 _RATE_WINDOW = 10_000
 """How many tasks of a node start at once when its limits only set a rate."""
 
@@ -31,9 +35,9 @@ _INJECTED: dict[str, Callable[[Task], Any]] = {
     "config": lambda task: task.config,
     "runtime": lambda task: task.runtime,
     "writer": lambda task: task.writer,
-    "store": lambda task: task.run.store,
-    "previous": lambda task: task.run.values.get(PREVIOUS),
-    "error": lambda task: task.result,
+    "store": lambda task: task.run.settings.store,
+    "previous": lambda task: task.position.values.get(PREVIOUS),
+    "error": lambda task: task.outcome.result,
 }
 _INJECTED_TYPES = {
     "config": r"RunnableConfig|\bAny\b",
@@ -44,10 +48,6 @@ _INJECTED_TYPES = {
 """How annotations spell what is filled in, whether they are strings or not."""
 NODE_PARAMETERS = ("config", "runtime", "writer", "store")
 _NOTHING = object()
-
-
-def is_runnable(action: Any) -> bool:
-    return hasattr(action, "ainvoke") and any(c.__name__ == "Runnable" for c in type(action).__mro__)
 
 
 def check_action(action: Any, role: str) -> None:
@@ -70,9 +70,9 @@ def to_action(
     action: Any, schema: Schema, *, echo: bool = True, parameters: Sequence[str] = NODE_PARAMETERS
 ) -> Action:
     if isinstance(action, HasPlan):
-        return subgraph_action(action._plan, schema, echo=echo)
+        return subgraph_action(plan_of(action), schema, echo=echo)
     if is_runnable(action):
-        return Action(lambda input, task: action.ainvoke(input, task.config), is_async=True)
+        return Action(lambda input, task: call_runnable(action, input, task.config), is_async=True)
     if isinstance(action, Mapping):
         return _mapping_action(action)
     return function_action(action, _injecting(action, parameters))
@@ -81,10 +81,13 @@ def to_action(
 def function_action(fn: Any, invoke: Invoke) -> Action:
     code = function_of(fn)
     if inspect.isasyncgenfunction(code):
-        return Action(functools.partial(_drain_async, invoke), is_async=True)
+        return Action(functools.partial(_drain_async, invoke), is_async=True, needs_asyncio=True)
     if inspect.isgeneratorfunction(code):
         invoke = functools.partial(_drain, invoke)
-    return Action(invoke, inspect.iscoroutinefunction(code), runs_inline(fn) or runs_inline(code))
+    is_async = inspect.iscoroutinefunction(code)
+    return Action(
+        invoke, is_async, runs_inline(fn) or runs_inline(code), is_async and not serves_both_drivers(code)
+    )
 
 
 def function_of(action: Any) -> Any:
@@ -155,11 +158,12 @@ async def _drain_async(invoke: Invoke, input: Any, task: Task) -> Any:
 
 def _mapping_action(mapping: Mapping[str, Any]) -> Action:
     whole_output = Schema([dict])
-    parts = {key: as_async(to_action(part, whole_output)) for key, part in mapping.items()}
+    parts = {key: to_action(part, whole_output) for key, part in mapping.items()}
 
     def start(key: str, input: Any) -> Any:
-        task: Any = require("a mapping node")
-        return parts[key](input.copy() if type(input) is dict else input, task)
+        task = current.get()
+        assert isinstance(task, Task)
+        return call_action(parts[key], input.copy() if type(input) is dict else input, task)
 
     async def invoke(input: Any, _task: Task) -> dict[str, Any]:
         calls = [Call("", key, functools.partial(start, key, input)) for key in parts]
@@ -211,45 +215,43 @@ def _expect(argument: str, value: Any, cls: type) -> None:
 NO_POLICIES = Policies()
 
 
-def make_node(
+def make_body(
     name: str,
     source: Any,
     action: Action,
-    read: Reader,
-    rules: Policies,
+    rules: Policies = NO_POLICIES,
     *,
-    handler: Node | None = None,
+    handler: tuple[str, Body] | None = None,
     spread: bool = False,
     task_queue: str | None = None,
-) -> Node:
+) -> Body:
     """From the outside in: handler, cache, task queue, retries, limits, finishing, timeout, action."""
-    node = Node(name, as_async(action), read, is_async=action.is_async, source=source, timeout=rules.timeout)
-    finishes = finishes_on_cancel(source)
-    if rules == NO_POLICIES and not finishes and task_queue is None:
-        node.plain = None if action.is_async else action
-        return node
     if rules.timeout is not None and not action.is_async:
         raise ValueError(
             f"{name!r} has a timeout, but it is sync, and a running sync function cannot be stopped. "
             "Make it async, or use the timeout of the client that it calls."
         )
-    call = policies.with_timeout(node.call, rules.timeout)
+    call: AsyncCall = policies.with_timeout(action, rules.timeout)
+    finishes = finishes_on_cancel(source)
+    if rules == NO_POLICIES and not finishes and task_queue is None:
+        return Body(action, call, source)
+    window = queue = namespace = None
     if finishes:
         call = policies.finishing(call)
     if rules.limits:
         call = policies.with_limits(call, rules.limits)
-        node.window = min(limit.concurrency or _RATE_WINDOW for limit in rules.limits)
+        window = min(limit.concurrency or _RATE_WINDOW for limit in rules.limits)
     if rules.retry:
         call = policies.with_retries(call, rules.retry)
     if task_queue is not None:
-        node.queue, node.window = (task_queue, call), queues.WINDOW
-        call = policies.finishing(queues.dispatching(call)) if finishes else queues.dispatching(call)
-    if rules.cache is not None:
-        from aiograph._engine.caching import cache_namespace, with_cache
+        from aiograph._engine.remote import WINDOW, dispatching
 
-        node.cache_namespace = cache_namespace(name, source)
-        call = with_cache(call, rules.cache, node.cache_namespace, spread=spread)
+        queue, window, call = (task_queue, call), WINDOW, dispatching(call)
+        call = policies.finishing(call) if finishes else call
+    if rules.cache is not None:
+        from aiograph._engine.caching import with_cache
+
+        call, namespace = with_cache(call, rules.cache, name, source, spread)
     if handler is not None:
-        call = policies.with_handler(call, handler.call, handler.name)
-    node.call, node.has_policies, node.retries = call, True, bool(rules.retry)
-    return node
+        call = policies.with_handler(call, handler[1].call, handler[0])
+    return Body(action, call, source, True, bool(rules.retry), window, queue, namespace)

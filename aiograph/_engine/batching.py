@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
-from aiograph._bridge import Bridge
-from aiograph._cleanup import all_ended
+from aiograph._marks import add_note
+from aiograph._waits import Signal, all_ended, running_loop
 
 _T = TypeVar("_T")
 
@@ -31,67 +32,44 @@ async def as_completed(
     return_exceptions: bool,
 ) -> AsyncGenerator[tuple[int, Any], None]:
     """Yield each input's index and result. An input is read only when there is room for its run."""
-    loop = asyncio.get_running_loop()
-    room = asyncio.Semaphore(limit)
-    results: asyncio.Queue[tuple[int, Any, BaseException | None] | None] = asyncio.Queue()
-    live: set[asyncio.Task[None]] = set()
-    started = 0
+    loop = running_loop()
+    results: deque[tuple[int, Any, BaseException | None]] = deque()
+    live: set[asyncio.Future[None]] = set()
+    started = yielded = 0
+    news, room = Signal(), Signal()
 
     async def work(index: int, input: Any) -> None:
         try:
-            results.put_nowait((index, await start(index, input), None))
+            result = await start(index, input)
         except BaseException as error:
-            results.put_nowait((index, None, error))
+            results.append((index, None, error))
+        else:
+            results.append((index, result, None))
+        news.set()
 
     async def feed() -> None:
-        nonlocal started
-        try:
-            await room.acquire()
-            async for input in _each(inputs):
-                handle = loop.create_task(work(started, input))
-                started += 1
-                live.add(handle)
-                handle.add_done_callback(live.discard)
-                await room.acquire()
-        finally:
-            results.put_nowait(None)
+        nonlocal started, room
+        async for input in _each(inputs):
+            live.add(handle := loop.create_task(work(started, input)))
+            handle.add_done_callback(live.discard)
+            started += 1
+            if started - yielded >= limit:
+                await (room := Signal()).future()
 
     feeder = loop.create_task(feed())
+    feeder.add_done_callback(lambda _: news.set())
     try:
-        feeding, yielded = True, 0
-        while feeding or yielded < started:
-            if (outcome := await results.get()) is None:
-                feeding = False
+        while not feeder.done() or yielded < started:
+            if not results:
+                await (news := Signal()).future()
                 continue
-            index, result, error = outcome
+            index, result, error = results.popleft()
             if error is not None and not (return_exceptions and isinstance(error, Exception)):
-                error.add_note(f"In item {index} of the batch")
+                add_note(error, f"In item {index} of the batch")
                 raise error
-            yielded += 1
             yield index, result if error is None else error
-            room.release()
+            yielded += 1
+            room.set()
         feeder.result()  # An error in reading the inputs comes after the results of those before it.
     finally:
-        if handles := [handle for handle in (feeder, *live) if handle.cancel()]:
-            await all_ended(handles)
-
-
-def iterate(items: AsyncGenerator[_T, None]) -> Generator[_T, None, None]:
-    """Consume an async generator from sync code."""
-    bridge = Bridge.borrow()
-
-    async def advance() -> tuple[_T] | None:
-        try:
-            return (await anext(items),)
-        except StopAsyncIteration:
-            return None
-
-    async def close() -> None:
-        await items.aclose()
-
-    try:
-        while (item := bridge.run(advance())) is not None:
-            yield item[0]
-    finally:
-        bridge.run(close())
-        bridge.give_back()
+        await all_ended([handle for handle in (feeder, *live) if handle.cancel()])

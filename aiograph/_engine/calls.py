@@ -1,4 +1,4 @@
-"""Calls: child tasks that a node starts mid-step, such as tool calls and `@task` functions.
+"""Calls: child tasks that a node starts in mid-step, such as tool calls and `@task` functions.
 
 Each has its own id, questions and stored result, so one that finished is not made again when its owner
 is retried or resumed. The owner ends only after its calls have.
@@ -9,27 +9,28 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import threading
-from collections import Counter
 from collections.abc import Awaitable, Callable, Generator, Sequence
-from contextvars import Context, copy_context
+from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from aiograph._bridge import background_loop
-from aiograph._cleanup import all_ended, despite_cancel
 from aiograph._context import current
+from aiograph._core.copies import afresh
+from aiograph._core.wiring import Action, Body, Due, Node
 from aiograph._engine.launcher import Launcher
-from aiograph._engine.perform import begin, end
-from aiograph._engine.plan import Node
+from aiograph._engine.perform import perform
 from aiograph._engine.policies import finishing
-from aiograph._engine.questions import still_waits
-from aiograph._engine.task import Task
-from aiograph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
+from aiograph._engine.run import Run, Task
+from aiograph._sync_loop import SyncLoop, background_loop
+from aiograph._waits import Loop, Signal, all_ended, despite_cancel, loop_here, running_loop
+from aiograph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand, is_invalid_resume
 
 _T = TypeVar("_T")
+_creating = threading.Lock()
 
 
-class ThreadFuture(concurrent.futures.Future[_T]):
+class _ThreadFuture(concurrent.futures.Future[_T]):
     """The future of a call made from sync code."""
 
     seen = False
@@ -46,145 +47,207 @@ class ThreadFuture(concurrent.futures.Future[_T]):
         return asyncio.wrap_future(self).__await__()
 
 
-_Future = asyncio.Future[Any] | ThreadFuture[Any]
-_creating = threading.Lock()
+class _LoopFuture(asyncio.Future[_T]):
+    """The future of a call made from async code."""
+
+    seen = False
+
+    def result(self) -> _T:
+        self.seen = True
+        return super().result()
+
+    def exception(self) -> BaseException | None:
+        self.seen = True
+        return super().exception()
+
+    def __await__(self) -> Generator[Any, None, _T]:
+        self.seen = True
+        return super().__await__()
+
+
+Future = _LoopFuture[Any] | _ThreadFuture[Any]
+
+
+def lets_others_finish(error: BaseException | None) -> bool:
+    """A question, a refused answer or a command waits for the work beside it. A failure cancels that work."""
+    return error is None or isinstance(error, GraphBubbleUp) or is_invalid_resume(error)
+
+
+def _error_of(task: Task) -> BaseException | None:
+    """What an ended call raises in its caller."""
+    if task.status == "done":
+        return None
+    if task.error is None and task.status == "interrupted":
+        return GraphInterrupt(task.outcome.questions)
+    return task.error or asyncio.CancelledError()
 
 
 class Calls:
-    """The calls of one task. `spawn` works from any thread; the rest happens on the launcher's loop."""
+    """The calls of one attempt of a task. Every method works from any thread and loop."""
 
     def __init__(self, owner: Task) -> None:
         self._owner = owner
-        self._launcher = Launcher(owner.loop or background_loop(), self._perform, owner.run.max_concurrency)
         self._lock = threading.Lock()
-        self._counts: Counter[str] = Counter()
-        self._open: dict[Task, _Future] = {}
-        self._unfinished: list[tuple[Task, _Future]] = []
-        self._idle: asyncio.Future[None] | None = None
+        self._launchers: dict[Loop, Launcher] = {}
+        self._open: dict[Task, Callable[[Task], None]] = {}
+        self._subgraphs: set[Run] = set()
+        self._changed = Signal()
+        self._stopped = False
+        self._unfinished: list[Task] = []
+        self._futures: dict[Task, Future] = {}
+        self._asked: list[Any] = []
 
     @staticmethod
     def of(owner: Task) -> Calls:
         with _creating:
-            if owner.calls is None:
-                owner.calls = Calls(owner)
-            return owner.calls
+            if not isinstance(calls := owner.calls, Calls):
+                calls = owner.calls = Calls(owner)
+            return calls
 
-    def spawn(self, node: Node, input: Any, *, key: str = "", hidden: bool = False) -> _Future:
-        owner, loop = self._owner, self._launcher.loop
-        task = Task(owner.run, node, input)
-        with self._lock:
-            name = f"{node.name}:{key}" if key else node.name
-            task.index = self._counts[name]
-            self._counts[name] += 1
-        task._key = f"{owner.key}|{name}:{task.index}"
-        task.owner, task.hidden = owner, hidden
-        task.on_progress, task.on_heartbeat = owner.on_progress, owner.on_heartbeat
-        if loop is asyncio._get_running_loop():
-            future: _Future = loop.create_future()
-            self._admit(task, future, copy_context())
-        else:
-            future = ThreadFuture()
-            loop.call_soon_threadsafe(self._admit, task, future, copy_context())
+    def spawn(self, node: Node, input: Any, content: Any) -> Future:
+        """Start a call of a `@task`."""
+        owner, here = self._owner, loop_here()
+        future: Future = (
+            _LoopFuture(loop=here) if isinstance(here, asyncio.AbstractEventLoop) else _ThreadFuture()
+        )
+        number, former = owner.number(node.name, content, races := owner.races)
+        name = f"{node.name}:{number}:0" if races else f"{node.name}:{number}"
+        if former is not None and not self._is_known(name) and self._is_known(f"{node.name}:{former}"):
+            name = f"{node.name}:{former}"
+        task = self.new_task(node, name, 0 if races else number, input)
+        self._futures[task] = future
+        self.start(task, owner.loop or background_loop(), self._resolve)
         return future
 
-    def _admit(self, task: Task, future: _Future, context: Context) -> None:
-        if self._launcher.halted or self._owner.ended:
-            future.cancel()
-            return
-        if (record := task.run.records.get(task.key)) is not None:
-            task.restore(record)
-            if still_waits(task):
-                task.status, task.error = "interrupted", GraphInterrupt(task.interrupts)
-        if task.status == "pending":
-            self._open[task] = future
-            self._launcher.admit(task, context)
+    def _is_known(self, name: str) -> bool:
+        return f"{self._owner.due.key}|{name}" in self._owner.position.outcomes
+
+    def new_task(self, node: Node, name: str, number: int, input: Any) -> Task:
+        owner, run = self._owner, self._owner.run
+        due = Due(node, f"{owner.due.key}|{name}", None, number)
+        task = Task(run, owner.position, due, input, owner)
+        if (outcome := run.call_outcomes.get(due.key) or owner.position.outcomes.get(due.key)) is not None:
+            task.resume(outcome._replace(result=afresh(outcome.result)) if self._may_repeat() else outcome)
+        if owner.attempt.on_heartbeat is not None:
+            task.attempt.on_progress, task.attempt.on_heartbeat = (
+                owner.attempt.on_progress,
+                owner.attempt.on_heartbeat,
+            )
+        return task
+
+    def _may_repeat(self) -> bool:
+        """Whether a retry may ask for a result again, after its caller has changed it in place."""
+        run = self._owner.run
+        return any(task.run is run and task.node.body.retries for task in self._owner.enclosing())
+
+    def start(self, task: Task, loop: Loop, on_end: Callable[[Task], None]) -> None:
+        with self._lock:
+            self._open[task] = on_end
+            runs = task.status == "pending" and not self._stopped and not self._owner.ended
+            if runs and (launcher := self._launchers.get(loop)) is None:
+                limit = task.run.settings.max_concurrency
+                launcher = self._launchers[loop] = Launcher(loop, perform, limit, self._ended)
+        if not runs or launcher is None:
+            self._ended(task)
+        elif type(loop) is not SyncLoop and loop is loop_here():
+            launcher.admit(task, copy_context())
         else:
-            self._resolve(task, future)
+            loop.call_soon_threadsafe(launcher.admit, task, copy_context())
 
-    async def _perform(self, task: Task, launcher: Launcher) -> None:
-        error = None
-        try:
-            begin(task)
-            result = await task.node.call(task.input, task)
-            if task.calls is not None:
-                await task.calls.join()
-            task.result = result
-        except BaseException as raised:
-            error = raised if task.calls is None else await task.calls.wind_up(raised)
-        try:
-            end(task, error, last=False)
-            if task.status == "done":
-                task.run.records[task.key] = task.to_record()
-            elif task.status == "interrupted":
-                task.error = GraphInterrupt(task.interrupts)
-        finally:
-            self._resolve(task, self._open.pop(task))
-            launcher.settle(task)
-            if not self._open and self._idle is not None and not self._idle.done():
-                self._idle.set_result(None)
-
-    def _resolve(self, task: Task, future: _Future) -> None:
+    def _ended(self, task: Task) -> None:
         if task.status != "done":
-            self._unfinished.append((task, future))
-        if future.done():
-            return
-        if task.status == "done":
-            future.set_result(task.result)
-        elif task.error is None or isinstance(task.error, asyncio.CancelledError):
-            future.cancel()
-        else:
-            future.set_exception(task.error)
+            self._unfinished.append(task)
+        elif task.ended and self._may_repeat():
+            task.run.call_outcomes[task.due.key] = task.outcome._replace(result=afresh(task.outcome.result))
+        self._open[task](task)
+        del self._open[task]
+        self._changed.set()
 
-    async def _at_home(self, work: Callable[[], Awaitable[None]]) -> None:
-        loop = self._launcher.loop
-        if loop is asyncio.get_running_loop():
-            await work()
-        else:
-            await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work(), loop))  # type: ignore[arg-type]
+    def _resolve(self, task: Task) -> None:
+        future, error = self._futures[task], _error_of(task)
+        if error is None:
+            del self._futures[task]
 
-    async def _wait(self) -> None:
-        while self._open:
-            self._idle = self._launcher.loop.create_future()
-            await self._idle
-
-    async def _stop(self) -> None:
-        try:
-            await self._launcher.stop()
-        finally:
-            for future in self._open.values():  # These never started.
+        def resolve() -> None:
+            if future.done():
+                return
+            if error is None:
+                future.set_result(task.outcome.result)
+            elif isinstance(error, asyncio.CancelledError):
                 future.cancel()
-            self._open.clear()
+            else:
+                future.set_exception(error)
+                if isinstance(future, _LoopFuture):
+                    asyncio.Future.exception(future)  # If nobody looks at it, `join` raises it.
+
+        if isinstance(future, _ThreadFuture) or future.get_loop() is loop_here():
+            resolve()
+        else:
+            with suppress(RuntimeError):  # The caller's loop has closed.
+                future.get_loop().call_soon_threadsafe(resolve)
+
+    def subgraph_began(self, run: Run) -> None:
+        """A racing coroutine runs a subgraph. If another asks a question, the owner waits for it."""
+        self._subgraphs.add(run)
+
+    def subgraph_ended(self, run: Run) -> None:
+        self._asked += run.interrupts
+        self._subgraphs.discard(run)
+        self._changed.set()
+
+    async def _wait(self, subgraphs: bool = False) -> None:
+        while True:
+            changed = self._changed = Signal()
+            if not self._open and not (subgraphs and self._subgraphs):
+                return
+            await changed.future()
 
     async def join(self) -> None:
         """Wait for the calls of an owner that has returned, and raise what it did not look at."""
-        await self._at_home(self._wait)
-        for task, future in self._unfinished:
-            unseen = not future.seen if isinstance(future, ThreadFuture) else future._log_traceback
-            if task.error is not None and not future.cancelled() and (unseen or task.status == "interrupted"):
-                raise task.error
+        if self._open:
+            await self._wait()
+        for task in self._unfinished:
+            future, error = self._futures.get(task), _error_of(task)
+            unseen = future is not None and not future.seen and not future.cancelled()
+            if error is not None and (task.status == "interrupted" or (unseen and task.error is not None)):
+                raise error
 
     async def wind_up(self, error: BaseException) -> BaseException:
         """End the calls of an owner that raised `error`, and return what the owner ends with.
 
-        After a question the other calls finish, and their questions join it. Anything else cancels them.
+        After a question the other calls finish, and their questions join it. A failure cancels them.
         """
         try:
-            if isinstance(error, GraphBubbleUp):
-                await self._at_home(self._wait)
+            if lets_others_finish(error):
+                await self._wait(subgraphs=True)
         except asyncio.CancelledError as cancelled:
             error = cancelled
+        with self._lock:
+            self._stopped = True
+        for loop, launcher in self._launchers.items():
+            if loop is running_loop():
+                launcher.cancel()
+            else:
+                with suppress(RuntimeError):  # A loop that has closed has no tasks.
+                    loop.call_soon_threadsafe(launcher.cancel)
         try:
-            await despite_cancel(lambda: self._at_home(self._stop))
+            await despite_cancel(self._wait)
         except asyncio.CancelledError as cancelled:
             error = cancelled
-        for _, future in self._unfinished:
-            if not future.cancelled():
-                future.exception()  # Seen: the error is in the task's record.
         if not isinstance(error, GraphInterrupt):
             return error
-        calls = sorted((task for task, _ in self._unfinished), key=lambda task: task.index)
-        asked = [q for task in calls if task.status == "interrupted" for q in task.interrupts]
-        return GraphInterrupt([*{q.id: q for q in (*error.args[0], *asked)}.values()])
+        paused = sorted(
+            (t for t in self._unfinished if t.status == "interrupted"), key=lambda t: t.due.number
+        )
+        for task in paused:
+            if task.error is not None:
+                return task.error  # An answer was refused.
+        asked = (
+            *error.args[0],
+            *(question for task in paused for question in task.outcome.questions),
+            *self._asked,
+        )
+        return GraphInterrupt([*{question.id: question for question in asked}.values()])
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,11 +257,16 @@ class Call:
     key: str
     name: str
     fn: Callable[[], Awaitable[Any]]
+    content: Any = None
+    """What it works on. That tells it from others if its caller races."""
     finish_on_cancel: bool = False
 
 
 def _invoke(fn: Callable[[], Awaitable[Any]], _task: Task) -> Awaitable[Any]:
     return fn()
+
+
+_BODIES = [Body(Action(_invoke, is_async=True), call) for call in (_invoke, finishing(_invoke))]
 
 
 async def gather_calls(calls: Sequence[Call]) -> list[Any]:
@@ -207,45 +275,65 @@ async def gather_calls(calls: Sequence[Call]) -> list[Any]:
     A failure is raised at once. Questions and commands to the parent graph wait for the other calls.
     """
     owner = current.get()
-    if not isinstance(owner, Task) or owner.ended:
+    if not isinstance(owner, Task) or (owner.ended and not owner.abandoned):
         return await _gather_outside(calls)
-    futures = []
+    children, loop, tasks = Calls.of(owner), running_loop(), []
+    races = owner.races and not owner.is_format_1
     for call in calls:
-        name = call.name.replace("|", "_").replace(":", "_")
-        node = Node(name, finishing(_invoke) if call.finish_on_cancel else _invoke, owner.node.read)
-        future = Calls.of(owner).spawn(node, call.fn, key=call.key, hidden=True)
-        futures.append(asyncio.wrap_future(future) if isinstance(future, ThreadFuture) else future)
-    waiting, shielded = set(futures), owner.shielded
+        node = Node(
+            call.name.replace("|", "_").replace(":", "_"),
+            _BODIES[call.finish_on_cancel],
+            gives_result=True,
+            hidden=True,
+        )
+        name = f"{node.name}:{call.key}" if call.key else node.name
+        number, _ = owner.number(name, (name, call.content), races)
+        tasks.append(task := children.new_task(node, f"{name}:{number}", 0 if races else number, call.fn))
+        task.alone = owner.alone and len(calls) == 1 and not races and type(loop) is SyncLoop
+    over, left, failures = Signal(not tasks), {*tasks}, []
+
+    def on_end(task: Task) -> None:
+        left.discard(task)
+        if not lets_others_finish(error := _error_of(task)):
+            failures.append(error)
+        if failures or not left:
+            over.set()
+
     # If every call will finish, so does their owner: then its writes survive even a new input.
-    owner.shielded = shielded or all(call.finish_on_cancel for call in calls)
+    shielded, owner.shielded = owner.shielded, owner.shielded or all(call.finish_on_cancel for call in calls)
     try:
-        while waiting:
-            done, waiting = await asyncio.wait(waiting, return_when=asyncio.FIRST_EXCEPTION)
-            for future in done:
-                if not isinstance(future.exception(), GraphBubbleUp):
-                    future.result()
+        for task in tasks:
+            children.start(task, loop, on_end)
+        await over.future()
     finally:
         owner.shielded = shielded
-    raised = [error for future in futures if (error := future.exception()) is not None]
-    if raised and all(isinstance(error, ParentCommand) for error in raised):
+    if not (raised := [error for error in failures or map(_error_of, tasks) if error is not None]):
+        return [task.outcome.result for task in tasks]
+    if all(isinstance(error, ParentCommand) for error in raised):
         raised[0].args = tuple(command for error in raised for command in error.args)
-    if raised:
-        raise next((error for error in raised if isinstance(error, GraphInterrupt)), raised[0])
-    return [future.result() for future in futures]
+    raise min(raised, key=lambda error: (not is_invalid_resume(error), not isinstance(error, GraphInterrupt)))
 
 
 async def _gather_outside(calls: Sequence[Call]) -> list[Any]:
-    handles = [asyncio.ensure_future(call.fn()) for call in calls]
+    over, failures = Signal(not calls), []
+
+    async def one(number: int) -> None:
+        try:
+            results[number] = await calls[number].fn()
+        except BaseException as error:
+            failures.append(error)
+        if failures or len(results) == len(calls):
+            over.set()
+
+    results: dict[int, Any] = {}
+    handles = [running_loop().create_task(one(number)) for number in range(len(calls))]
     try:
-        if handles:
-            await asyncio.wait(handles, return_when=asyncio.FIRST_EXCEPTION)
-        for handle in handles:
-            if handle.done():
-                handle.result()
-        return [handle.result() for handle in handles]
+        await over.future()
+        if failures:
+            raise failures[0]
+        return [results[number] for number in range(len(calls))]
     finally:
         for call, handle in zip(calls, handles, strict=True):
             if not call.finish_on_cancel:
                 handle.cancel()
-        if not all(handle.done() for handle in handles):
-            await all_ended(handles)
+        await all_ended(handles)

@@ -11,9 +11,9 @@ import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Generator, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
-from aiograph._threads import wake
+from aiograph._waits import loop_here, running_loop, wake
 
 Writer = Callable[[Any], Awaitable[None]]
 CAPACITY = 1024
@@ -32,32 +32,45 @@ class _Ready:
 READY: Awaitable[None] = _Ready()  # type: ignore[assignment]
 
 
+class Consumer(Protocol):
+    """The program's code that reads a stream."""
+
+    def is_caller(self) -> bool:
+        """Whether the calling code is the consumer, or was started by it."""
+
+    async def take_over(self) -> bool:
+        """If the caller is the consumer, which cannot read on while it waits, end the run for it."""
+
+
 class Channel:
-    __slots__ = ("_consumer", "_producers", "abandoned", "chunks", "finished")
+    __slots__ = ("_producers", "_pull", "abandoned", "chunks", "consumer", "finished", "os_thread")
 
     def __init__(self) -> None:
         self.chunks: deque[Any] = deque()
         self.finished = False
         self.abandoned = False
-        self._consumer: asyncio.Future[None] | None = None
+        self.consumer: Consumer | None = None
+        self.os_thread = threading.get_ident()
+        """Where the consumer last asked for a chunk."""
+        self._pull: asyncio.Future[None] | None = None
         self._producers: deque[Callable[[], None]] = deque()
 
     def put(self, chunk: Any) -> None:
         """Add a chunk without ever waiting."""
         if not self.abandoned:
             self.chunks.append(chunk)
-            self._call_consumer()
+            self._answer_pull()
 
     def write(self, chunk: Any) -> Awaitable[None]:
         """Add a chunk. If the buffer is full, block a worker thread or give async code a wait."""
         if self.abandoned:
             return READY
         self.chunks.append(chunk)
-        if self._consumer is not None:
-            self._call_consumer()
+        if self._pull is not None:
+            self._answer_pull()
         if len(self.chunks) < CAPACITY:
             return READY
-        if asyncio._get_running_loop() is not None:
+        if self.os_thread == threading.get_ident() or isinstance(loop_here(), asyncio.AbstractEventLoop):
             return self
         pulled = threading.Event()
         self._producers.append(pulled.set)
@@ -68,42 +81,43 @@ class Channel:
     @property
     def wants_more(self) -> bool:
         """Whether the consumer has taken everything and asks for more, or will never ask again."""
-        return self.abandoned or (self._consumer is not None and not self.chunks)
+        return self.abandoned or (self._pull is not None and not self.chunks)
 
     @property
     def is_pulled(self) -> bool:
-        return self._consumer is not None
+        return self._pull is not None
 
     def __await__(self) -> Generator[Any, None, None]:
         """Wait until the consumer wants more."""
-        pulled: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        pulled: asyncio.Future[None] = running_loop().create_future()
         self._producers.append(partial(wake, pulled))
         if not self.wants_more:
             yield from pulled
 
     async def pull(self) -> None:
         """Wait for a chunk, or for the end."""
-        self._consumer = arrived = asyncio.get_running_loop().create_future()
+        self.os_thread = threading.get_ident()
+        self._pull = arrived = running_loop().create_future()
         try:
             if not self.chunks and not self.finished:
                 self._release_producers()
                 await arrived
         finally:
-            self._consumer = None
+            self._pull = None
 
     def finish(self) -> None:
         self.finished = True
-        self._call_consumer()
+        self._answer_pull()
 
     def abandon(self) -> None:
         """Nobody reads on: drop later chunks, and let no producer wait."""
         self.abandoned = True
         self._release_producers()
 
-    def _call_consumer(self) -> None:
-        if (consumer := self._consumer) is not None:
-            self._consumer = None
-            wake(consumer)
+    def _answer_pull(self) -> None:
+        if (pull := self._pull) is not None:
+            self._pull = None
+            wake(pull)
 
     def _release_producers(self) -> None:
         while self._producers:

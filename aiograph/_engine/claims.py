@@ -2,151 +2,176 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 import threading
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from aiograph._cleanup import despite_cancel
 from aiograph._context import current
+from aiograph._core.position import status
+from aiograph._engine.channel import Consumer
 from aiograph._engine.options import TASK_KEY, merge_configs, thread_of
 from aiograph._engine.plan import Plan
-from aiograph._engine.task import Task
-from aiograph.checkpoint._records import RunStatus
-from aiograph.checkpoint.base import threads_of
-from aiograph.errors import GraphDrained, ThreadBusyError, is_invalid_resume
+from aiograph._engine.run import OUTSIDE, Place, Run, Task
+from aiograph._waits import Loop, despite_cancel, running_loop
+from aiograph.errors import GraphBubbleUp, GraphDrained, ThreadBusyError, is_invalid_resume
 
 if TYPE_CHECKING:
-    from aiograph._engine.reading import Reading
-    from aiograph._engine.run import Run
+    from aiograph.checkpoint._log import ThreadLog
+    from aiograph.checkpoint._stored import StoredThreads
 
-_holders: dict[tuple[int, str], tuple[Run, int, asyncio.AbstractEventLoop]] = {}
-"""Who holds each thread in this process, and on which OS thread and loop."""
+
+class _Holder(NamedTuple):
+    run: Run
+    os_thread: int
+    loop: Loop
+
+
+_holders: dict[tuple[int, str], _Holder] = {}
+"""Who holds each thread in this process."""
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_holders.clear)
 
 
 def calling_task(config: Any) -> Task | None:
-    """The running task in whose code this call is made."""
+    """The task in whose code this call is made. Work that a finished node left running is on its own."""
     task = current.get()
     if task is None and isinstance(config, dict):
         task = (config.get("configurable") or {}).get(TASK_KEY)
-    # Work that a node left running is on its own, unless the node was abandoned in the middle of it.
-    return task if isinstance(task, Task) and (not task.ended or task.stopping) else None
+    return task if isinstance(task, Task) and (not task.ended or task.abandoned) else None
 
 
-def has_own_thread(plan: Plan, config: Any, outer: Run) -> bool:
-    """Whether a call inside a node is a run of its own: it has a saver and names a thread."""
-    if plan.checkpointer is None or isinstance(plan.checkpointer, bool):
-        return False
-    given = merge_configs(plan.config, config)["configurable"]
-    if given.get("thread_id") is None:
-        return False
-    return TASK_KEY not in given or given["thread_id"] != outer.config["configurable"].get("thread_id")
+def place_of(plan: Plan, config: Any, input: Any, *, races: bool | None = None) -> Place:
+    """Where a call of a graph stands. Inside a node, this gives it its number among that node's subgraphs."""
+    if (caller := calling_task(config)) is None:
+        return OUTSIDE
+    if plan.checkpointer is not None and not isinstance(plan.checkpointer, bool):
+        given = merge_configs(plan.config, config)["configurable"]
+        outer = caller.run.config["configurable"].get("thread_id")
+        if given.get("thread_id") is not None and (TASK_KEY not in given or given["thread_id"] != outer):
+            return Place(caller)
+    return subgraph_place(plan, caller, input, races=caller.races if races is None else races)
 
 
-def _enclosing_runs(task: Task | None) -> Iterator[Run]:
-    while task is not None:
-        yield task.run
-        task = task.run.caller
+def subgraph_place(plan: Plan, caller: Task, input: Any, *, races: bool) -> Place:
+    number, former = caller.number("graph", ([*plan.nodes], input) if races else None, races)
+    attempt = caller.attempt
+    if not any(graph is plan.nodes for graph in attempt.graphs):
+        attempt.graphs = [*attempt.graphs, plan.nodes]
+    return Place(caller, number, former)
 
 
-def _reading_of(run: Run) -> Reading | None:
-    return run.stream.reading if run.stream is not None and run.stream.run is run else None
+def _encloses(run: Run, task: Task | None) -> bool:
+    return task is not None and any(outer.run is run for outer in task.enclosing())
 
 
-async def claim(run: Run) -> None:
+def _consumer_of(run: Run) -> Consumer | None:
+    return run.stream.channel.consumer if run.stream is not None and run.stream.run is run else None
+
+
+async def claim(run: Run) -> ThreadLog:
     plan, options, config = run.plan, run.options, run.given
-    thread_id, store = thread_of(config), threads_of(plan.checkpointer)
-    key = id(store), thread_id
-    if (held := _holders.get(key)) is not None:
-        await _make_way(run, thread_id, *held)
+    thread_id, threads = thread_of(config), plan.threads
+    key = id(threads), thread_id
+    if (holder := _holders.get(key)) is not None:
+        await _make_way(run, thread_id, holder)
     metadata = config.get("metadata") or {}
     if "parents" in metadata:  # That name says where a subgraph runs.
         metadata = {name: value for name, value in metadata.items() if name != "parents"}
-    if store.listed_keys:
-        listed = {name: value for name, value in config["configurable"].items() if name in store.listed_keys}
+    if threads.listed_keys:
+        listed = {name: v for name, v in config["configurable"].items() if name in threads.listed_keys}
         metadata = {**listed, **metadata}
     if options.request_key is not None:
         metadata = {**metadata, "request_key": options.request_key}
-    run.session = await store.claim(
+    log = run.shared.log = await threads.claim(
         thread_id,
-        run_id=run.run_id,
+        run_id=run.shared.run_id,
         wait=(options.on_busy or plan.on_busy) == "wait",
         timeout=plan.busy_timeout if options.busy_timeout is None else options.busy_timeout,
         metadata=metadata,
         request_key=options.request_key,
-        hold=run.durability == "exit",
+        hold=run.settings.durability == "exit",
         graph=plan.name,
         types=plan.schema.classes,
     )
-    _holders[key] = run, threading.get_ident(), asyncio.get_running_loop()
+    _holders[key] = _Holder(run, threading.get_ident(), running_loop())
+    return log
 
 
-async def _make_way(run: Run, thread_id: str, holder: Run, os_thread: int, loop: Any) -> None:
-    if holder in _enclosing_runs(run.caller):
+async def _make_way(run: Run, thread_id: str, holder: _Holder) -> None:
+    if _encloses(holder.run, run.caller):
         raise ThreadBusyError(
             f"This call writes to thread {thread_id!r} from inside the run that holds it, so it would wait "
             "for ever. Return the update from the node, or use another thread_id."
         )
-    if (reading := _reading_of(holder)) is not None and await reading.yield_to_consumer():
+    if (consumer := _consumer_of(holder.run)) is not None and await consumer.take_over():
         return
-    if os_thread == threading.get_ident() and loop is not asyncio.get_running_loop() and loop.is_running():
+    loop = holder.loop
+    if holder.os_thread == threading.get_ident() and loop is not running_loop() and loop.is_running():
         raise ThreadBusyError(
             f"Thread {thread_id!r} is held by a run on the event loop that this sync call blocks, so it "
             "would wait for ever. Use the async call here."
         )
 
 
-async def see_own_writes(saver: Any, thread_id: str) -> None:
+async def see_own_writes(threads: StoredThreads, thread_id: str) -> None:
     """Let a run's own node or stream consumer read the checkpoints that the run has written so far."""
-    if (held := _holders.get((id(threads_of(saver)), thread_id))) is None or held[0].durability == "exit":
+    if (holder := _holders.get((id(threads), thread_id))) is None:
         return
-    holder = held[0]
-    reading = _reading_of(holder)
-    if holder in _enclosing_runs(calling_task(None)) or (reading is not None and reading.is_mine()):
-        await holder.session.flush()
+    run, consumer = holder.run, _consumer_of(holder.run)
+    is_own = _encloses(run, calling_task(None)) or (consumer is not None and consumer.is_caller())
+    if is_own and run.shared.log is not None and run.settings.durability != "exit":
+        await run.shared.log.flush()
+
+
+def commits_step(run: Run, first: Task) -> bool:
+    """Whether the step that began with `first` must be on disk before the next begins."""
+    durability = run.settings.durability
+    return durability == "sync" or (
+        first.node is run.plan.entry and run.parent is None and durability != "exit"
+    )
 
 
 def enter_namespace(run: Run) -> None:
-    root = run.root
-    if root.in_use is None:
-        root.in_use = {}
-    if root.in_use.setdefault(run.ns, run) is not run:
+    if run.shared.in_use.setdefault(run.ns, run) is not run:
         raise ThreadBusyError(
             f"The subgraph at {run.ns!r} has checkpointer=True, so its calls share one history and cannot "
             "overlap. Call it once at a time, or compile it without a checkpointer."
         )
 
 
-async def release(run: Run, error: BaseException | None) -> None:
-    """Store what was held back. A root run also gives up its thread, and waits for its last commit."""
-    try:
-        if run.recorder is not None and run.durability == "exit" and not run.refused_input:
-            run.recorder.release()
-    except Exception as failure:
-        error = failure
-        raise
-    finally:
-        if run.parent is not None:
-            if (in_use := run.root.in_use) is not None and in_use.get(run.ns) is run:
-                del in_use[run.ns]
-        else:
-            closing = close(run, error)
-            if not isinstance(error, GeneratorExit):
-                await despite_cancel(lambda: closing)
+async def release(run: Run, error: BaseException | None, *, has_worked: bool) -> None:
+    """A root run gives up its thread, and waits for its last commit."""
+    log = run.shared.log
+    assert log is not None
+    if run.parent is None:
+        closing = close(run, error, has_worked=has_worked)
+        if not isinstance(error, GeneratorExit):
+            await despite_cancel(lambda: closing)
+        return
+    if run.shared.in_use and run.shared.in_use.get(run.ns) is run:
+        del run.shared.in_use[run.ns]
+    if run.settings.durability == "sync" and (error is None or isinstance(error, GraphBubbleUp)):
+        await log.flush()  # Its caller acts on the result.
 
 
-def close(run: Run, error: BaseException | None) -> Any:
-    key = id(threads_of(run.plan.checkpointer)), thread_of(run.given)
-    if (held := _holders.get(key)) is not None and held[0] is run:
+def close(run: Run, error: BaseException | None, *, has_worked: bool) -> Awaitable[None]:
+    """The thread's status follows from where the run stands. A call that was refused leaves it as it was."""
+    log, key = run.shared.log, (id(run.plan.threads), thread_of(run.given))
+    assert log is not None
+    if (holder := _holders.get(key)) is not None and holder.run is run:
         del _holders[key]
-    status: RunStatus = run.status
-    if error is not None and (status == "running" or isinstance(error, Exception)):
-        status = "paused" if isinstance(error, GraphDrained) or is_invalid_resume(error) else "failed"
-    else:
+    if run.stop is not None and not isinstance(error, Exception):
         error = None  # It was cancelled only after it had got where it was going.
-    return run.session.close(
-        status if run.touched else None, error=error and repr(error), interrupts=run.interrupts
+    pauses = error is None or isinstance(error, GraphDrained) or is_invalid_resume(error)
+    recorder = run.recorder
+    counts = (
+        recorder is not None
+        and not recorder.holds_input
+        and (has_worked or log.has_stored or run.options.adopts)
+    )
+    return log.close(
+        status(run.position, stopped_short=not pauses) if counts else None,
+        error=None if error is None else repr(error),
+        interrupts=run.interrupts,
     )

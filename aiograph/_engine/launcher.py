@@ -1,4 +1,4 @@
-"""Starts tasks, no more at once than their limits allow, and tells when they have all settled."""
+"""Starts tasks, no more at once than their limits allow, and tells when they have ended."""
 
 from __future__ import annotations
 
@@ -6,38 +6,59 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Coroutine
 from contextvars import Context, copy_context
+from functools import partial
 from typing import Any
 
-from aiograph._cleanup import all_ended
-from aiograph._engine.plan import Node
-from aiograph._engine.task import Task
+from aiograph._core.wiring import Node
+from aiograph._engine.run import Task
+from aiograph._waits import Loop, all_ended
 
 Body = Callable[[Task, "Launcher"], Coroutine[Any, Any, None]]
 
 
 class Launcher:
-    """Lives on one event loop. A task that has to wait for room is only a record, not an asyncio task."""
+    """Lives on one loop. A task that has to wait for room is only a record, not a task of that loop.
 
-    __slots__ = ("_body", "_limit", "_live", "_settled", "halted", "lines", "loop", "unsettled")
+    It launches either steps, or with `on_end` the calls of one task.
+    """
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, body: Body, limit: int | None) -> None:
+    __slots__ = (
+        "_body",
+        "_limit",
+        "_lines",
+        "_live",
+        "_on_end",
+        "_settled",
+        "halted",
+        "loop",
+        "troubled",
+        "unsettled",
+    )
+
+    def __init__(
+        self, loop: Loop, body: Body, limit: int | None, on_end: Callable[[Task], None] | None = None
+    ) -> None:
         self.loop = loop
         self.unsettled = 0
         self.halted = False
-        self._body = body
-        self._limit = limit
-        self._live: dict[Task, asyncio.Task[None] | None] = {}
-        self.lines: dict[Node | None, _Line] | None = None
-        """The tasks that wait for room, once any has come under a limit."""
+        self.troubled: tuple[Task, ...] = ()
+        """The tasks of a step that ended with an error, in that order. A question is no error."""
+        self._body, self._limit, self._on_end = body, limit, on_end
+        self._live: dict[Task, asyncio.Future[None] | None] = {}
+        self._lines: dict[Node | None, _Line] | None = None
         self._settled: asyncio.Future[None] | None = None
 
+    @property
+    def is_limited(self) -> bool:
+        return self._lines is not None
+
     def launch(self, tasks: list[Task]) -> asyncio.Future[None]:
-        """Start a step. The future is done when all of `tasks` have settled, or on `halt()`."""
+        """Start a step. The future is done when all of `tasks` have ended, or one has failed."""
         self._settled = settled = self.loop.create_future()
         self.unsettled = len(tasks)
         context = None
         for task in tasks:
-            if self._limit is None and task.node.window is None:
+            if self._limit is None and task.node.body.window is None:
                 if not self.halted:
                     self._start(task, None)
             else:
@@ -46,21 +67,25 @@ class Launcher:
         return settled
 
     def admit(self, task: Task, context: Context) -> None:
-        """Start one more task, in a copy of `context`."""
+        """Start one more call, in a copy of `context`."""
         self.unsettled += 1
-        self._line_up(task, context)
+        if self.halted:
+            self._never_started(task)
+        else:
+            self._line_up(task, context)
 
     def _line_up(self, task: Task, context: Context) -> None:
-        if self.lines is None:
-            self.lines = {}
-        node = None if task.node.window is None else task.node
-        if (line := self.lines.get(node)) is None:
-            line = self.lines[node] = _Line(task.node.window)
+        if self._lines is None:
+            self._lines = {}
+        window = task.node.body.window
+        node = None if window is None else task.node
+        if (line := self._lines.get(node)) is None:
+            line = self._lines[node] = _Line(window)
         line.waiting.append((task, context))
         self._fill()
 
     def _fill(self) -> None:
-        for line in [*(self.lines or {}).values()]:
+        for line in [*(self._lines or {}).values()]:
             while line.waiting and line.room != 0 and len(self._live) != self._limit and not self.halted:
                 task, context = line.waiting.popleft()
                 if line.room is not None:
@@ -73,41 +98,57 @@ class Launcher:
         live[task] = None
         task.loop = loop = self.loop
         handle = loop.create_task(self._body(task, self), context=context)
-        if task in live:  # Under an eager task factory it may have settled already.
+        if task in live:  # Under an eager task factory it may have ended already.
             live[task] = handle
 
     def settle(self, task: Task) -> None:
         """The last thing that a task's body does."""
-        del self._live[task]
+        self._live.pop(task, None)
         self.unsettled -= 1
-        if self.lines is not None:
-            if (line := self.lines.get(task.node)) is not None and line.room is not None:
+        if self._on_end is not None:
+            self._on_end(task)
+        elif task.error is not None and not isinstance(task.error, asyncio.CancelledError):
+            self.troubled += (task,)
+            self.halted = self.halted or task.outcome.status == "failed"
+        if self._lines is not None:
+            if (line := self._lines.get(task.node)) is not None and line.room is not None:
                 line.room += 1
-            if _is_eager(self.loop):
+            if isinstance(self.loop, asyncio.AbstractEventLoop) and self.loop.get_task_factory() is not None:
                 self.loop.call_soon(self._fill)  # Tasks that end as they start would recurse.
             else:
                 self._fill()
-        if not self.unsettled and (settled := self._settled) is not None and not settled.done():
+        if (self.halted or not self.unsettled) and (settled := self._settled) and not settled.done():
             settled.set_result(None)
 
-    def halt(self) -> None:
-        """Start nothing more, and wake the run."""
+    def cancel(self) -> list[asyncio.Future[None]]:
+        """Start nothing more, and cancel every live task that is not marked to finish. Return them all."""
         self.halted = True
-        if self._settled is not None and not self._settled.done():
-            self._settled.set_result(None)
-
-    async def stop(self) -> None:
-        """Cancel every live task, but for those marked to finish, and wait for all, even if cancelled."""
-        self.halted = True
+        for line in (self._lines or {}).values():
+            while line.waiting:
+                self._never_started(line.waiting.popleft()[0])
         handles = []
         for task, handle in self._live.items():
             if handle is not None:
                 handles.append(handle)
                 if not task.stopping and not task.shielded:
                     handle.cancel()
+                    # One that is cancelled before its first line never runs its body.
+                    handle.add_done_callback(partial(self._cancelled, task))
                 task.stopping = True
-        if handles:
-            await all_ended(handles)
+        return handles
+
+    def _cancelled(self, task: Task, _handle: object) -> None:
+        if not task.ended:
+            self._never_started(task)
+
+    def _never_started(self, task: Task) -> None:
+        self._live.pop(task, None)
+        if self._on_end is not None:
+            self._on_end(task)
+
+    async def stop(self) -> None:
+        """`cancel`, and wait for the live tasks, even if cancelled."""
+        await all_ended(self.cancel())
 
 
 class _Line:
@@ -116,7 +157,3 @@ class _Line:
     def __init__(self, room: int | None) -> None:
         self.room = room
         self.waiting: deque[tuple[Task, Context]] = deque()
-
-
-def _is_eager(loop: asyncio.AbstractEventLoop) -> bool:
-    return loop.get_task_factory() is not None

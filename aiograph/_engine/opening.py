@@ -1,318 +1,351 @@
-"""How a run begins: with new input, from where its thread stopped, or from a snapshot in the past."""
+"""How a run finds its first position: from new input, from where its thread stopped, or from the past."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from aiograph._engine import claims, position, questions
+from aiograph._core import edits, questions
+from aiograph._core.position import Outcome, Position, is_breakpoint, needed_nodes
+from aiograph._core.step import Rejected, take_input
+from aiograph._core.updates import command_writes, to_targets
+from aiograph._core.wiring import Due, Node
+from aiograph._engine import claims
 from aiograph._engine.options import TASK_KEY, checkpoint_of, thread_of
-from aiograph._engine.recorder import Recorder
-from aiograph._engine.task import Task
-from aiograph._engine.updates import command_writes, to_targets, to_writes
+from aiograph._engine.recorder import Recorder, current_values, not_found, position_of
+from aiograph._engine.run import Run, Stop, Task
 from aiograph._foreign import adopt
-from aiograph._ids import task_id
-from aiograph.checkpoint._records import Saved
+from aiograph._ids import task_id, without_ids
+from aiograph._suggest import suggest
+from aiograph.checkpoint._records import RunRecord, Saved, Source, new_id
 from aiograph.constants import START
 from aiograph.errors import (
     CheckpointNotFoundError,
-    EmptyInputError,
+    MissingNodeError,
     ThreadBusyError,
     UnfinishedThreadError,
     UnknownInterruptError,
 )
-from aiograph.types import Command, Send
+from aiograph.types import Command
 
 if TYPE_CHECKING:
-    from aiograph._engine.run import Run
+    from aiograph.checkpoint._log import ThreadLog
 
 _NO_SAVER = "Compile the graph with checkpointer=InMemorySaver() or a SQLite saver."
 
 
-def start_unsaved(run: Run, input: Any) -> None:
+class _Request(NamedTuple):
+    """What a call wants of a stored checkpoint."""
+
+    command: Command[Any] | None = None
+    could_see: Callable[[str, float], bool] = lambda _id, _made_at: True
+    """Whether the caller can have seen the checkpoint or the question with this id, made at this time."""
+    names_checkpoint: bool = False
+
+
+def open_unstored(run: Run, input: Any) -> None:
     if type(input) is not dict:
         input = adopt(input)
         if isinstance(input, Command) and input.resume is not None:
             raise RuntimeError(f"Command(resume=...) needs a stored thread to resume. {_NO_SAVER}")
     if run.options.request_key is not None:
         raise ValueError(f"A request_key is remembered by a thread. {_NO_SAVER}")
-    if run.plan.checkpointer is True and run.parent is None:
+    parent = run.parent
+    if run.plan.checkpointer is True and parent is None:
         raise RuntimeError(f"checkpointer=True is for subgraphs. {_NO_SAVER}")
-    run.last_step = run.recursion_limit
-    _take_input(run, input, first=True)
+    branch = run.shared.run_id if parent is None else f"{parent.id}.{run.place.number}"
+    run.position = take_input(run.plan, None, input, branch)
+    run.tasks = run.tasks_for(run.position)
 
 
-def _take_input(run: Run, input: Any, *, first: bool) -> None:
-    plan = run.plan
-    schema = plan.schema
-    if input is None:
-        raise EmptyInputError(
-            "The input is None, which means 'continue', but there is no checkpoint to continue from. "
-            "Pass an input, or check the thread_id."
-        )
-    keyed = plan.entry.name == START and not schema.is_root and not isinstance(input, Command)
-    if keyed and not (type(input) is dict and input.keys() <= plan.input_keys):
-        input = dict(to_writes(plan, input, START, plan.input_keys))
-    if first:
-        run.values = schema.start()
-        for key, make in schema.defaults.items():
-            if key in schema.reducers and not (keyed and key in input):
-                run.values[key] = make()
-    run.tasks, run.fresh = [Task(run, plan.entry, input, Send(plan.entry.name, input))], True
-
-
-async def start(run: Run, input: Any) -> None:
-    input = adopt(input)
-    if run.parent is not None:
-        await _start_subgraph(run, run.parent, input)
+async def open_stored(run: Run, input: Any) -> None:
+    parent, log = run.parent, run.log
+    try:
+        if parent is None or log is None:
+            await _open_root(run, adopt(input))
+        else:
+            await _open_subgraph(run, log, parent, adopt(input))
         return
-    arrived_at = time.time()
-    await claims.claim(run)
-    if run.options.adopts and not run.session.found_orphaned:
-        raise ThreadBusyError(f"Another process has already resumed thread {thread_of(run.given)!r}.")
-    saved = await _load_root(run)
-    if (previous := run.session.previous) is not None:
+    except Rejected as rejected:
+        error = rejected.error
+    raise error
+
+
+async def load(run: Run, log: ThreadLog, ns: str, checkpoint_id: str | None) -> Saved | None:
+    saved = await log.load(ns, checkpoint_id)
+    if saved is None and checkpoint_id is not None:
+        raise not_found(thread_of(run.root.given), ns, checkpoint_id)
+    return saved
+
+
+async def _open_root(run: Run, input: Any) -> None:
+    arrived_at, seen, thread_id = time.time(), run.options.seen, thread_of(run.given)
+    log = await claims.claim(run)
+    if run.options.adopts and not log.found_orphaned:
+        raise ThreadBusyError(f"Another process has already resumed thread {thread_id!r}.")
+    checkpoint_id = await _checkpoint_named(run, log)
+    saved = await load(run, log, "", checkpoint_id)
+
+    def could_see(id: str, made_at: float) -> bool:
+        """Not if it was made while this call waited its turn. A later time is from a clock that is ahead."""
+        return not arrived_at < made_at <= time.time() if seen is None else id in seen
+
+    if (previous := log.previous) is not None:
         if previous.status in ("done", "paused") and previous.error is None and previous.checkpoint_id:
-            await _repeat_result(run, previous)
-            return
+            return await _repeat_result(run, log, previous)
         if saved is not None and _was_applied(run, saved, previous, input):
-            input, arrived_at, run.options.seen = None, time.time(), None
+            return await _resume(run, log, saved, _Request(), {})
     if input is None or isinstance(input, Command):
         if saved is not None:
-            await _continue(run, saved, input, arrived_at, {})
-            return
+            return await _resume(run, log, saved, _Request(input, could_see, checkpoint_id is not None), {})
         if input is not None and input.resume is not None:
             raise UnknownInterruptError(
-                f"There is no thread {thread_of(run.given)!r} to resume. Check the thread_id and the saver.",
+                f"There is no thread {thread_id!r} to resume. Check the thread_id and the saver.",
                 reason="not_pending",
             )
-    await _new_input(run, saved, input, {})
+    branch = new_id()
+    if run.settings.durability == "exit" and run.options.request_key is not None:
+        # A crash loses even the input, and yet a repeat of the request must get the same idempotency keys.
+        branch = task_id(saved.checkpoint.id if saved else thread_id, run.options.request_key)
+    await _take_input(run, log, saved, input, branch, {})
 
 
-async def _load_root(run: Run) -> Saved | None:
+async def _checkpoint_named(run: Run, log: ThreadLog) -> str | None:
+    """The root's checkpoint that the config names. For a subgraph's, this notes the way down to it."""
     where = run.given["configurable"]
     if TASK_KEY in where:  # A node's config with another thread_id: its position is not in that thread.
-        where = {}
+        return None
     checkpoint_id = checkpoint_of(where)
-    if ns := where.get("checkpoint_ns"):
-        if checkpoint_id is not None:
-            inner = await position.load(run, ns, checkpoint_id)
-            assert inner is not None
-            outer = where.get("checkpoint_map") or inner.checkpoint.metadata.get("parents", {})
-            run.replay = {**{name: id for name, id in outer.items() if name != ns}, ns: checkpoint_id}
-        checkpoint_id = (run.replay or {}).get("")
-    return await position.load(run, "", checkpoint_id)
+    if not (ns := where.get("checkpoint_ns")):
+        return checkpoint_id
+    if checkpoint_id is not None and (inner := await load(run, log, ns, checkpoint_id)) is not None:
+        outer = where.get("checkpoint_map") or inner.checkpoint.metadata.get("parents", {})
+        run.shared.rewind = {**{name: id for name, id in outer.items() if name != ns}, ns: checkpoint_id}
+    return run.shared.rewind.get("")
 
 
-async def _repeat_result(run: Run, previous: Any) -> None:
-    try:
-        saved = await position.load(run, "", previous.checkpoint_id)
-    except CheckpointNotFoundError:
+async def _repeat_result(run: Run, log: ThreadLog, previous: RunRecord) -> None:
+    if (saved := await log.load("", previous.checkpoint_id)) is None:
         raise CheckpointNotFoundError(
             f"The request {run.options.request_key!r} has already run on thread {thread_of(run.given)!r}, "
             "but its result has been pruned. It was not run again; get_state() shows where the thread stands."
-        ) from None
-    assert saved is not None
-    position.stand_at(run, saved, {}, values=saved.view)
-    run.tasks, run.interrupts, run.status = [], previous.interrupts, previous.status
+        )
+    run.recorder = Recorder(log, "", run.plan.schema, saved, {})
+    stored = saved.checkpoint.values if saved.view is None else saved.view
+    values = current_values(run.plan.schema, stored, saved.checkpoint.metadata)[0]
+    run.stop = Stop(previous.status, values, previous.interrupts)
     for observer in run.observers:
         observer.run_resumed(run)
 
 
-def _was_applied(run: Run, head: Saved, previous: Any, input: Any) -> bool:
+def _was_applied(run: Run, head: Saved, previous: RunRecord, input: Any) -> bool:
     """Whether the unfinished run with this request key took its input, so that this one continues it."""
-    checkpoint = head.checkpoint
-    if checkpoint.metadata.get("request_key") == run.options.request_key:
+    checkpoint, key = head.checkpoint, run.options.request_key or ""
+    if checkpoint.metadata.get("request_key") == key:
         return True
     if previous.checkpoint_id is None:
         return False
-    if previous.checkpoint_id == checkpoint.id:
-        if not isinstance(input, Command) or input.resume is None:
-            return input is None
-        ids = input.resume if questions.is_by_id(input.resume) else None
-        waiting = [
-            q.id for record in head.tasks.values() if "|" not in record.key for q in questions.pending(record)
-        ]
-        return not any(ids is None or id in ids for id in waiting)
-    raise UnfinishedThreadError(
-        f"The request {run.options.request_key!r} did not finish ({previous.error or 'its process ended'}), "
-        "and the thread has moved on since. Send it again under a new request_key."
-    )
+    if previous.checkpoint_id != checkpoint.id:
+        raise UnfinishedThreadError(
+            f"The request {key!r} did not finish ({previous.error or 'its process ended'}), "
+            "and the thread has moved on since. Send it again under a new request_key."
+        )
+    if not isinstance(input, Command) or input.resume is None:
+        return input is None
+    position = position_of(run.plan, head)
+    ids = input.resume if questions.is_by_id(input.resume) else None
+    has_a_taker = any(ids is None or id in ids for id in questions.open_questions(position))
+    return questions.has_answers_from(position, key) or not has_a_taker
 
 
-async def _start_subgraph(run: Run, parent: Task, input: Any) -> None:
-    root, ns = run.root, run.ns
-    caller = f"{parent.id}.{run.ordinal}"
+async def _open_subgraph(run: Run, log: ThreadLog, parent: Task, input: Any) -> None:
+    remembers, former = run.plan.checkpointer is True, run.place.former_number
+    if former is not None and not remembers and await log.load(run.ns, None) is None:
+        run.move_to(None, run.place._replace(number=former))
+    ns, caller = run.ns, f"{parent.id}.{run.place.number}"
     metadata: dict[str, Any] = {"parents": parent.run.checkpoint_map()}
-    keeps_memory = run.plan.checkpointer is True
-    if keeps_memory:
+    if remembers:
         claims.enter_namespace(run)
         metadata["caller"] = caller
-    parent.note("subgraph", ns)
-    if parent.owner is not None:
-        _outermost(parent).note("subgraph", ns)
-    target = None if root.replay is None else root.replay.get(ns)
+    owners = [task for task in parent.enclosing() if task.run is parent.run]
+    owners[-1].outcome = owners[-1].outcome.noting("subgraph", ns)
+    is_retry = any(task.attempt.number > 1 for task in owners)
+    target = run.shared.rewind.get(ns)
     saved = None
-    if target is not None or keeps_memory or _ran_before(parent):
-        saved = await position.load(run, ns, target if parent.attempt == 1 else None)
+    if target is not None or remembers or is_retry or parent.position.origin == parent.run.loaded_origin:
+        saved = await load(run, log, ns, None if is_retry else target)
     ours = saved
-    if keeps_memory and target is None:
+    if remembers and target is None:
         # An earlier call by the same task has finished if a later one is at the head.
         while ours is not None and (by := ours.checkpoint.metadata.get("caller", "")) != caller:
             earlier = ours.checkpoint.parent_id if by.startswith(parent.id) else None
-            ours = (earlier and await position.load(run, ns, earlier)) or None
+            ours = await load(run, log, ns, earlier) if earlier else None
         if ours is not None:
             ours.is_head = True
     if ours is not None:
-        await _continue(run, ours, None, time.time(), metadata)
+        await _resume(
+            run, log, ours, _Request(names_checkpoint=target is not None and not is_retry), metadata
+        )
     elif saved is not None and (input is None or isinstance(input, Command)):
-        await _continue(run, saved, input, time.time(), metadata)
+        await _resume(run, log, saved, _Request(input), metadata)
     else:
-        await _new_input(run, saved, input, metadata)
+        await _take_input(run, log, saved, input, caller, metadata)
 
 
-def _outermost(task: Task) -> Task:
-    return task if task.owner is None else _outermost(task.owner)
-
-
-def _ran_before(task: Task) -> bool:
-    return not task.run.fresh or task.attempt > 1 or (task.owner is not None and _ran_before(task.owner))
-
-
-def namespace_under(parent: Task, run: Run) -> str:
-    ns, number = parent.ns, run.ordinal
-    if run.plan.checkpointer is True:  # The same on every turn, and for every call of the same graph.
-        ns = position.without_ids(ns)
-        number = [*dict.fromkeys(map(id, parent.subgraphs or ()))].index(id(run.plan.nodes))
-    return f"{ns}|{number}" if number else ns
-
-
-async def _new_input(run: Run, saved: Saved | None, input: Any, metadata: dict[str, Any]) -> None:
-    if saved is None:
-        run.recorder = Recorder(run, None, metadata)
-        run.last_step = run.recursion_limit
-        run.step = -1
-    else:
-        position.stand_at(run, saved, metadata)
-        if run.tasks and saved.is_head and (run.options.on_unfinished or run.plan.on_unfinished) == "reject":
+async def _take_input(
+    run: Run, log: ThreadLog, saved: Saved | None, input: Any, branch: str, metadata: dict[str, Any]
+) -> None:
+    plan, before = run.plan, None
+    if saved is not None:
+        before = position_of(plan, saved)
+        if not saved.is_head:
+            before = edits.rewind(before)
+        elif before.due and (run.options.on_unfinished or plan.on_unfinished) == "reject":
             raise UnfinishedThreadError(
-                f"This thread stopped before {', '.join(repr(task.node.name) for task in run.tasks[:5])}, "
+                f"This thread stopped before {', '.join(repr(due.node.name) for due in before.due[:5])}, "
                 "and takes no new input. Resume it, or pass on_unfinished='restart'."
             )
-        run.values = position.with_finished_work(run)
-        run.waiting.deferred = [node for node in run.waiting.deferred if not node.missing]
-        run._records = None
-    _take_input(run, input, first=saved is None)
-    assert run.recorder is not None
-    checkpoint = run.recorder.describe("input", run.step, run.values, run.tasks)
-    is_start = run.plan.entry.name == START
-    run.recorder.save(checkpoint, hold=is_start)
-    run.step += 1
-    for observer in run.observers:
-        observer.checkpointed(run, checkpoint)
-    if not is_start and run.parent is None and run.durability != "exit":
-        await run.session.flush()
+        run.last_step += before.step + 1
+    position = take_input(plan, before, input, branch)
+    recorder = Recorder(log, run.ns, plan.schema, saved, metadata)
+    recorder.hold_input(position)
+    run.position, run.tasks, run.recorder = position, run.tasks_for(position), recorder
+    if plan.entry.name != START:  # An entrypoint's code is the first to see its input.
+        recorder.save_input()
+    _announce(run, resumed=False)
+    if plan.entry.name != START and run.parent is None and run.settings.durability != "exit":
+        await log.flush()
 
 
-async def _continue(
-    run: Run, saved: Saved, command: Command[Any] | None, arrived_at: float, metadata: dict[str, Any]
+async def _resume(
+    run: Run, log: ThreadLog, saved: Saved, request: _Request, metadata: dict[str, Any]
 ) -> None:
-    replay = run.root.replay
-    goal = None if replay is None or run.ns not in replay else next(reversed(replay))
-    on_the_way = goal is not None and goal != run.ns
-    position.stand_at(run, saved, metadata, with_progress=saved.is_head or on_the_way)
-    assert run.recorder is not None
-    position.require_nodes(run)
-    if on_the_way:
-        _reopen_towards(run, goal or "")
-    answered = _answer(run, saved, command, arrived_at)
+    plan, shared, command = run.plan, run.shared, request.command
+    position = position_of(plan, saved)
+    goal = next(reversed([*shared.rewind])) if run.ns in shared.rewind else run.ns
+    forks = not saved.is_head or (goal == run.ns and _asks_anew(run, position, request))
+    if goal != run.ns:
+        position = edits.reopen(position, lambda due, id: id in goal or _remembers(run, due, goal))
+    elif forks:
+        position = edits.rewind(position)
+    _require_nodes(run, position)
+    stored = position.outcomes
+    if run.parent is None:
+        position = _answer(run, saved, position, request)
+    answered = {key: outcome for key, outcome in position.outcomes.items() if stored.get(key) is not outcome}
+    run.last_step += position.step + 1
+    source: Source | None = None
     if command is not None and (command.update is not None or command.goto):
-        _apply(run, command)
+        source, position = "update", _apply(run, position, command)
+    elif forks and (position.due or run.parent is None):
+        source, position = "fork", position._replace(step=position.step + 1)
+        run.last_step += 1
+    elif run.parent is None:
+        shared.answering = bool(answered) or run.options.adopts
+    if source is not None:
+        position = position.on_branch(new_id())
+    tasks, recorder = run.tasks_for(position), Recorder(log, run.ns, plan.schema, saved, metadata)
+    if source is not None:
+        recorder.save_edits([(position, source)])
     else:
-        position.read_inputs(run)
-        if not saved.is_head and (run.tasks or run.parent is None):
-            fork = position.carry(run, "fork", run.step, same_tasks=on_the_way)
-            fork.nodes, fork.routed = saved.checkpoint.nodes, saved.checkpoint.routed
-            position.save(run, fork)
-            run.step += 1
-            run.last_step += 1
-        else:
-            for task in answered:
-                run.recorder.save_record(task.to_record())
-            run.answering = bool(answered) or run.options.adopts
-    if answered and run.durability != "exit":
-        await run.session.flush()  # An answer is input: it is committed before it takes effect.
-    for task in run.tasks:
-        if questions.still_waits(task):
-            task.status, task.recorded = "interrupted", True
-        run.eventful = run.eventful or task.status != "pending"
-    if run.parent is not None and _never_paused_here(run, run.parent, saved):
-        run.status = "paused"
-    elif run.options.adopts:
-        run.touched = True  # Whatever comes of this, the thread is no orphan any more.
-        if run.tasks and not saved.tasks and _at_breakpoint(run, saved):
-            run.status = "paused"  # The dead call may have been an edit, and not leave to go on.
-    assert run.recorder.checkpoint is not None
+        recorder.knows(stored)
+        recorder.save_outcomes({key: outcome._replace(status="pending") for key, outcome in answered.items()})
+    run.position, run.tasks, run.recorder, run.loaded_origin = position, tasks, recorder, position.origin
+    if not tasks:
+        run.stop = Stop("done", position.values)
+    elif _is_untold_breakpoint(run, saved, position):
+        run.stop = Stop("paused", position.values)
+    if (answered or source is not None) and run.settings.durability != "exit":
+        await log.flush()  # An answer, an edit or a rewind is input: it is committed before it takes effect.
+    _announce(run, resumed=True)
+
+
+def _announce(run: Run, *, resumed: bool) -> None:
+    assert run.recorder is not None and run.recorder.checkpoint is not None
     for observer in run.observers:
-        observer.run_resumed(run)
+        if resumed:
+            observer.run_resumed(run)
         observer.checkpointed(run, run.recorder.checkpoint)
 
 
-def _never_paused_here(run: Run, parent: Task, saved: Saved) -> bool:
-    """A subgraph stands at a breakpoint, but its process ended before anybody was told."""
-    untold = not parent.was_paused and not saved.tasks and saved.is_head and parent.attempt == 1
-    return untold and bool(run.tasks) and saved.checkpoint.source == "loop" and _at_breakpoint(run, saved)
+def _asks_anew(run: Run, position: Position, request: _Request) -> bool:
+    """Naming the newest checkpoint only continues it, unless it is paused with some questions answered."""
+    if not request.names_checkpoint or request.command is not None:
+        return False
+    outcomes = [position.outcome_of(due) for due in position.due]
+    answers = run.parent.top.outcome.answers if run.parent else {id: 0 for o in outcomes for id in o.answers}
+    is_answered = {question.id in answers for outcome in outcomes for question in outcome.questions}
+    return is_answered == {True, False}
 
 
-def _at_breakpoint(run: Run, saved: Saved) -> bool:
-    return not run.pause_after.isdisjoint(saved.checkpoint.nodes) or run.is_breakpoint((), run.tasks)
+def _remembers(run: Run, due: Due | None, goal: str) -> bool:
+    """Whether `goal` is under a `checkpointer=True` subgraph of this task. Such a namespace has no ids."""
+    return due is not None and f"{goal}|".startswith(
+        without_ids(f"{run.ns}|{due.node.name}:").lstrip("|") + "|"
+    )
 
 
-def _reopen_towards(run: Run, goal: str) -> None:
-    """Make the tasks that lead to the namespace `goal` run again."""
-    for task in run.tasks:
-        if task.id in goal or f"{goal}|".startswith(f"{position.without_ids(task.ns)}|"):
-            task.status, task.was_paused, task.recorded = "pending", True, False
-            task.writes, task.goto, task.notes = None, (), None
-    for key in [key for key in run.records if task_id(run.origin, key) in goal]:
-        del run.records[key]
+def _require_nodes(run: Run, position: Position) -> None:
+    for node in needed_nodes(run.plan, position):
+        if node.missing:
+            raise MissingNodeError(
+                f"Thread {thread_of(run.root.given)!r} is due to run {node.name!r}, which this graph "
+                f"does not have. {suggest(node.name, run.plan.nodes)} If the node was renamed, give it "
+                f"add_node(..., former_names=[{node.name!r}]). To move on without it, call "
+                "update_state(config, None, as_node=<the node whose edges lead on>)."
+            )
 
 
-def _answer(run: Run, saved: Saved, command: Command[Any] | None, arrived_at: float) -> Sequence[Task]:
+def _at_breakpoint(run: Run, saved: Saved, position: Position) -> bool:
+    return bool(position.due) and not saved.tasks and is_breakpoint(run.plan, position.writers, position)
+
+
+def _is_untold_breakpoint(run: Run, saved: Saved, position: Position) -> bool:
+    """Whether it stands at a breakpoint that nobody has asked it to pass, since its process died there."""
+    if (parent := run.parent) is None:
+        return run.options.adopts and _at_breakpoint(run, saved, position)
+    told = parent.position.outcome_of(parent.due).status == "interrupted" or parent.attempt.number > 1
+    return (
+        not told
+        and saved.is_head
+        and saved.checkpoint.source == "loop"
+        and _at_breakpoint(run, saved, position)
+    )
+
+
+def _answer(run: Run, saved: Saved, position: Position, request: _Request) -> Position:
     """Bind the command's answers. Without a question, a resume can only be meant for a breakpoint."""
-    if run.parent is not None:
-        return ()
-    resume = None if command is None else command.resume
-    checkpoint = saved.checkpoint
-    is_new = saved.is_head and questions.came_after(checkpoint.created_at, arrived_at)
-    if (seen := run.options.seen) is not None:
-        is_new = saved.is_head and checkpoint.id not in seen
-    thread_id = thread_of(run.given)
+    resume = None if request.command is None else request.command.resume
+    thread_id, checkpoint = thread_of(run.given), saved.checkpoint
+    is_new = saved.is_head and not request.could_see(checkpoint.id, checkpoint.created_at)
     if resume is None:
-        if is_new and run.tasks and not saved.tasks and _at_breakpoint(run, saved):
+        if is_new and _at_breakpoint(run, saved, position):
             raise UnknownInterruptError(
                 f"Thread {thread_id!r} reached a breakpoint while this call waited, so the call cannot have "
                 "been meant for it. The thread is unchanged; call again to continue.",
                 reason="not_pending",
             )
-        return ()
+        return position
     if not saved.is_head and any(record.interrupts for record in saved.tasks.values()):
         raise UnknownInterruptError(
             f"Thread {thread_id!r} has moved past this checkpoint, so its question is gone. To answer it "
             "anew, first rewind with invoke(None, that_config), then resume the thread.",
             reason="not_pending",
         )
-    has_questions = any(task.interrupts for task in run.tasks)
-    if run.tasks and not has_questions and not is_new and not questions.is_by_id(resume):
-        return ()
-    return questions.bind(run.tasks, resume, arrived_at, thread_id, seen)
+    has_questions = any(position.outcome_of(due).questions for due in position.due)
+    if position.due and not has_questions and not is_new and not questions.is_by_id(resume):
+        return position
+    return questions.answer(position, resume, request.could_see, run.options.request_key, thread_id)
 
 
-def _apply(run: Run, command: Command[Any]) -> None:
+def editor(run: Run) -> Due:
+    """Stands for the caller among the tasks whose writes are reduced."""
+    return Node("", run.plan.entry.body).due
+
+
+def _apply(run: Run, position: Position, command: Command[Any]) -> Position:
     """The `update` and `goto` of an input command make a checkpoint, under the same step number."""
-    editor = position.editor(run)
-    editor.writes = command_writes(run.plan, command, START)
-    position.change(run, [editor], to_targets(run.plan, command.goto, "The input Command"))
-    position.read_inputs(run)
-    position.save(run, position.carry(run, "update", run.step - 1, same_tasks=True))
+    writes = Outcome(writes=command_writes(run.plan, command, START))
+    goto = to_targets(run.plan, command.goto, "The input Command")
+    return edits.write(run.plan, position, [(editor(run), writes)], goto)._replace(writers=(), routed=None)

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
+from aiograph._core.schema import builder_of
 from aiograph._engine.plan import OnBusy, OnUnfinished, Plan
-from aiograph._engine.schema import builder_of
 from aiograph._suggest import suggest
 from aiograph.types import Durability, RunnableConfig
 
 if TYPE_CHECKING:
-    from aiograph._engine.events import Observer
+    from aiograph.cache.base import BaseCache
     from aiograph.runtime import RunControl
+    from aiograph.store.base import BaseStore
 
 RECURSION_LIMIT = 10_007
 TASK_KEY = "__aiograph_task"
@@ -21,6 +22,7 @@ TASK_KEY = "__aiograph_task"
 SERVER_KEY = "__aiograph_server"
 """In `configurable`: the `ServerInfo` of a run that a server started."""
 POSITION_KEYS = ("checkpoint_id", "thread_ts", "checkpoint_ns", "checkpoint_map", TASK_KEY)
+NO_CONFIG: RunnableConfig = {"configurable": {}}
 
 _TOP_LEVEL = frozenset(
     (
@@ -53,7 +55,6 @@ class Options:
     busy_timeout: float | None = None
     on_unfinished: OnUnfinished | None = None
     request_key: str | None = None
-    observers: tuple[Observer, ...] = ()
     adopts: bool = False
     """Whether the call only continues what a dead process left, and so passes no pause."""
     seen: frozenset[str] | None = None
@@ -61,7 +62,7 @@ class Options:
 
 
 DEFAULTS = Options()
-_PUBLIC = [name for name in Options.__slots__ if name not in ("observers", "adopts", "seen")]
+_PUBLIC = [name for name in Options.__slots__ if name not in ("adopts", "seen")]
 
 
 def parse_options(plan: Plan, given: dict[str, Any]) -> Options:
@@ -69,11 +70,10 @@ def parse_options(plan: Plan, given: dict[str, Any]) -> Options:
         return DEFAULTS
     if (early := given.pop("checkpoint_during", None)) is not None:
         given.setdefault("durability", "async" if early else "exit")
-    observers = given.pop("_observers", ())
     for name in given:
         if name not in _PUBLIC:
             raise TypeError(f"A call does not take the argument {name!r}. {suggest(name, _PUBLIC)}")
-    options = Options(**given, observers=observers)
+    options = Options(**given)
     check_choice("durability", options.durability, Durability)
     check_choice("on_busy", options.on_busy, OnBusy)
     check_choice("on_unfinished", options.on_unfinished, OnUnfinished)
@@ -91,6 +91,46 @@ def parse_options(plan: Plan, given: dict[str, Any]) -> Options:
             if key not in plan.schema.keys:
                 raise ValueError(f"output_keys has the unknown key {key!r}. {suggest(key, plan.schema.keys)}")
     return options
+
+
+class Settings(NamedTuple):
+    """What a run's tasks work under. A graph that is called inside a node inherits it."""
+
+    store: BaseStore | None
+    cache: BaseCache | None
+    context: Any = None
+    control: RunControl | None = None
+    durability: Durability = "async"
+    max_concurrency: int | None = None
+    recursion_limit: int = RECURSION_LIMIT
+    user: str = ""
+    """The caller that a server has named. The run has only that caller's part of any store or cache."""
+
+
+def settings_of(
+    plan: Plan, config: RunnableConfig, options: Options, outer: Settings | None, is_subgraph: bool
+) -> Settings:
+    outer = outer or _UNSET
+    store, user = plan.store, outer.user
+    if (server := config["configurable"].get(SERVER_KEY)) is not None:
+        user = user or server.user or ""
+    if user and store is not None:
+        from aiograph.store._private import store_for
+
+        store = store_for(user, store)
+    return Settings(
+        outer.store if store is None else store,
+        outer.cache if plan.cache is None else plan.cache,
+        outer.context if options.context is None else options.context,
+        options.control or outer.control,
+        outer.durability if is_subgraph else options.durability or "async",
+        config.get("max_concurrency", outer.max_concurrency),
+        config.get("recursion_limit", outer.recursion_limit),
+        user,
+    )
+
+
+_UNSET = Settings(None, None)
 
 
 def check_choice(name: str, value: Any, choices: Any) -> None:

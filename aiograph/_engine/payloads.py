@@ -5,17 +5,14 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from aiograph._core.position import Write
+from aiograph._engine.discovery import plans_in
 from aiograph._engine.options import thread_of
-from aiograph._engine.questions import pending
-from aiograph._engine.task import Task
-from aiograph._engine.updates import Write
+from aiograph._engine.run import Run, Task
 from aiograph.checkpoint._records import Checkpoint
 from aiograph.types import Interrupt, RunnableConfig
-
-if TYPE_CHECKING:
-    from aiograph._engine.run import Run
 
 
 def timestamp(seconds: float) -> str:
@@ -43,9 +40,9 @@ def metadata_of(checkpoint: Checkpoint) -> dict[str, Any]:
 
 def update_of(task: Task) -> Any:
     if task.owner is not None:
-        return task.result
+        return task.outcome.result
     keys = task.run.options.output_keys or task.run.plan.stream_keys
-    writes = task.writes or ()
+    writes = task.outcome.writes or ()
     if isinstance(keys, str):
         return next((value for key, value in reversed(writes) if key == keys), None)
     if task.run.options.output_keys:
@@ -82,19 +79,19 @@ def task_start(task: Task) -> dict[str, Any]:
 
 
 def task_result(task: Task) -> dict[str, Any]:
-    writes = task.writes if task.status == "done" else None
+    writes = task.outcome.writes if task.status == "done" else None
     return {
         "id": task.id,
         "name": task.name,
         "error": task.error if task.status == "failed" else None,
-        "result": result_of(writes or (), task.run.plan.stream_keys) if task.owner is None else task.result,
-        "interrupts": [*map(_question, pending(task, task.top.answers))],
+        "result": result_of(writes or (), task.run.plan.stream_keys)
+        if task.owner is None
+        else task.outcome.result,
+        "interrupts": [*map(_question, task.unanswered)],
     }
 
 
 def checkpoint(run: Run, saved: Checkpoint) -> dict[str, Any]:
-    from aiograph._engine.subgraphs import plans_in
-
     thread_id = thread_of(run.root.given)
     parents = {} if run.parent is None else run.parent.run.checkpoint_map()
     return {
@@ -107,9 +104,9 @@ def checkpoint(run: Run, saved: Checkpoint) -> dict[str, Any]:
             {
                 "id": task.id,
                 "name": task.node.name,
-                "interrupts": tuple(map(_question, task.interrupts)),
+                "interrupts": tuple(map(_question, task.outcome.questions)),
                 "state": {"configurable": {"thread_id": thread_id, "checkpoint_ns": task.ns}}
-                if plans_in(task.node.source)
+                if plans_in(task.node.body.source)
                 else None,
             }
             for task in run.tasks

@@ -1,124 +1,189 @@
-"""Performing one task: its node, then its routers, then reporting how it ended."""
+"""The one way to run a task: its node, the calls that it started, its routers, and then its outcome."""
 
 from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Generator, Sequence
 from contextvars import copy_context
-from types import CoroutineType
-from typing import Any
+from types import CoroutineType, coroutine
+from typing import Any, TypeVar
 
-from aiograph import _foreign
-from aiograph._bridge import outside_loop, run_sync
+from aiograph import _foreign, _threads
 from aiograph._context import current
+from aiograph._core.copies import apart, containers_apart
+from aiograph._core.position import NOT_STARTED, Outcome, Target
+from aiograph._core.questions import asking
+from aiograph._core.schema import Values
+from aiograph._core.step import Rejected, reduce
+from aiograph._core.updates import route, to_update
+from aiograph._core.wiring import Action, Router
+from aiograph._engine.attempt import strand
 from aiograph._engine.launcher import Launcher
-from aiograph._engine.plan import Action, AsyncInvoke, Router
-from aiograph._engine.questions import pause_on
-from aiograph._engine.schema import Values
-from aiograph._engine.step import reduce
-from aiograph._engine.task import Task
-from aiograph._engine.updates import Target, accept, route
-from aiograph._threads import in_thread
-from aiograph.errors import GraphDrained, GraphInterrupt, NodeCancelledError, ParentCommand, is_invalid_resume
-from aiograph.types import Command
+from aiograph._engine.run import Task
+from aiograph._ids import question_id
+from aiograph._sync_loop import SyncLoop
+from aiograph._waits import all_ended, in_thread, on_asyncio, running_loop
+from aiograph.errors import (
+    GraphDrained,
+    GraphInterrupt,
+    NodeCancelledError,
+    ParentCommand,
+    StorageError,
+    is_invalid_resume,
+)
+from aiograph.types import Interrupt
+
+_T = TypeVar("_T")
+Call = Callable[[Any, Task], Awaitable[Any]]
 
 
 async def perform(task: Task, launcher: Launcher) -> None:
-    """The body of the asyncio task that runs a node."""
-    node = task.node
-    error = None
+    """It never raises: how the task ended is in `task.outcome` and `task.error`."""
+    run, node, body = task.run, task.node, task.node.body
+    error: BaseException | None = None
+    routes: Sequence[Target] | None = None
+    started_at = 0.0 if run.recorder is None else time.time()
     try:
-        begin(task)
-        if launcher.lines is not None and (session := task.run.session) is not None and session.behind:
-            await session.catch_up()  # Or a wide step would outrun the disk, and a crash repeat much of it.
-        if task.writes is None:
+        current.set(task)
+        task.strand = strand()
+        for observer in run.observers:
+            observer.task_started(task)
+        if launcher.is_limited and (log := run.shared.log) is not None and log.behind:
+            await log.catch_up()  # Or a wide step would outrun the disk, and a crash repeat much of it.
+        if task.outcome.writes is None:
             try:
-                if node.plain is None:
-                    result = await node.call(task.input, task)
+                if run.tracer is not None:
+                    result = await run.tracer.call(task)
+                elif body.action.is_async or body.has_policies or node.gives_result:
+                    result = await body.call(task.input, task)
                 else:
-                    result = await off_loop(task, node.on_loop, _node_and_routers, task)
-                    result = _ROUTED if result is None else await result
+                    result, routes = await call_sync(task, _stays_on_loop(task), _node_and_routers, task)
+                    if type(result) is CoroutineType:
+                        result = await call_async(task, lambda: result)
             except ParentCommand as raised:
-                result = _commands_of(raised)
+                if node.gives_result:
+                    raise
+                result = [*raised.args]
             if task.calls is not None:
                 await task.calls.join()
-            if result is not _ROUTED:
-                accept(task, result)
-        else:
-            result = None
-        if node.routers and result is not _ROUTED:
-            await run_routers(task)
+            if routes is None:
+                _accept(task, result)
+        if routes is None:
+            routes = await ask_routers(task, _routers_view(task)) if node.routers else ()
+        if task.calls is not None:
+            await task.calls.join()
     except BaseException as raised:
-        error = raised if task.calls is None else await task.calls.wind_up(raised)
+        error = _as_one(raised)
+        if task.calls is not None:
+            error = await task.calls.wind_up(error)
     try:
-        end(task, error, last=launcher.unsettled == 1)
+        _end(task, error, routes or (), started_at, last=launcher.unsettled == 1 and task.owner is None)
+        if task.owner is not None and run.settings.durability == "sync" and (log := run.log) is not None:
+            await log.flush()  # Its caller acts on the result.
+    except BaseException as raised:
+        task.outcome, task.error = task.outcome.failing(raised), raised
     finally:
-        if task.run.failures:
-            launcher.halt()
         launcher.settle(task)
 
 
-def perform_here(task: Task) -> None:
-    """Perform a lone `plain` task without leaving the run's own asyncio task."""
-    error = None
+@coroutine
+def perform_here(task: Task, launcher: Launcher) -> Generator[Any, None, None]:
+    """`perform`, in a context of its own but with no task of the loop. It is for code that does not wait."""
+    context, work = copy_context(), perform(task, launcher)
+    task.loop, launcher.unsettled = launcher.loop, 1
     try:
-        begin(task)
-        rest = _on_this_thread(task, _node_and_routers, task) if task.alone else _node_and_routers(task)
-        if rest is not None:
-            accept(task, run_sync(rest))
-            _route(task)
-        if task.calls is not None:
-            run_sync(task.calls.join())
-    except BaseException as raised:
-        error = raised if task.calls is None else run_sync(task.calls.wind_up(raised))
-    end(task, error, last=True)
+        waited_for = context.run(work.send, None)
+        while True:
+            try:
+                yield waited_for
+            except asyncio.CancelledError as cancelled:
+                task.stopping = True
+                waited_for = context.run(work.throw, cancelled)
+            else:
+                waited_for = context.run(work.send, None)
+    except StopIteration:
+        if task.stopping:
+            raise asyncio.CancelledError from None
 
 
-_ROUTED = object()
-
-
-def _node_and_routers(task: Task) -> CoroutineType[Any, Any, Any] | None:
-    """Run a `plain` node and its routers. If the node only returns a coroutine, hand that back."""
-    action = task.node.plain
-    assert action is not None
+async def perform_alone(tasks: Sequence[Task]) -> None:
+    """`perform` tasks that belong to no step. One that fails does not stop the others."""
+    launchers = [Launcher(running_loop(), perform, None) for _ in tasks]
     try:
-        result = action.invoke(task.input, task)
-    except ParentCommand as raised:
-        result = _commands_of(raised)
-    if type(result) is CoroutineType:
-        return result
-    if not task.ended:  # An abandoned node's writes are dropped.
-        accept(task, result)
-        _route(task)
-    return None
+        for ended in [launcher.launch([task]) for launcher, task in zip(launchers, tasks, strict=True)]:
+            await ended
+    finally:
+        await all_ended([handle for launcher in launchers for handle in launcher.cancel()])
 
 
-def _commands_of(raised: ParentCommand) -> list[Command[Any]]:
-    return list(raised.args)
+def _stays_on_loop(task: Task) -> bool:
+    node = task.node
+    return node.body.action.inline and all(router.action.inline for router in node.routers)
 
 
-def _route(task: Task) -> None:
-    if task.node.routers:
-        state = _view(task)
-        routes: list[Target] = []
-        for router in task.node.routers:
-            routes += _targets(
-                task, router, router.action.invoke(router.read(state, task.run.remaining), task)
-            )
-        task.routes = routes
+def _node_and_routers(task: Task) -> tuple[Any, Sequence[Target] | None]:
+    """A sync node without policies and its sync routers share one hop to a thread."""
+    node = task.node
+    result = node.body.action.invoke(task.input, task)
+    if type(result) is CoroutineType or task.calls is not None or task.ended:
+        return result, None
+    for router in node.routers:
+        if router.action.is_async:
+            return result, None
+    _accept(task, result)
+    routes: list[Target] = []
+    if node.routers:
+        state, remaining = _routers_view(task), task.run.last_step - task.position.step
+        for router in node.routers:
+            routes += _targets(task, router, router.action.invoke(router.read(state, remaining), task))
+    return None, routes
 
 
-async def run_routers(task: Task, state: Values | None = None) -> None:
-    """Ask the routers of a task that has its writes, on `state` if those are already part of one."""
-    if state is None:
-        state = _view(task)
+def _accept(task: Task, result: Any) -> None:
+    if task.node.gives_result:
+        task.outcome = task.outcome._replace(result=result)
+        return
+    writes, goto, upward = to_update(task.run.plan, task.node.name, result)
+    if task.pushed:
+        writes[:0] = task.pushed
+    if task.outcome is NOT_STARTED and not upward:
+        task.outcome = Outcome("pending", writes, goto)
+    else:
+        outcome = task.outcome._replace(writes=writes, goto=goto, result=None)
+        task.outcome = outcome.noting("parent", upward) if upward else outcome
+
+
+def _routers_view(task: Task) -> Values:
+    """What a router sees: the step's starting state plus its own node's writes."""
+    run, position = task.run, task.position
+    lone = len(position.due) == 1
+    copy = apart if not lone else containers_apart if keeps_states(task) else None
+    try:
+        reduced = reduce(run.plan.schema, position.values, [(task.due, task.outcome)], copy)
+    except Rejected as rejected:
+        task.outcome = task.outcome._replace(writes=None, goto=())
+        error = rejected.error
+    else:
+        if lone:
+            task.reduced = reduced
+        return reduced[0]
+    raise error
+
+
+def keeps_states(task: Task) -> bool:
+    """Whether the state before this task's step is still needed after it: by a stream, or to be stored."""
+    stream = task.run.stream
+    return task.node is task.run.plan.entry or (stream is not None and stream.keeps_states)
+
+
+async def ask_routers(task: Task, state: Values) -> list[Target]:
     routes: list[Target] = []
     for router in task.node.routers:
-        action, input = router.action, router.read(state, task.run.remaining)
-        answer = await (action.invoke(input, task) if action.is_async else call_sync(action, input, task))
+        action, input = router.action, router.read(state, task.run.last_step - task.position.step)
+        answer = await call_action(action, input, task)
         routes += _targets(task, router, answer)
-    task.routes = routes
+    return routes
 
 
 def _targets(task: Task, router: Router, answer: Any) -> list[Target]:
@@ -130,93 +195,156 @@ def _targets(task: Task, router: Router, answer: Any) -> list[Target]:
         raise
 
 
-def _view(task: Task) -> Values:
-    """What a router sees: the step's starting state plus its own node's writes."""
-    run = task.run
-    lone = len(run.tasks) == 1
-    reduced = reduce(run.plan.schema, run.values, (task,), protect=run.protect or not lone)
-    if lone:
-        task.reduced = reduced
-    return reduced[0]
+def _as_one(error: BaseException) -> BaseException:
+    """Questions that come out of a `TaskGroup` are a pause, not a failure."""
+    if not isinstance(error, BaseExceptionGroup):
+        return error
+    parts = [*map(_as_one, error.exceptions)]
+    if all(isinstance(part, GraphInterrupt) for part in parts):
+        return GraphInterrupt([question for part in parts for question in part.args[0]])
+    is_control = all(isinstance(part, GraphInterrupt) or is_invalid_resume(part) for part in parts)
+    return next(filter(is_invalid_resume, parts)) if is_control else error
 
 
-async def off_loop(task: Task, inline: bool, fn: Callable[..., Any], *args: Any) -> Any:
-    """Call sync code where it blocks no event loop that has other work."""
-    if task.alone:
-        return _on_this_thread(task, copy_context().run, fn, *args)
-    return fn(*args) if inline else await in_thread(fn, *args)
-
-
-def _on_this_thread(task: Task, fn: Callable[..., Any], *args: Any) -> Any:
-    root, loop = task.run.root, task.loop
-    task.loop = None
-    root.blocked += 1
-    try:
-        return outside_loop(fn, *args)
-    finally:
-        root.blocked -= 1
-        task.loop = loop
-
-
-async def call_sync(action: Action, input: Any, task: Task) -> Any:
-    result = await off_loop(task, action.inline, action.invoke, input, task)
-    return await result if type(result) is CoroutineType else result
-
-
-def as_async(action: Action) -> AsyncInvoke:
-    return action.invoke if action.is_async else lambda input, task: call_sync(action, input, task)
-
-
-def begin(task: Task) -> None:
-    current.set(task)
-    run = task.run
-    if run.recorder is not None:
-        task.started_at = time.time()
-    for observer in run.observers:
-        observer.task_started(task)
-
-
-def end(task: Task, error: BaseException | None, *, last: bool) -> None:
-    """Set the task's status, store it, and tell the observers.
+def _end(
+    task: Task, error: BaseException | None, routes: Sequence[Target], started_at: float, last: bool
+) -> None:
+    """Settle the task's outcome, store it, and tell the observers.
 
     The `last` task of a step to finish is stored with the checkpoint that follows at once.
     """
-    run = task.run
-    task.ended, task.last = True, last
+    run, before = task.run, task.outcome
+    task.ended, task.last, task.strand = True, last, None
+    finished_at = started_at and time.time()
     if error is None:
-        task.status = "done"
+        times = before.started_at or started_at, finished_at
+        task.outcome = tuple.__new__(Outcome, ("done", before[1], before[2], routes, *times, *before[6:]))
     else:
         _classify(task, error)
-    if run.recorder is not None:
-        task.finished_at = time.time()
-        cancelled_early = task.status == "pending" and task.writes is None and not task.errors
-        if (not last or error is not None) and not cancelled_early:
-            run.recorder.save_task(task)
-    if task.owner is None and (task.status != "done" or task.notes is not None):
-        run.eventful = True
+        task.outcome = task.outcome._replace(started_at=started_at, finished_at=finished_at)
+    if run.recorder is not None and (not last or error is not None) and not run.recorder.holds_input:
+        outcome = task.outcome
+        if outcome.status != "pending" or outcome.writes is not None or outcome.errors or outcome.answers:
+            save(task)
     for observer in run.observers:
         observer.task_finished(task)
 
 
 def _classify(task: Task, error: BaseException) -> None:
-    if task.asked and task.writes is not None:
-        # A router cannot be resumed alone: its questions are numbered after its node's.
-        task.writes, task.goto = None, ()
-    task.routes = ()
+    outcome = task.outcome
+    if (
+        outcome.writes is not None
+        and task.attempt.asked
+        and (task.is_format_1 or isinstance(error, GraphInterrupt))
+    ):
+        outcome = outcome._replace(writes=None, goto=())  # A router that asks runs again with its node.
     if isinstance(error, GraphInterrupt):
-        pause_on(task, error.args[0])
-    elif isinstance(error, GraphDrained) or (isinstance(error, asyncio.CancelledError) and task.stopping):
-        task.error = error
-    else:
+        questions = [  # A `NodeInterrupt` cannot know its task.
+            Interrupt(q.value, question_id(task.id, task.attempt.count((0, "?"))))
+            if q.id == "placeholder-id"
+            else q
+            for q in error.args[0]
+        ]
+        task.outcome = asking(outcome, questions, time.time())
+        return
+    if is_invalid_resume(error):
+        outcome = outcome._replace(status="interrupted")
+    elif not (
+        isinstance(error, GraphDrained) or (isinstance(error, asyncio.CancelledError) and task.stopping)
+    ):
         if isinstance(error, asyncio.CancelledError):
             cause, error = error, NodeCancelledError(task.node.name)
             error.__cause__ = cause
         elif task.run.caller is None and task.owner is None:
             _foreign.explain(error)
-        if is_invalid_resume(error):
-            task.status = "interrupted"
-        elif task.status != "failed":  # The reducer under its router has not already rejected it.
-            task.fail(error)
-        task.error = error
-        if task.owner is None:
-            task.run.failures = (*task.run.failures, task)
+        outcome = outcome.failing(error)
+    task.outcome, task.error = outcome, error
+
+
+def save(task: Task) -> None:
+    """Store how far a task got. If that cannot be stored, the task has failed."""
+    recorder = task.run.recorder
+    assert recorder is not None
+    try:
+        recorder.save_outcomes({task.due.key: task.outcome})
+    except StorageError as error:
+        if task.status != "failed":
+            task.error = error
+        task.outcome = task.outcome._replace(questions=()).rejected(task.error or error)
+        try:
+            recorder.save_outcomes({task.due.key: task.outcome})
+        except StorageError:
+            return  # The saver itself is failing, and the run is about to raise that.
+
+
+# Calling the program's code where it belongs. These keep `task.strand` on whatever runs that code.
+
+
+def call_action(action: Action, input: Any, task: Task) -> Awaitable[Any]:
+    if not action.is_async:
+        return _call_sync_action(action, input, task)
+    if action.needs_asyncio and type(task.loop) is SyncLoop:
+        return call_async(task, lambda: action.invoke(input, task))
+    awaitable: Awaitable[Any] = action.invoke(input, task)
+    return awaitable
+
+
+async def _call_sync_action(action: Action, input: Any, task: Task) -> Any:
+    result = await call_sync(task, action.inline, action.invoke, input, task)
+    return await call_async(task, lambda: result) if type(result) is CoroutineType else result
+
+
+async def call_sync(task: Task, inline: bool, fn: Callable[..., _T], *args: Any) -> _T:
+    """On the thread of a sync call if the task is alone, on the loop if `inline`, and else on a worker."""
+    if task.alone and (loop := task.loop) is running_loop():
+        task.loop = None
+        try:
+            return fn(*args)
+        finally:
+            task.loop = loop
+    if inline:
+        return fn(*args)
+
+    def on_worker() -> _T:
+        task.strand = strand()
+        return fn(*args)
+
+    own = task.strand
+    try:
+        return await _threads.submit(running_loop().create_future(), on_worker, ())
+    finally:
+        task.strand = own
+
+
+async def call_async(task: Task, fn: Callable[[], Awaitable[_T]]) -> _T:
+    """On asyncio, which under a sync call is a private loop."""
+
+    def begin() -> Awaitable[_T]:
+        task.strand = strand()
+        return fn()
+
+    own = task.strand
+    try:
+        return await on_asyncio(begin)
+    finally:
+        task.strand = own
+
+
+def sync_code(fn: Callable[..., _T], *args: Any) -> Awaitable[_T]:
+    """`call_sync` for a building block, which may also be called outside a task or from racing code."""
+    task = current.get()
+    is_own = isinstance(task, Task) and not task.ended and not task.races
+    if not isinstance(task, Task) or not is_own:
+        return in_thread(fn, *args)
+    # A loop other than the task's own belongs to a sync call that its code made, on a thread that may block.
+    loop = running_loop()
+    return call_sync(task, loop is not task.loop and type(loop) is SyncLoop and loop.tasks == 1, fn, *args)
+
+
+def async_code(fn: Callable[[], Awaitable[_T]], runnables: Sequence[object] = ()) -> Awaitable[_T]:
+    """`call_async` for a building block. `runnables` are the LangChain objects that `fn` calls in turn."""
+    task = current.get()
+    if not isinstance(task, Task) or task.ended or task.races:
+        return on_asyncio(fn)
+    task.attempt.runnables = runnables
+    return call_async(task, fn)

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import asyncio
 import random
+import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from aiograph._engine.plan import AsyncInvoke
-from aiograph._engine.task import Task
-from aiograph.errors import GraphBubbleUp, NodeError, NodeTimeoutError, is_invalid_resume
+from aiograph._core.wiring import Action
+from aiograph._engine.attempt import Attempt, begun
+from aiograph._engine.perform import Call, call_action, call_async, save
+from aiograph._engine.run import Task
+from aiograph._waits import sleep
+from aiograph.errors import GraphBubbleUp, NodeError, NodeTimeoutError, StorageError, is_invalid_resume
 from aiograph.types import RetryPolicy, TimeoutPolicy
 
 if TYPE_CHECKING:
     from aiograph.limits import Limit
 
 
-def finishing(call: AsyncInvoke) -> AsyncInvoke:
+def finishing(call: Call) -> Call:
     """From its start to its commit, a stopping run waits for the task instead of cancelling it."""
 
     async def finish(input: Any, task: Task) -> Any:
@@ -31,7 +36,7 @@ def finishing(call: AsyncInvoke) -> AsyncInvoke:
     return finish
 
 
-async def _timed(call: AsyncInvoke, policy: TimeoutPolicy, input: Any, task: Task) -> Any:
+async def _timed(call: Call, policy: TimeoutPolicy, input: Any, task: Task) -> Any:
     loop = asyncio.get_running_loop()
     started = progressed = time.monotonic()
     run_timeout: Any = policy.run_timeout
@@ -56,8 +61,8 @@ async def _timed(call: AsyncInvoke, policy: TimeoutPolicy, input: Any, task: Tas
             scope.reschedule(loop.time())
 
     if idle_timeout:
-        task.on_heartbeat = progress
-        task.on_progress = progress if policy.refresh_on == "auto" else None
+        task.attempt.on_heartbeat = progress
+        task.attempt.on_progress = progress if policy.refresh_on == "auto" else None
     timer = loop.call_soon(check)
     try:
         async with asyncio.timeout(None) as scope:
@@ -76,49 +81,66 @@ async def _timed(call: AsyncInvoke, policy: TimeoutPolicy, input: Any, task: Tas
         timer.cancel()
 
 
-def with_timeout(call: AsyncInvoke, default: TimeoutPolicy | None) -> AsyncInvoke:
-    """The timeout of a task's `Send` goes before its node's."""
+def with_timeout(action: Action, default: TimeoutPolicy | None) -> Call:
+    """The innermost part of every node's call. The timeout of a task's `Send` goes before its node's."""
+    call = partial(call_action, action)
 
-    def start(input: Any, task: Task) -> Any:
-        policy = (task.send and task.send.timeout) or default
-        return call(input, task) if policy is None else _timed(call, policy, input, task)
+    def start(input: Any, task: Task) -> Awaitable[Any]:
+        send = task.due.send
+        if (policy := default if send is None else send.timeout or default) is None:
+            return call_action(action, input, task)
+        return call_async(task, lambda: _timed(call, policy, input, task))
 
     return start
 
 
-def with_limits(call: AsyncInvoke, limits: Sequence[Limit]) -> AsyncInvoke:
+def with_limits(call: Call, limits: Sequence[Limit]) -> Call:
+    from aiograph.limits import acquire
+
     ordered = sorted(limits, key=id)  # One order for all nodes, so that no two wait for each other.
 
     async def limited(input: Any, task: Task) -> Any:
         grants = []
-        task.usage = {}
+        usage = task.attempt.usage = {}
         try:
             for limit in ordered:
-                grants.append(await limit._acquire(id(task.run.root), input))
+                grants.append(await acquire(limit, id(task.run.root), input))
             return await call(input, task)
         finally:
             for grant in grants:
-                grant.release(task.usage or None)
+                grant.release(usage or None)
 
     return limited
 
 
-def with_retries(call: AsyncInvoke, policies: Sequence[RetryPolicy]) -> AsyncInvoke:
+def with_retries(call: Call, policies: Sequence[RetryPolicy]) -> Call:
     async def retrying(input: Any, task: Task) -> Any:
-        task.started_at = task.started_at or time.time()
+        task.first_attempt_time()
         while True:
             try:
-                # Each attempt gets its own dict: what a failed one assigned must not reach the next.
-                return await call(input.copy() if type(input) is dict else input, task)
+                return await _attempt(call, input, task)
             except Exception as error:
-                policy = next((p for p in policies if _matches(p, error)), None)
-                if policy is None or task.attempt >= policy.max_attempts or not _may_recover(task, error):
+                policy, number = next((p for p in policies if _matches(p, error)), None), task.attempt.number
+                if policy is None or number >= policy.max_attempts or not _may_recover(task, error):
                     raise
-                await _forget_attempt(task, error)
-                await asyncio.sleep(retry_delay(policy, task.attempt, error))
-            task.attempt += 1
+                await _end_attempt(task, error)
+                for observer in task.run.observers:
+                    observer.task_retried(task, error)
+                await sleep(retry_delay(policy, number, error))
+            task.attempt = Attempt()  # The same questions, calls and subgraphs come again.
+            task.attempt.number = number + 1
 
     return retrying
+
+
+async def _attempt(call: Call, input: Any, task: Task) -> Any:
+    token = begun.set(task.attempt)
+    try:
+        # Each attempt gets its own dict: what a failed one assigned must not reach the next.
+        return await call(input.copy() if type(input) is dict else input, task)
+    finally:
+        if not isinstance(sys.exception(), GeneratorExit):  # That comes in another context.
+            begun.reset(token)
 
 
 def retry_delay(policy: RetryPolicy, attempt: int, error: Exception) -> float:
@@ -146,32 +168,83 @@ def _may_recover(task: Task, error: Exception) -> bool:
     return not (isinstance(error, GraphBubbleUp) or task.stopping or is_invalid_resume(error))
 
 
-async def _forget_attempt(task: Task, error: Exception, *, again: bool = True) -> None:
-    task.pushed = ()
+async def _end_attempt(task: Task, error: Exception) -> None:
     if task.calls is not None:
         outcome, task.calls = await task.calls.wind_up(error), None
         if outcome is not error:
             raise outcome
-    task.errors = [*task.errors, repr(error)]
-    if again:  # The same questions and subgraphs come again, in the same order.
-        task.asked, task.subgraphs, task.raced = 0, None, None
-        for observer in task.run.observers:
-            observer.task_retried(task, error)
+    task.attempt.over = True
+    task.outcome = task.outcome._replace(errors=[*task.outcome.errors, repr(error)])
 
 
-def with_handler(call: AsyncInvoke, handler: AsyncInvoke, handler_name: str) -> AsyncInvoke:
-    """If `call` fails, the handler's result stands for it, and the node's own edges are not followed."""
+def with_handler(call: Call, handler: Call, handler_name: str) -> Call:
+    """If `call` fails, the handler's result stands for it, and the node's own edges are not followed.
+
+    The failure is stored before the handler starts, so a resume runs only the handler again.
+    """
 
     async def handled(input: Any, task: Task) -> Any:
-        try:
-            return await call(input.copy() if type(input) is dict else input, task)
-        except Exception as error:
-            if not _may_recover(task, error):
-                raise
-            await _forget_attempt(task, error, again=False)
-            task.result, task.attempt = NodeError(task.node.name, error), 1
-            result = await handler(input, task)
-            task.note("handler", handler_name)
-            return result
+        error = _recall(task.outcome.notes.get("failure"))
+        if error is None:
+            _forget_failure(task)
+            try:
+                return await _attempt(call, input, task)
+            except Exception as raised:
+                if not _may_recover(task, error := raised):
+                    raise
+            await _end_attempt(task, error)
+            failed, task.attempt = task.attempt, Attempt()
+            task.attempt.counts = failed.counts if task.is_format_1 else None
+            task.outcome = task.outcome.noting("failure", None)
+            if task.run.recorder is not None and (log := task.run.log) is not None:
+                task.outcome = task.outcome.noting("failure", None if task.is_format_1 else _remember(error))
+                save(task)
+                if task.run.settings.durability == "sync":
+                    await log.flush()
+        task.outcome = task.outcome._replace(result=NodeError(task.node.name, error))
+        result = await handler(input, task)
+        _forget_failure(task)
+        task.outcome = task.outcome.noting("handler", handler_name)
+        return result
 
     return handled
+
+
+def _forget_failure(task: Task) -> None:
+    if "failure" in (notes := task.outcome.notes):
+        task.outcome = task.outcome._replace(
+            notes={name: v for name, v in notes.items() if name != "failure"}
+        )
+
+
+def _remember(error: Exception) -> bytes | None:
+    """An error's class, arguments and attributes, if all of them can be stored."""
+    from aiograph.checkpoint._codec.encode import dumps
+
+    cls, attributes = type(error), {k: v for k, v in vars(error).items() if k != "other_errors"}
+    args = error.__reduce__()[1] if isinstance(error, OSError) else error.args  # With its file's name.
+    try:
+        code = dumps([cls.__module__, cls.__qualname__, args, attributes])
+    except StorageError:
+        return None
+    return code if str(_recall(code)) == str(error) else None
+
+
+def _recall(code: bytes | None) -> Exception | None:
+    """A remembered error, if its class is loaded. It imports nothing and runs none of the program's code."""
+    if code is None:
+        return None
+    from aiograph.checkpoint._codec.decode import loads
+
+    try:
+        module, name, args, attributes = loads(code)
+        cls: Any = sys.modules[module]
+        for part in name.split("."):
+            cls = vars(cls)[part]
+        if not issubclass(cls, Exception):
+            return None
+        error: Exception = cls(*args) if module == "builtins" else Exception.__new__(cls, *args)
+    except (StorageError, KeyError, TypeError):
+        return None
+    vars(error).update(attributes)
+    return error

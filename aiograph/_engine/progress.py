@@ -9,15 +9,11 @@ from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-from aiograph._engine.events import Observer
+from aiograph._engine.run import Observer, Run, Task
 from aiograph._lazy import import_extra
 from aiograph.constants import START
-
-if TYPE_CHECKING:
-    from aiograph._engine.run import Run
-    from aiograph._engine.task import Task
 
 _ROWS = 12
 _NOTES = {"failed": "failed", "interrupted": "paused", "pending": "cancelled"}

@@ -1,13 +1,13 @@
-"""What one run hands to its journal and when, and how a stored checkpoint becomes a run's position again."""
+"""Between positions and what a saver stores: checkpoints, task records, and the state that a pause shows."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from aiograph._engine.plan import Join, Plan
-from aiograph._engine.schema import Schema, Values
-from aiograph._engine.step import Waiting
+from aiograph._core.position import EMPTY, Finished, Outcome, Position, with_due
+from aiograph._core.schema import Schema, Values
+from aiograph._core.wiring import Join, Wiring
 from aiograph.checkpoint._records import (
     Checkpoint,
     CheckpointEntry,
@@ -18,148 +18,219 @@ from aiograph.checkpoint._records import (
     ViewEntry,
     new_id,
 )
-from aiograph.errors import StorageError
-from aiograph.types import Send
+from aiograph.errors import CheckpointNotFoundError, UnstorableValueError
+from aiograph.types import Interrupt, Send
 
 if TYPE_CHECKING:
-    from aiograph._engine.run import Run
-    from aiograph._engine.task import Task
+    from aiograph.checkpoint._log import ThreadLog
 
 UNSET = "__unset__"
 """In a checkpoint's metadata: keys with a default that its graph had. Any other such key was added since."""
+_EDITS = ("update", "fork")
+"""The sources of checkpoints that begin a branch under their own id."""
 
 
 class Recorder:
-    """Under `durability="exit"`, and for an input until it is accepted, a checkpoint is held back."""
+    """Stores the positions of one graph's run. Each method stores all that it is given, or nothing."""
 
-    __slots__ = (
-        "_at_exit",
-        "_held",
-        "_late",
-        "_stored_id",
-        "checkpoint",
-        "from_head",
-        "hidden",
-        "journal",
-        "run",
-    )
+    __slots__ = ("_input", "_journal", "_schema", "_stored", "checkpoint")
 
-    def __init__(self, run: Run, base: Saved | None, metadata: dict[str, Any]) -> None:
-        assert run.session is not None
-        schema = run.plan.schema
+    def __init__(
+        self, log: ThreadLog, ns: str, schema: Schema, base: Saved | None, metadata: dict[str, Any]
+    ) -> None:
+        if schema.unstorable:
+            raise UnstorableValueError(
+                f"The state's field {min(schema.unstorable)!r} has exclude=True, so it is not stored, and it "
+                "has no default to load as. Give it a default, or pass its value in the call's context."
+            )
         if unset := [key for key in schema.defaults if key not in schema.reducers]:
-            metadata[UNSET] = unset
-        self.journal: Any = run.session.journal(run.ns, base, metadata or None)
-        self.run = run
-        self.from_head = base is None or base.is_head
-        self.checkpoint: Checkpoint | None = None if base is None else base.checkpoint
-        self.hidden: Values = {}
-        """Stored beside the state but not part of it, such as keys that the schema no longer has."""
-        self._at_exit = run.durability == "exit"
-        self._stored_id = None if base is None else base.checkpoint.id
-        self._held = False
-        self._late: dict[str, TaskRecord] = {}
+            metadata = {**metadata, UNSET: unset}
+        self._journal = log.journal(ns, base, metadata or None)
+        self._schema = schema
+        self._input: tuple[CheckpointEntry, ...] = ()
+        self._stored: dict[str, Outcome] = {}
+        self.checkpoint = None if base is None else base.checkpoint
+        """Where the run stands."""
 
-    def end(self) -> None:
-        """Let go of the run, so that its state is freed at once and not by the garbage collector."""
-        del self.run
+    @property
+    def holds_input(self) -> bool:
+        return bool(self._input)
 
-    def describe(self, source: Source, step: int, values: Values, tasks: Sequence[Task]) -> Checkpoint:
-        """The checkpoint that would follow the current one, with `tasks` due."""
-        if self.hidden or self.run.plan.schema.unstored:
-            values = self._stored(values)
-        due, sends = [], []
-        for task in tasks:
-            if task.send is None:
-                due.append(task.label or task.node.name)
+    def hold_input(self, position: Position) -> None:
+        """An input is stored with whatever comes next, so one that the graph refuses leaves no trace."""
+        self.checkpoint = self._describe(position, "input", self.checkpoint)
+        self._input = (CheckpointEntry(self.checkpoint),)
+
+    def save_input(self) -> None:
+        self._append()
+
+    def save_step(
+        self, position: Position, written: Collection[str] | None, finished: Finished, *, wake: bool
+    ) -> None:
+        """Store the position that `finished` led to. With `written=None`, every key may have changed."""
+        checkpoint, stored, records = self._describe(position, "loop", self.checkpoint), self._stored, []
+        for due, outcome in finished:
+            if not stored or stored.get(due.key) is not outcome:
+                records.append(self._record(due.key, outcome))
+        if written is not None and position.hidden:
+            written = [*written, *position.hidden]
+        self._journal.append(*self._input, CheckpointEntry(checkpoint, written, records), wake=wake)
+        self._input, self.checkpoint = (), checkpoint
+        stored.clear()
+
+    def save_edits(self, edits: Sequence[tuple[Position, Source]]) -> None:
+        """Store positions that no step made, each with how far its tasks have got."""
+        entries: list[CheckpointEntry | TaskEntry] = []
+        checkpoint = self.checkpoint
+        for position, source in edits:
+            checkpoint = self._describe(position, source, checkpoint, position.branch)
+            entries.append(CheckpointEntry(checkpoint))
+            entries += [TaskEntry(checkpoint.id, self._record(*pair)) for pair in position.outcomes.items()]
+        self._append(*entries)
+        self.checkpoint, self._stored = checkpoint, {**edits[-1][0].outcomes}
+
+    def save_outcomes(self, outcomes: Mapping[str, Outcome]) -> None:
+        assert self.checkpoint is not None
+        new = {key: outcome for key, outcome in outcomes.items() if self._stored.get(key) is not outcome}
+        if new:
+            self._append(*(TaskEntry(self.checkpoint.id, self._record(*pair)) for pair in new.items()))
+            self._stored.update(new)
+
+    def knows(self, outcomes: Mapping[str, Outcome]) -> None:
+        """These were loaded, so they need not be stored again."""
+        self._stored.update(outcomes)
+
+    def save_view(self, position: Position, shown: Values | None) -> None:
+        """Store the state that `get_state` shows for a stopped step. `None` is the checkpoint's own."""
+        assert self.checkpoint is not None
+        values = None if shown is None else self._values(shown, position.hidden)
+        self._append(ViewEntry(self.checkpoint.id, values))
+
+    def as_recorded(self, position: Position) -> Values:
+        """The state that a resume would start from, without what the step has since changed in place."""
+        assert self.checkpoint is not None
+        self._append()
+        values = current_values(self._schema, self._journal.recorded(), self.checkpoint.metadata)[0]
+        return {**values, **{k: v for k, v in position.values.items() if k in self._schema.unstored}}
+
+    def _append(self, *entries: CheckpointEntry | TaskEntry | ViewEntry) -> None:
+        if entries or self._input:
+            self._journal.append(*self._input, *entries)
+            self._input = ()
+
+    def _describe(
+        self, position: Position, source: Source, parent: Checkpoint | None, id: str | None = None
+    ) -> Checkpoint:
+        names: list[str] = []
+        sends: list[Send] = []
+        unstored = self._schema.unstored
+        for _, key, send, _ in position.due:
+            if send is None:
+                names.append(key)
             else:
-                sends.append(task.send)
-        parent_id = None if self.checkpoint is None else self.checkpoint.id
-        checkpoint = Checkpoint(new_id(), parent_id, step, source, values, due, sends or ())
-        if sends and self.run.plan.schema.unstored:
-            checkpoint.sends = [Send(s.node, self._storable(s.arg), timeout=s.timeout) for s in sends]
-        waiting = self.run.waiting
-        if waiting.joins:
-            checkpoint.joins = [
-                (join.target.name, sorted(join.sources), sorted(arrived))
-                for join, arrived in waiting.joins.items()
-            ]
-        if waiting.deferred:
-            checkpoint.deferred = [node.name for node in waiting.deferred]
-        return checkpoint
+                sends.append(
+                    Send(send.node, self._storable(send.arg), timeout=send.timeout) if unstored else send
+                )
+        values = position.values
+        return Checkpoint(
+            id or new_id(),
+            None if parent is None else parent.id,
+            position.step - 1,
+            source,
+            self._values(values, position.hidden) if unstored or position.hidden else values,
+            names,
+            sends or (),
+            [(j.target.name, sorted(j.sources), sorted(arrived)) for j, arrived in position.joins.items()]
+            if position.joins
+            else (),
+            [node.name for node in position.deferred] if position.deferred else (),
+            position.writers,
+            position.routed,
+            position.origin if position.due else None,
+        )
 
-    def _stored(self, values: Values) -> Values:
-        values = self._storable(values)
-        return {**values, **self.hidden} if self.hidden else values
+    def _values(self, values: Values, hidden: Mapping[str, Any]) -> Values:
+        return {**self._storable(values), **hidden}
 
     def _storable(self, state: Any) -> Any:
-        unstored = self.run.plan.schema.unstored
-        if unstored and type(state) is dict:
-            return {key: value for key, value in state.items() if key not in unstored}
-        return state
+        unstored = self._schema.unstored
+        return {k: v for k, v in state.items() if k not in unstored} if type(state) is dict else state
 
-    def save(
-        self,
-        checkpoint: Checkpoint,
-        written: Collection[str] | None = None,
-        finished: Sequence[Task] = (),
-        *,
-        hold: bool = False,
-        wake: bool = True,
-    ) -> None:
-        """Move on to `checkpoint`, which `finished` made."""
-        if self._at_exit or hold:
-            self._held = True
-            self._late.clear()
-        else:
-            if self._held:
-                self.release()
-            if written is not None and self.hidden:
-                written = [*written, *self.hidden]
-            records = [task.to_record() for task in finished if not task.recorded]
-            self.journal.append(CheckpointEntry(checkpoint, written, records), wake=wake)
-            self._stored_id, self.run.root.touched = checkpoint.id, True
-        self.checkpoint = checkpoint
-
-    def release(self) -> None:
-        """Store what was held back."""
-        if self._held and self.checkpoint is not None:
-            self.checkpoint.parent_id = self._stored_id
-            self.journal.append(CheckpointEntry(self.checkpoint), wake=False)
-            self._stored_id, self._held, self.run.root.touched = self.checkpoint.id, False, True
-            for record in self._late.values():
-                self.save_record(record)
-            self._late.clear()
-
-    def save_record(self, record: TaskRecord) -> None:
-        assert self.checkpoint is not None
-        if self._held:
-            self._late[record.key] = record
-        else:
-            self.journal.append(TaskEntry(self.checkpoint.id, record))
-            self.run.root.touched = True
-
-    def save_task(self, task: Task) -> None:
-        """Store how far a task got. If that cannot be stored, the task has failed."""
-        try:
-            self.save_record(task.to_record())
-        except StorageError as error:
-            if task.status != "failed" and task.owner is None:
-                self.run.failures = (*self.run.failures, task)
-            task.interrupts = ()
-            task.reject(task.error if task.status == "failed" and task.error else error)
-            try:
-                self.save_record(task.to_record())
-            except StorageError:
-                return  # The saver itself is failing, and the run is about to raise that.
-        task.recorded = True
-
-    def save_view(self, values: Values) -> None:
-        assert self.checkpoint is not None
-        self.journal.append(ViewEntry(self.checkpoint.id, self._stored(values)))
+    def _record(self, key: str, outcome: Outcome) -> TaskRecord:
+        status, writes, goto, routes, started_at, finished_at, notes, result, asked, at, answers, errors = (
+            outcome
+        )
+        if writes and (unstored := self._schema.unstored):
+            writes = [write for write in writes if write[0] not in unstored]
+        return TaskRecord(
+            key,
+            status,
+            writes,
+            [*goto, *routes] if routes else goto,
+            result if "|" in key else notes or None,
+            asked,
+            answers or None,
+            at or None,
+            errors,
+            started_at,
+            finished_at,
+        )
 
 
-def current_values(schema: Schema, stored: Values, metadata: Any) -> tuple[Values, Values]:
+def position_of(wiring: Wiring, saved: Saved) -> Position:
+    """A stored checkpoint in today's graph, whose nodes and keys may have been renamed since."""
+    checkpoint = saved.checkpoint
+    values, hidden = current_values(wiring.schema, checkpoint.values, checkpoint.metadata)
+    origin = checkpoint.origin or checkpoint.id
+    joins = {}
+    for target, sources, arrived in checkpoint.joins:
+        join = find_join(wiring, target, sources)
+        if join is not None and (names := join.sources & {wiring.find(name).name for name in arrived}):
+            joins[join] = names
+    return Position(
+        values,
+        checkpoint.step + 1,
+        with_due(wiring, (), [*checkpoint.due, *checkpoint.sends]),
+        (checkpoint.source not in _EDITS and origin.rpartition(".")[0]) or checkpoint.id,
+        origin,
+        joins,
+        [wiring.find(name) for name in checkpoint.deferred],
+        hidden,
+        checkpoint.nodes,
+        checkpoint.routed,
+        {key: _outcome(wiring.schema, record) for key, record in saved.tasks.items()},
+    )
+
+
+def _outcome(schema: Schema, record: TaskRecord) -> Outcome:
+    writes, is_call = record.writes, "|" in record.key
+    if writes is not None:
+        writes = [(new, v) for key, v in writes if (new := schema.renamed.get(key, key)) in schema.writable]
+    return Outcome(
+        record.status,
+        writes,
+        record.goto,
+        (),
+        record.started_at,
+        record.finished_at,
+        EMPTY if is_call else record.result or EMPTY,
+        record.result if is_call else None,
+        record.interrupts,
+        record.asked_at or EMPTY,
+        record.answers or EMPTY,
+        record.errors,
+    )
+
+
+def unanswered_in(record: TaskRecord) -> list[Interrupt[Any]]:
+    return (
+        []
+        if record.status == "done"
+        else [q for q in record.interrupts if q.id not in (record.answers or ())]
+    )
+
+
+def current_values(schema: Schema, stored: Values, metadata: Mapping[str, Any]) -> tuple[Values, Values]:
     """Stored values under today's schema, and those that it has no key for."""
     values, hidden = {}, {}
     for key, value in stored.items():
@@ -176,20 +247,16 @@ def current_values(schema: Schema, stored: Values, metadata: Any) -> tuple[Value
     return values, hidden
 
 
-def current_waiting(plan: Plan, checkpoint: Checkpoint) -> Waiting:
-    """The half-done joins and deferred nodes of a checkpoint, in today's graph."""
-    waiting = Waiting()
-    waiting.deferred = [plan.find(name) for name in checkpoint.deferred]
-    for target, sources, arrived in checkpoint.joins:
-        if (join := find_join(plan, target, sources)) is not None and (
-            names := {plan.find(name).name for name in arrived} & join.sources
-        ):
-            waiting.joins[join] = names
-    return waiting
-
-
-def find_join(plan: Plan, target: str, sources: Sequence[str]) -> Join | None:
+def find_join(wiring: Wiring, target: str, sources: Sequence[str]) -> Join | None:
     """The join that a stored one has become: the one into its target that shares most sources with it."""
-    node, names = plan.find(target), {plan.find(name).name for name in sources}
-    joins = (join for join in plan.joins if join.target is node and join.sources & names)
+    node, names = wiring.find(target), {wiring.find(name).name for name in sources}
+    joins = (join for join in wiring.joins if join.target is node and join.sources & names)
     return min(joins, key=lambda join: len(join.sources ^ names), default=None)
+
+
+def not_found(thread_id: str, ns: str, checkpoint_id: str) -> CheckpointNotFoundError:
+    where = f"Thread {thread_id!r}" + (f", in the subgraph {ns!r}," if ns else "")
+    return CheckpointNotFoundError(
+        f"{where} has no checkpoint {checkpoint_id!r}. Take a config from get_state_history(), "
+        "or leave checkpoint_id out for the newest one."
+    )

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, Iterator
 from typing import Any
 
+from aiograph._core.position import needed_nodes
+from aiograph._engine.discovery import mentions, plan_at
 from aiograph._engine.plan import Plan
-from aiograph._engine.position import named_nodes
-from aiograph._engine.recorder import current_values
-from aiograph._engine.snapshots import ThreadReader, mentions, saver_of, task_keys
-from aiograph._engine.subgraphs import plan_at
+from aiograph._engine.recorder import position_of
+from aiograph._engine.snapshots import ThreadReader
 from aiograph._suggest import suggest
 from aiograph.checkpoint._records import Saved
 from aiograph.errors import StorageError, UnknownClassError
@@ -17,7 +17,7 @@ from aiograph.types import ThreadProblem
 
 
 async def check_threads(plan: Plan, *, every_graph: bool) -> list[ThreadProblem]:
-    saver = saver_of(plan)
+    saver = plan.saver
     problems = []
     for info in await saver.alist_threads(graph=None if every_graph else plan.name):
         reader = ThreadReader(saver, {"configurable": {"thread_id": info.thread_id}}, plan)
@@ -50,20 +50,19 @@ async def _in_namespace(reader: ThreadReader, root: Plan, ns: str) -> AsyncGener
 
 
 def _in_checkpoint(plan: Plan, saved: Saved, where: str) -> Iterator[tuple[Any, str]]:
-    checkpoint = saved.checkpoint
-    gotos = [target for record in saved.tasks.values() for target in record.goto]
-    for name in named_nodes(checkpoint, gotos):
-        if plan.find(name).missing:
+    position = position_of(plan, saved)
+    for node in needed_nodes(plan, position):
+        if node.missing:
+            name = node.name
             fix = f"If it was renamed, give add_node former_names=[{name!r}]."
             yield "missing_node", f"The node {name!r} is due{where}. {suggest(name, plan.nodes)} {fix}"
-    values, hidden = current_values(plan.schema, checkpoint.values, checkpoint.metadata)
-    for key in hidden:
+    for key in position.hidden:
         if not key.startswith("__"):
             fix = f"If it was renamed, annotate it with Formerly({key!r})."
             yield "missing_key", f"The key {key!r}{where} is stored, but no node would see it. {fix}"
-    for _, name, index in task_keys(checkpoint):
-        if index is None:
+    for node, name, send, _ in position.due:
+        if send is None:
             try:
-                plan.find(name).read(values, 1)
+                node.read(position.values, 1)
             except (TypeError, ValueError) as error:
                 yield "invalid_state", f"The stored state does not fit the schema of {name!r}{where}: {error}"

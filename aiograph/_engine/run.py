@@ -1,242 +1,294 @@
-"""A run: all that changes during one call of one graph. Runs share only their plan."""
+"""A `Run` is one call of one graph, and a `Task` is one execution of a node in it, or of a call in a node.
+
+They refer to each other, because a task can run a subgraph. Both mostly answer questions about themselves:
+`runner` moves a run, and `perform` runs a task.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from aiograph._engine import claims, events, opening, racing
+from aiograph._core.copies import afresh
+from aiograph._core.position import NOT_STARTED, Outcome, Position, TaskStatus
+from aiograph._core.questions import still_waits, unanswered, withdrawn
+from aiograph._core.schema import Values
+from aiograph._core.step import Reduced
+from aiograph._core.wiring import Due
+from aiograph._engine.attempt import HANDLER, NODE, ROUTERS, Attempt, begun, strand
+from aiograph._engine.channel import READY, Channel, Writer
 from aiograph._engine.options import (
-    DEFAULTS,
+    NO_CONFIG,
     POSITION_KEYS,
-    RECURSION_LIMIT,
     SERVER_KEY,
+    TASK_KEY,
     Options,
+    Settings,
     merge_configs,
+    settings_of,
 )
-from aiograph._engine.plan import Node, Plan
-from aiograph._engine.policies import with_timeout
-from aiograph._engine.schema import Values
-from aiograph._engine.step import Waiting
-from aiograph._engine.task import Task
-from aiograph.checkpoint._records import RunStatus, TaskRecord, new_id
+from aiograph._engine.plan import Plan
+from aiograph._engine.recorder import Recorder
+from aiograph._ids import question_id, task_id, without_ids
+from aiograph._suggest import suggest
+from aiograph._waits import Loop
+from aiograph.checkpoint._records import Checkpoint, RunStatus, new_id
 from aiograph.constants import ROOT
-from aiograph.types import Durability, Interrupt, RunnableConfig, Send
+from aiograph.errors import GraphInterrupt, InvalidUpdateError
+from aiograph.runtime import ExecutionInfo, Runtime
+from aiograph.types import Interrupt, RunnableConfig
 
 if TYPE_CHECKING:
-    from aiograph._engine.recorder import Recorder
-    from aiograph._engine.stream import Stream
-    from aiograph._engine.subgraphs import OwnWrites
-    from aiograph.runtime import RunControl
+    from aiograph.checkpoint._log import ThreadLog
 
-_NO_CONFIG: RunnableConfig = {"configurable": {}}
+PREVIOUS = "__previous__"
+"""The key under which an entrypoint saves a value for its next run."""
+_NOWHERE = Position({}, 0)
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Run:
-    plan: Plan
-    given: Any
-    """The call's config, and once the run is made, that merged with the graph's."""
-    options: Options
+class Observer:
+    """Hears a run and its subgraphs. Events come from whichever thread runs that part, and must not block."""
+
+    __slots__ = ()
+
+    def run_started(self, run: Run, input: Any) -> None:
+        """A graph or subgraph begins, in its caller's context."""
+
+    def run_resumed(self, run: Run) -> None:
+        """It continues from a stored checkpoint, whose state is `run.values`."""
+
+    def step_started(self, run: Run) -> None:
+        """`run.tasks` are about to be launched. One that an earlier run settled is not started again."""
+
+    def task_started(self, task: Task) -> None:
+        """Called in the task's own context, so a context variable set here reaches the node."""
+
+    def task_retried(self, task: Task, error: Exception) -> None:
+        """`task.attempt` failed, and another will follow."""
+
+    def task_finished(self, task: Task) -> None:
+        """Called in the task's own context. `task.status` is "pending" if it was cancelled."""
+
+    def used(self, task: Task, usage: Mapping[str, int | float]) -> None:
+        """The task reported token usage."""
+
+    def step_finished(self, run: Run, finished: Sequence[Task], written: Collection[str]) -> None:
+        """The barrier has passed: `run.values` is the new state, and `run.tasks` are due next."""
+
+    def checkpointed(self, run: Run, checkpoint: Checkpoint) -> None:
+        """`run` now stands at `checkpoint`. Only a run with a saver has any."""
+
+    def paused(self, run: Run, interrupts: Sequence[Interrupt[Any]]) -> None:
+        """It stops for questions or, with none, at a breakpoint."""
+
+    def run_finished(self, run: Run, error: BaseException | None) -> None:
+        """It has ended, paused or failed, and a root run's last commit is done."""
+
+
+everywhere: list[Callable[[], Observer]] = []
+"""Factories of observers that every root run gets, such as tracing once it is switched on."""
+
+
+class Outlet(Protocol):
+    """A run's stream, as the run and its tasks use it. See `stream.Stream`."""
+
+    run: Run
+    modes: frozenset[str]
+    channel: Channel
+    is_live: bool
+    keeps_states: bool
+
+    def wants(self, mode: str, run: Run) -> bool: ...
+    def writer_for(self, task: Task) -> Writer | None: ...
+    def speaker_for(self, task: Task, metadata: Mapping[str, Any] | None) -> Writer | None: ...
+    def send(self, task: Task, mode: str, data: Any) -> Awaitable[None]: ...
+    def must_wait(self, run: Run) -> bool: ...
+    def stops(self, run: Run) -> bool: ...
+    def let_go(self) -> None: ...
+
+
+class Tracer(Protocol):
+    """LangChain's callbacks for a run. Unlike an observer, they are awaited."""
+
+    async def start(self, input: Any) -> None: ...
+    async def call(self, task: Task) -> Any: ...
+    async def finish(self, error: BaseException | None) -> None: ...
+
+
+class Children(Protocol):
+    """The calls that a task has started. See `calls.Calls`."""
+
+    async def join(self) -> None: ...
+    async def wind_up(self, error: BaseException) -> BaseException: ...
+
+
+class Place(NamedTuple):
+    """Where a graph was called."""
+
     caller: Task | None = None
-    """The task in whose code this call was made."""
-    parent: Task | None = None
-    """The caller, if this run is its subgraph and not an independent run on a thread of its own."""
-    ordinal: int = 0
-    """How many subgraphs the parent ran before this one."""
-    races: bool = False
-    """Whether its input, and not its turn, tells it from the parent's other subgraphs."""
-    session: Any = None
-    recorder: Recorder | None = None
-    stream: Stream | None = None
-    observers: tuple[events.Observer, ...] = ()
-    own_writes: OwnWrites | None = None
-    context: Any = None
-    control: RunControl | None = None
-    durability: Durability = "async"
-    max_concurrency: int | None = None
-    recursion_limit: int = RECURSION_LIMIT
+    """The task in whose code the call was made."""
+    number: int | None = None
+    """Its number among the caller's subgraphs. `None` if it is no subgraph, but has a thread of its own."""
+    former_number: int | None = None
+    """For one that races in a step that format 1 began: the number that it may be stored under."""
 
-    alone: bool = False
-    """Whether a lone sync task may run on this thread, which belongs to a sync call."""
-    blocked: int = 0
-    """How many sync tasks under this root are running with their loop set aside."""
-    protect: bool = False
-    """Whether somebody keeps earlier states, so that reducers must not change them in place."""
+
+OUTSIDE = Place()
+
+
+@dataclass(slots=True)
+class Shared:
+    """What a root run and all of its subgraphs have in common."""
+
+    run_id: str
+    log: ThreadLog | None = None
     answering: bool = False
-    """Whether the call only brings answers, so that tasks which got none need not run."""
-    replay: dict[str, str] | None = None
+    """True if the call only brings answers, so that tasks which got none need not run."""
+    rewind: Mapping[str, str] = field(default_factory=dict)
     """For each namespace on the way to a subgraph's snapshot, outermost first, the checkpoint to run from."""
-    fresh: bool = False
-    """Whether the step's tasks have never run, so that their subgraphs have nothing stored."""
-    eventful: bool = False
-    """Whether a task of the step did anything but finish in the ordinary way."""
-    failures: tuple[Task, ...] = ()
+    in_use: dict[str, Run] = field(default_factory=dict)
+    """The `checkpointer=True` subgraphs that are running, by namespace."""
+
+
+class Stop(NamedTuple):
+    """How a run ended without an error."""
+
+    status: RunStatus
+    values: Values
+    """At a pause, this has the writes of the step's finished tasks."""
     interrupts: Sequence[Interrupt[Any]] = ()
-    status: RunStatus = "running"
-    refused_input: bool = False
-    touched: bool = False
-    """Whether anything has been stored under this root."""
-    in_use: dict[str, Run] | None = None
-    """The namespaces of `checkpointer=True` subgraphs that are running under this root."""
-    _root: Run | None = None
-    _config: RunnableConfig | None = None
-    _run_id: str | None = None
-    _ns: str | None = None
-    _records: dict[str, TaskRecord] | None = None
 
-    values: Values = field(default_factory=dict)
-    tasks: list[Task] = field(default_factory=list)
-    waiting: Waiting = field(default_factory=Waiting)
-    step: int = 0
-    """The number of the step that `tasks` belong to."""
-    last_step: int = 0
-    store: Any = None
-    cache: Any = None
-    user: str = ""
-    """The caller that a server has named. The run has only that caller's part of any store or cache."""
-    pause_before: frozenset[str] = frozenset()
-    pause_after: frozenset[str] = frozenset()
 
-    def __post_init__(self) -> None:
-        plan, config, options, caller = self.plan, self.given, self.options, self.caller
-        self.store, self.cache = plan.store, plan.cache
-        self.pause_before, self.pause_after = plan.pause_before, plan.pause_after
-        self.given = (
-            _NO_CONFIG if config is None and plan.config is None else merge_configs(plan.config, config)
-        )
-        if caller is not None:
-            self._nest_in(caller, config)
-        elif events.everywhere:
-            self.observers = tuple(make() for make in events.everywhere)
-        if self.given is not _NO_CONFIG:
-            self.recursion_limit = self.given.get("recursion_limit", self.recursion_limit)
-            self.max_concurrency = self.given.get("max_concurrency", self.max_concurrency)
-            if (server := self.given["configurable"].get(SERVER_KEY)) is not None:
-                self.user = self.user or server.user or ""
-        if self.user and plan.store is not None:
-            self.use_store(plan.store)
-        if options is not DEFAULTS or plan.debug:
-            self._apply(options)
+class Run:
+    __slots__ = (
+        *("_config", "_ns", "alone", "call_outcomes", "given", "last_step", "loaded_origin", "observers"),
+        *("options", "place", "plan", "position", "recorder", "settings", "shared", "stop", "stream"),
+        *("tasks", "tracer"),
+    )
 
-    def use_store(self, store: Any) -> None:
-        from aiograph.store._private import store_for
-
-        self.store = store_for(self.user, store)
-
-    def _nest_in(self, caller: Task, config: Any) -> None:
-        outer = caller.run
-        self.observers, self.stream, self.user = outer.observers, outer.stream, outer.user
-        self.context, self.control, self.protect = outer.context, outer.control, outer.protect
-        self.recursion_limit, self.max_concurrency = outer.recursion_limit, outer.max_concurrency
-        self.store = outer.store if self.store is None else self.store
-        self.cache = outer.cache if self.cache is None else self.cache
-        if not claims.has_own_thread(self.plan, config, outer):
-            self.parent, self._root, self.durability = caller, outer.root, outer.durability
-            self.session = None if self.plan.checkpointer is False else outer.session
-            if caller.subgraphs is None:
-                caller.subgraphs = []
-            self.ordinal, self.races = len(caller.subgraphs), racing.is_racing(caller)
-            caller.subgraphs.append(self.plan.nodes)
-
-    def _apply(self, options: Options) -> None:
-        if options.context is not None:
-            self.context = options.context
+    def __init__(self, plan: Plan, config: Any, options: Options, place: Place = OUTSIDE) -> None:
         if options.interrupt_before is not None:
-            self.pause_before = options.interrupt_before
+            plan = replace(plan, pause_before=options.interrupt_before)
         if options.interrupt_after is not None:
-            self.pause_after = options.interrupt_after
-        if self.parent is None:
-            self.durability = options.durability or self.durability
-        self.control = options.control or self.control
-        self.protect = self.protect or self.durability == "exit"
-        self.observers += options.observers
-        if options.print_mode or options.debug or self.plan.debug:
-            from aiograph._engine.trace import attach_displays
+            plan = replace(plan, pause_after=options.interrupt_after)
+        self.plan, self.options, self.place = plan, options, place
+        given = NO_CONFIG if config is None and plan.config is None else merge_configs(plan.config, config)
+        self.given: RunnableConfig = given
+        """The call's config, merged with the graph's."""
+        outer = None if place.caller is None else place.caller.run
+        is_subgraph = place.number is not None
+        self.settings: Settings = settings_of(
+            plan, given, options, outer.settings if outer else None, is_subgraph
+        )
+        self.shared: Shared = (
+            outer.shared if outer and is_subgraph else Shared(str(given.get("run_id") or new_id()))
+        )
+        self.stream: Outlet | None = outer.stream if outer else None
+        inherited = outer.observers if outer else [make() for make in everywhere] if everywhere else ()
+        self.observers: tuple[Observer, ...] = tuple(inherited)
+        self.tracer: Tracer | None = None
+        self.alone = False
+        """True if a sync call runs it, and a lone sync task may hold that call's thread."""
+        self.recorder: Recorder | None = None
+        self.position = _NOWHERE
+        self.tasks: Sequence[Task] = ()
+        """One for each of `position.due`."""
+        self.call_outcomes: dict[str, Outcome] = {}
+        """The calls that have finished in this step, for a task that is retried."""
+        self.last_step = self.settings.recursion_limit
+        self.loaded_origin: str | None = None
+        """The `origin` of the step that it resumed. Only that step's subgraphs can be stored already."""
+        self.stop: Stop | None = None
+        self._config: RunnableConfig | None = None
+        self._ns: str | None = None
 
-            attach_displays(self)
-        if options.progress:
-            from aiograph._engine.progress import RunBoard
+    @property
+    def caller(self) -> Task | None:
+        return self.place.caller
 
-            self.observers += (RunBoard(self),)
+    @property
+    def parent(self) -> Task | None:
+        """The caller, if this run is its subgraph."""
+        return None if self.place.number is None else self.place.caller
 
     @property
     def root(self) -> Run:
         """The run that holds the thread."""
-        return self._root or self
+        return self if (parent := self.parent) is None else parent.run.root
+
+    @property
+    def log(self) -> ThreadLog | None:
+        """Where it is stored. A subgraph with `checkpointer=False` is not, and nor is any below it."""
+        if self.plan.checkpointer is False:
+            return None
+        return self.shared.log if (parent := self.parent) is None else parent.run.log
+
+    @property
+    def status(self) -> RunStatus:
+        return "running" if self.stop is None else self.stop.status
+
+    @property
+    def values(self) -> Values:
+        return self.position.values if self.stop is None else self.stop.values
+
+    @property
+    def interrupts(self) -> Sequence[Interrupt[Any]]:
+        return () if self.stop is None else self.stop.interrupts
 
     @property
     def config(self) -> RunnableConfig:
         """The config that its tasks inherit."""
         if self._config is None:
-            self._config = merge_configs(self.caller.config if self.caller else None, self.given)
-            self._config["recursion_limit"] = self.recursion_limit
+            config = merge_configs(self.caller.config if self.caller else None, self.given)
+            config["recursion_limit"] = self.settings.recursion_limit
             for key in POSITION_KEYS:
-                self._config["configurable"].pop(key, None)
+                config["configurable"].pop(key, None)
+            self._config = config
         return self._config
-
-    @property
-    def run_id(self) -> str:
-        root = self.root
-        if root._run_id is None:
-            root._run_id = str(root.given.get("run_id") or new_id())
-        return root._run_id
 
     @property
     def ns(self) -> str:
         if self._ns is None:
-            self._ns = "" if self.parent is None else opening.namespace_under(self.parent, self)
+            self._ns = "" if (parent := self.parent) is None else self._ns_under(parent)
         return self._ns
+
+    def _ns_under(self, parent: Task) -> str:
+        ns, number = parent.ns, self.place.number
+        if self.plan.checkpointer is True:  # The same on every turn, and for every call of the same graph.
+            ns, number = without_ids(ns), [*map(id, parent.attempt.graphs)].index(id(self.plan.nodes))
+        return f"{ns}|{number}" if number else ns
+
+    def move_to(self, ns: str | None, place: Place | None = None) -> None:
+        """Take another namespace, before anything is stored. With `None`, it follows from the place."""
+        self._ns, self.place = ns, place or self.place
 
     @property
     def checkpoint_id(self) -> str:
         checkpoint = self.recorder.checkpoint if self.recorder else None
-        return self.origin if checkpoint is None else checkpoint.id
-
-    @property
-    def origin(self) -> str:
-        """What the ids of the step's tasks derive from."""
-        if self.recorder is not None and (checkpoint := self.recorder.checkpoint) is not None:
-            return checkpoint.origin or checkpoint.id
-        seed = self.run_id if self.parent is None else f"{self.parent.id}.{self.ordinal}"
-        return f"{seed}.{self.step}"
-
-    @property
-    def remaining(self) -> int:
-        return self.last_step - self.step
-
-    @property
-    def records(self) -> dict[str, TaskRecord]:
-        """What is known of the calls that the step's tasks have made."""
-        if self._records is None:
-            self._records = {}
-        return self._records
+        return self.position.origin if checkpoint is None else checkpoint.id
 
     def checkpoint_map(self) -> dict[str, str]:
-        outer = {} if self.parent is None else self.parent.run.checkpoint_map()
+        outer = {} if (parent := self.parent) is None else parent.run.checkpoint_map()
         return {**outer, self.ns: self.checkpoint_id}
 
     def output(self, keys: str | tuple[str, ...] | None = None) -> Any:
         """The state as a caller sees it."""
         return select(self.values, self.options.output_keys or keys or self.plan.output_keys)
 
-    def make_tasks(self, due: Sequence[Node], sends: Sequence[Send], values: Values, step: int) -> list[Task]:
-        remaining = self.last_step - step
-        tasks = []
-        for node in due:
-            tasks.append(Task(self, node, node.read(values, remaining)))
-        for index, send in enumerate(sends) if sends else ():
-            node = self.plan.find(send.node)
-            tasks.append(
-                Task(self, node if send.timeout is None else _retimed(node, send), send.arg, send, index)
-            )
+    def tasks_for(self, position: Position) -> list[Task]:
+        """A task for each that is due. It raises if the state does not fit the schema of one."""
+        tasks, outcomes, remaining = [], position.outcomes, self.last_step - position.step
+        for due in position.due:
+            task = Task(self, position, due, None if due.send is None else due.send.arg)
+            if outcomes:
+                task.resume(position.outcome_of(due))
+            if due.send is None and task.outcome.status != "done":
+                task.input = due.node.read(position.values, remaining)
+            tasks.append(task)
         return tasks
-
-    def is_breakpoint(self, finished: Sequence[Task], tasks: Sequence[Task]) -> bool:
-        return any(task.node.name in self.pause_after for task in finished) or any(
-            task.node.name in self.pause_before for task in tasks
-        )
 
 
 def select(values: Values, keys: str | tuple[str, ...]) -> Any:
@@ -246,7 +298,294 @@ def select(values: Values, keys: str | tuple[str, ...]) -> Any:
     return {key: values[key] for key in keys if key in values}
 
 
-def _retimed(node: Node, send: Send) -> Node:
-    if not node.is_async:
-        raise ValueError(f"{send!r:.200} has a timeout, but a sync node cannot be stopped. Make it async.")
-    return node if node.has_policies else replace(node, call=with_timeout(node.call, None))
+class Task:
+    """It is also all that a node's code can ask of the engine: see `aiograph._context.Scope`."""
+
+    __slots__ = (
+        *("_attempt", "_config", "_id", "alone", "calls", "due", "ended", "error", "input", "last", "loop"),
+        *("node", "outcome", "owner", "position", "reduced", "run", "shielded", "stopping", "strand"),
+    )
+
+    def __init__(self, run: Run, position: Position, due: Due, input: Any, owner: Task | None = None) -> None:
+        self.run, self.position, self.due, self.node, self.input = run, position, due, due.node, input
+        self.owner = owner
+        """For a `@task` or a tool call: the task that made it."""
+        self.outcome = NOT_STARTED
+        self.error: BaseException | None = None
+        self.calls: Children | None = None
+        self.reduced: Reduced | None = None
+        """A lone task's writes, reduced for its routers and kept for the barrier."""
+        self.loop: Loop | None = None
+        """The loop that runs it, unless its sync code is holding that loop's thread."""
+        self.strand: object = None
+        """The asyncio task or the thread that runs its own code. Code anywhere else races."""
+        self.alone = False
+        """True if its sync code runs on the thread of the sync call."""
+        self.shielded = self.stopping = self.ended = False
+        self.last = False
+        """True if it was the last of its step to end."""
+        self._attempt: Attempt | None = None
+        self._id: str | None = None
+        self._config: RunnableConfig | None = None
+
+    def resume(self, outcome: Outcome) -> None:
+        """Take up an earlier outcome. It runs again unless it is done, or this call answers only others."""
+        self.outcome = outcome
+        waits = self.run.shared.answering and still_waits(outcome, self.top.outcome.answers)
+        if outcome.status not in ("done", "pending") and not waits:
+            self.outcome = outcome._replace(status="pending", started_at=0.0, finished_at=0.0)
+
+    # Who it is.
+
+    @property
+    def id(self) -> str:
+        if self._id is None:
+            self._id = task_id(self.position.origin, self.due.key)
+        return self._id
+
+    @property
+    def idempotency_key(self) -> str:
+        log = self.run.shared.log
+        return self.id if log is None else log.idempotency_key(self.id)
+
+    @property
+    def status(self) -> TaskStatus:
+        return self.outcome.status
+
+    @property
+    def name(self) -> str:
+        """The name that streams show: its node's, or that of the error handler which replaced it."""
+        name: str = self.outcome.notes.get("handler", self.node.name)
+        return name
+
+    @property
+    def ns(self) -> str:
+        """The namespace of a subgraph that runs inside it."""
+        if self.owner is not None:
+            return f"{self.owner.ns}|{self.node.name}:{self.id}"
+        part = f"{self.due.key if self.due.send is None else self.due.send.node}:{self.id}"
+        return f"{self.run.ns}|{part}" if self.run.ns else part
+
+    @property
+    def is_sent(self) -> bool:
+        return self.due.send is not None and self.node is not self.run.plan.entry
+
+    @property
+    def path(self) -> tuple[Any, ...]:
+        if self.owner is not None:
+            return ("__pregel_push", self.owner.path, self.due.number, True)
+        return task_path(self.node.name, self.due.number if self.is_sent else None)
+
+    @property
+    def triggers(self) -> tuple[str, ...]:
+        if self.is_sent or self.owner is not None:
+            return ("__pregel_push",)
+        return ("__start__",) if self.due.send is not None else (f"branch:to:{self.node.name}",)
+
+    @property
+    def top(self) -> Task:
+        """The task of the root graph that it runs under, which holds the answers for every depth."""
+        outer = self.owner or self.run.parent
+        return self if outer is None else outer.top
+
+    def enclosing(self) -> Iterator[Task]:
+        """Itself, and each task whose code it runs inside."""
+        task: Task | None = self
+        while task is not None:
+            yield task
+            task = task.owner or task.run.caller
+
+    @property
+    def unanswered(self) -> list[Interrupt[Any]]:
+        return unanswered(self.outcome, self.top.outcome.answers)
+
+    @property
+    def abandoned(self) -> bool:
+        """Whether it has ended unfinished. Code that it left running must start nothing in its name."""
+        return self.ended and self.outcome.status != "done"
+
+    # Numbering its questions, calls and subgraphs.
+
+    @property
+    def attempt(self) -> Attempt:
+        if self._attempt is None:
+            self._attempt = Attempt()
+        return self._attempt
+
+    @attempt.setter
+    def attempt(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+
+    @property
+    def pushed(self) -> Sequence[tuple[str, Any]]:
+        return () if self._attempt is None else self._attempt.pushed
+
+    @property
+    def is_format_1(self) -> bool:
+        """Whether format 1 began its step. That counted every call, and only some racing ones by content."""
+        return "." not in self.position.origin
+
+    @property
+    def races(self) -> bool:
+        """Whether the calling code is a coroutine or a thread that its own code has started."""
+        here = strand()
+        return here != self.strand and not self.attempt.is_in_runnable(here)
+
+    def number(self, kind: str, content: Any, races: bool) -> tuple[int, int | None]:
+        """The number of its next question, call or subgraph, and the one that format 1 may have given it."""
+        if self.abandoned or ((earlier := begun.get()) is not None and earlier.over):
+            raise asyncio.CancelledError
+        attempt, outcome, start = self.attempt, self.outcome, NODE
+        if not self.is_format_1:
+            start = ROUTERS if outcome.writes is not None else HANDLER if "failure" in outcome.notes else NODE
+        if not races:
+            return start + attempt.count((start, kind)), None
+        former = attempt.count((start, kind)) if self.is_format_1 else None
+        return start + attempt.number_by_content(content), former
+
+    # What its code can ask.
+
+    def ask(self, value: Any, response_schema: Any) -> Any:
+        top = self.top
+        self.attempt.asked = True
+        number, former = self.number("?", value, self.races)
+        id = question_id(self.id, number)
+        if former is not None and any(
+            (question.id, question.value) == (question_id(self.id, former), value)
+            for question in top.outcome.questions
+        ):
+            id = question_id(self.id, former)
+        adapter = None
+        if response_schema is not None and not isinstance(response_schema, dict):
+            from pydantic import TypeAdapter
+
+            adapter = TypeAdapter(response_schema)
+        if id not in top.outcome.answers:
+            schema = response_schema if adapter is None else adapter.json_schema()
+            raise GraphInterrupt((Interrupt(value, id, response_schema=schema),))
+        answer = afresh(top.outcome.answers[id])
+        try:
+            return answer if adapter is None else adapter.validate_python(answer)
+        except ValueError as error:
+            top.outcome = withdrawn(top.outcome, id)
+            vars(error)["_aiograph_invalid_resume"] = True
+            raise
+
+    @property
+    def config(self) -> RunnableConfig:
+        if self._config is None:
+            self._config = self._make_config()
+        return self._config
+
+    def _make_config(self) -> RunnableConfig:
+        if self.node.hidden and self.owner is not None:
+            outer = self.owner.config
+            return {**outer, "configurable": {**outer["configurable"], TASK_KEY: self}}
+        run, ns = self.run, self.ns
+        config = {key: value for key, value in run.config.items() if key not in ("run_id", "run_name")}
+        configurable = config["configurable"]
+        config["configurable"] = {
+            **configurable,
+            "checkpoint_ns": ns,
+            "checkpoint_id": None,
+            "checkpoint_map": run.checkpoint_map(),
+            TASK_KEY: self,
+        }
+        config["metadata"] = {
+            **({"thread_id": configurable["thread_id"]} if "thread_id" in configurable else {}),
+            **config.get("metadata", {}),
+            **(self.node.metadata or {}),
+            "langgraph_step": self.position.step,
+            "langgraph_node": self.node.name,
+            "langgraph_triggers": self.triggers,
+            "langgraph_path": self.path,
+            "langgraph_checkpoint_ns": ns,
+        }
+        return config
+
+    @property
+    def runtime(self) -> Runtime[Any]:
+        run, settings = self.run, self.run.settings
+        configurable = run.config["configurable"]
+        thread_id = configurable.get("thread_id")
+        return Runtime(
+            context=settings.context,
+            store=settings.store,
+            stream_writer=self.writer,
+            heartbeat=self.heartbeat,
+            previous=self.position.values.get(PREVIOUS),
+            control=settings.control,
+            server_info=configurable.get(SERVER_KEY),
+            execution_info=ExecutionInfo(
+                checkpoint_id=run.checkpoint_id,
+                checkpoint_ns=self.ns,
+                task_id=self.id,
+                thread_id=None if thread_id is None else str(thread_id),
+                run_id=run.shared.run_id,
+                node_attempt=self.attempt.number,
+                node_first_attempt_time=self.first_attempt_time(),
+            ),
+        )
+
+    def first_attempt_time(self) -> float:
+        """A task that is not stored reads the clock only when it is asked."""
+        if not self.outcome.started_at:
+            self.outcome = self.outcome._replace(started_at=time.time())
+        return self.outcome.started_at
+
+    @property
+    def writer(self) -> Writer:
+        stream = self.run.stream
+        return self._showing_progress(None if stream is None else stream.writer_for(self))
+
+    def speaker(self, metadata: Mapping[str, Any] | None = None) -> Writer:
+        stream = self.run.stream
+        return self._showing_progress(None if stream is None else stream.speaker_for(self, metadata))
+
+    def send(self, mode: str, data: Any) -> Awaitable[None]:
+        return READY if self.run.stream is None else self.run.stream.send(self, mode, data)
+
+    def _showing_progress(self, writer: Writer | None) -> Writer:
+        write = writer or _drop
+        if (on_progress := self.attempt.on_progress) is None:
+            return write
+
+        def write_and_refresh(chunk: Any) -> Awaitable[None]:
+            on_progress()
+            return write(chunk)
+
+        return write_and_refresh
+
+    def push(self, key: str, value: Any) -> None:
+        if self.owner is not None:
+            self.owner.push(key, value)
+        elif key not in (keys := self.run.plan.schema.writable):
+            raise InvalidUpdateError(f"The state has no key {key!r} to push to. {suggest(key, keys)}")
+        else:
+            self.attempt.pushed = [*self.attempt.pushed, (key, value)]
+
+    def heartbeat(self) -> None:
+        if self.attempt.on_heartbeat is not None:
+            self.attempt.on_heartbeat()
+
+    def add_usage(self, usage: Mapping[str, int | float]) -> None:
+        for task in self.enclosing():
+            if (totals := task.attempt.usage) is not None:
+                for name, count in usage.items():
+                    totals[name] = totals.get(name, 0) + count
+        if (log := self.run.shared.log) is not None:
+            log.add_usage(usage)
+        for observer in self.run.observers:
+            observer.used(self, usage)
+
+    def read_state(self) -> Any:
+        schema, position = self.run.plan.schema, self.position
+        return schema.reader(schema.classes[0])(position.values, self.run.last_step - position.step)
+
+
+def task_path(name: str, send_number: int | None) -> tuple[Any, ...]:
+    return ("__pregel_pull", name) if send_number is None else ("__pregel_push", send_number, False)
+
+
+def _drop(_chunk: Any) -> Awaitable[None]:
+    return READY

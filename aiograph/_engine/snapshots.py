@@ -5,31 +5,20 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, Mapping
 from typing import Any
 
-from aiograph._engine import claims, payloads, position
+from aiograph._engine import claims, payloads
+from aiograph._engine.discovery import mentions, plan_at, plans_in
 from aiograph._engine.options import TASK_KEY, checkpoint_of, merge_configs, thread_of
 from aiograph._engine.plan import Plan
-from aiograph._engine.questions import pending
-from aiograph._engine.recorder import current_values
-from aiograph._engine.run import select
-from aiograph._engine.subgraphs import plan_at, plans_in
-from aiograph._engine.task import task_path
-from aiograph._ids import task_id
+from aiograph._engine.recorder import current_values, not_found, unanswered_in
+from aiograph._engine.run import select, task_path
+from aiograph._ids import task_id, without_ids
 from aiograph._suggest import suggest
 from aiograph.checkpoint._records import Checkpoint, Saved, TaskRecord
-from aiograph.checkpoint.base import threads_of
+from aiograph.checkpoint.base import BaseCheckpointSaver, threads_of
 from aiograph.constants import ROOT, START
 from aiograph.types import PregelTask, StateSnapshot
 
 _FIRST_PAGE, _LARGEST_PAGE = 4, 64
-
-
-def saver_of(plan: Plan) -> Any:
-    if plan.checkpointer is None or isinstance(plan.checkpointer, bool):
-        raise ValueError(
-            "No checkpointer set: this graph keeps no threads. Compile it with checkpointer=InMemorySaver() "
-            "or a SQLite saver. A subgraph's state is read through its parent."
-        )
-    return plan.checkpointer
 
 
 def task_keys(checkpoint: Checkpoint) -> list[tuple[str, str, int | None]]:
@@ -39,30 +28,26 @@ def task_keys(checkpoint: Checkpoint) -> list[tuple[str, str, int | None]]:
     ]
 
 
-def mentions(checkpoint: Checkpoint) -> list[str]:
-    return [*{name for _, name, _ in task_keys(checkpoint)}]
-
-
 class ThreadReader:
     """Reads one thread. Without a plan, it shows what is stored as it is."""
 
-    def __init__(self, saver: Any, config: Any, plan: Plan | None = None, *, lenient: bool = False) -> None:
+    def __init__(
+        self, saver: BaseCheckpointSaver, config: Any, plan: Plan | None = None, *, lenient: bool = False
+    ) -> None:
         self.config = merge_configs(plan.config if plan else None, config)
         self.thread_id = thread_of(self.config)
         where = self.config["configurable"]
         in_node = TASK_KEY in where  # A node's config names its task's namespace, which is not its graph's.
         self.ns: str = "" if in_node else where.get("checkpoint_ns") or ""
         self.checkpoint_id = checkpoint_of(self.config)
-        self._saver, self._plan = saver, plan
+        self._threads, self._plan = threads_of(saver), plan
         self._how: Any = {"types": () if plan is None else plan.schema.classes, "lenient": lenient}
         self._has_subgraph: dict[int, list[Plan]] = {}
 
     async def load(self, ns: str, checkpoint_id: str | None) -> Saved | None:
-        saved: Saved | None = await threads_of(self._saver).load(
-            self.thread_id, ns, checkpoint_id, **self._how
-        )
+        saved: Saved | None = await self._threads.load(self.thread_id, ns, checkpoint_id, **self._how)
         if saved is None and checkpoint_id is not None:
-            raise position.not_found(self.thread_id, ns, checkpoint_id)
+            raise not_found(self.thread_id, ns, checkpoint_id)
         return saved
 
     def names_of(self, key: str, saved: Saved) -> list[str]:
@@ -75,7 +60,7 @@ class ThreadReader:
         return [key, *(old for old, new in plan.schema.renamed.items() if new == key)]
 
     async def state(self, *, subgraphs: bool = False) -> StateSnapshot:
-        await claims.see_own_writes(self._saver, self.thread_id)
+        await claims.see_own_writes(self._threads, self.thread_id)
         snapshot = await self._state(self.ns, self.checkpoint_id, subgraphs)
         return snapshot or StateSnapshot({}, (), self.config, None, None, None, (), ())
 
@@ -103,7 +88,7 @@ class ThreadReader:
         """Pages of snapshots, each read only when it is asked for."""
         if limit is not None and limit < 0:
             raise ValueError(f"limit cannot be negative, but it is {limit}.")
-        await claims.see_own_writes(self._saver, self.thread_id)
+        await claims.see_own_writes(self._threads, self.thread_id)
         if self.checkpoint_id is not None:
             yield [self.snapshot(self.ns, s) for s in [await self.load(self.ns, self.checkpoint_id)] if s]
             return
@@ -116,7 +101,7 @@ class ThreadReader:
         after, size = None, _FIRST_PAGE
         while limit != 0:
             size = size if limit is None else min(size, limit)
-            page = await threads_of(self._saver).page(
+            page = await self._threads.page(
                 self.thread_id,
                 self.ns,
                 before=before,
@@ -177,10 +162,10 @@ class ThreadReader:
         inner_ns = notes.get("subgraph")
         if plan is not None:
             node = plan.find(name)
-            if inner_ns is None and (inner := self._subplans(node.source)):
+            if inner_ns is None and (inner := self._subplans(node.body.source)):
                 inner_ns = f"{ns}|{name}:{id}" if ns else f"{name}:{id}"
                 if inner[0].checkpointer is True:
-                    inner_ns = position.without_ids(inner_ns)
+                    inner_ns = without_ids(inner_ns)
             name, index = node.name, None if node is plan.entry else index
         keys = () if plan is None else plan.stream_keys
         failed = record.status == "failed" or "handler" in notes
@@ -189,7 +174,7 @@ class ThreadReader:
             name=name,
             path=task_path(name, None if name == START else index),
             error=record.errors[-1] if failed and record.errors else None,
-            interrupts=tuple(pending(record) if latest else record.interrupts),
+            interrupts=tuple(unanswered_in(record) if latest else record.interrupts),
             state=inner_ns and {"configurable": {"thread_id": self.thread_id, "checkpoint_ns": inner_ns}},
             result=payloads.result_of(record.writes or (), keys) if record.status == "done" else None,
         )

@@ -4,26 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
+from aiograph._core.schema import builder_of
 from aiograph._engine import payloads
 from aiograph._engine.channel import READY, Channel, Writer
-from aiograph._engine.events import Observer
-from aiograph._engine.questions import pending
-from aiograph._engine.schema import builder_of
-from aiograph._engine.task import Task
+from aiograph._engine.run import Observer, Run, Task
 from aiograph._suggest import suggest
 from aiograph.checkpoint._records import Checkpoint
 from aiograph.constants import INTERRUPT, START
-from aiograph.types import Interrupt, StreamMode
-
-if TYPE_CHECKING:
-    from aiograph._engine.reading import Reading
-    from aiograph._engine.run import Run
+from aiograph.types import GraphOutput, Interrupt, StreamMode
 
 RETRY = "__retry__"
 _MODES = get_args(StreamMode)
 _AFTER_THE_FACT = frozenset(("values", "updates", "checkpoints"))
+_WITH_STATES = frozenset(("values", "checkpoints", "debug", "tasks"))
 
 
 @dataclass(slots=True)
@@ -34,18 +29,32 @@ class _Streamed:
     messages: dict[str, None] = field(default_factory=dict)
 
 
+def modes_of(stream_mode: Any) -> frozenset[str]:
+    modes = [stream_mode] if isinstance(stream_mode, str) else [*stream_mode]
+    for mode in modes:
+        if mode not in _MODES:
+            raise ValueError(f"There is no stream mode {mode!r}. {suggest(mode, _MODES)}")
+    return frozenset(modes)
+
+
+def check_version(version: str) -> None:
+    if version not in ("v1", "v2"):
+        raise ValueError(f"version is 'v1' or 'v2', not {version!r}.")
+
+
 class Stream(Observer):
     def __init__(
-        self, run: Run, stream_mode: Any, *, subgraphs: bool = False, version: str = "v1", channel: Any = None
+        self,
+        run: Run,
+        stream_mode: Any,
+        *,
+        subgraphs: bool = False,
+        version: str = "v1",
+        channel: Channel | None = None,
     ) -> None:
-        modes = [stream_mode] if isinstance(stream_mode, str) else [*stream_mode]
-        for mode in modes:
-            if mode not in _MODES:
-                raise ValueError(f"There is no stream mode {mode!r}. {suggest(mode, _MODES)}")
-        if version not in ("v1", "v2"):
-            raise ValueError(f"version is 'v1' or 'v2', not {version!r}.")
+        check_version(version)
         self.run = run
-        self.modes = frozenset(modes)
+        self.modes = modes_of(stream_mode)
         self.subgraphs = subgraphs
         self.channel: Channel = channel or Channel()
         self.outer = run.stream
@@ -54,7 +63,10 @@ class Stream(Observer):
             subgraphs or not self.modes <= _AFTER_THE_FACT or bool(self.outer and self.outer.is_live)
         )
         """Whether chunks can come while a node runs."""
-        self.reading: Reading | None = None
+        self.keeps_states: bool = not self.modes.isdisjoint(_WITH_STATES) or bool(
+            self.outer and self.outer.keeps_states
+        )
+        """Whether its chunks hold states, which a later step's reducers must then leave alone."""
         self.finishing = False
         """Its consumer has taken over, but the step that asked a question may end first."""
         self._v2 = version == "v2"
@@ -66,7 +78,6 @@ class Stream(Observer):
         """The messages that it has carried, whole or as tokens, and those that nodes were given."""
         run.stream = self
         run.observers += (self,)
-        run.protect = run.protect or not self.modes.isdisjoint(("values", "checkpoints", "debug", "tasks"))
 
     def hears(self, mode: str, run: Run) -> bool:
         """Whether this stream itself carries `mode` for `run`."""
@@ -90,7 +101,7 @@ class Stream(Observer):
             return tuple(run.ns.split("|"))
         return (*self._ns(run.caller.run), run.caller.ns.rpartition("|")[2])
 
-    def _put(self, run: Run, mode: str, data: Any) -> None:
+    def put(self, run: Run, mode: str, data: Any) -> None:
         self._put_shaped(self._shape(run, mode, data))
 
     def _put_shaped(self, chunk: Any) -> None:
@@ -109,8 +120,9 @@ class Stream(Observer):
         """Whether the next step of `run` has to wait for the consumer."""
         if run is self.run:
             self.let_go()
-        # A blocked run is inside its consumer's own call for the next chunk.
-        return not self.run.blocked and (self.channel.abandoned or not self.channel.wants_more)
+        elif run.caller is not None and any(t.alone and t.run is self.run for t in run.caller.enclosing()):
+            return False  # It runs inside its consumer's own call for the next chunk.
+        return self.channel.abandoned or not self.channel.wants_more
 
     def stops(self, run: Run) -> bool:
         return self.channel.abandoned and (run is self.run or not self.finishing)
@@ -162,58 +174,54 @@ class Stream(Observer):
         )
 
     def _attempts(self, inner: Task) -> Iterator[_Streamed]:
-        task: Task | None = inner
-        while task is not None:
-            if task.node.retries and not task.ended:
+        for task in inner.enclosing():
+            if task.node.body.retries and not task.ended:
                 yield self._streamed.setdefault(task, _Streamed())
-            task = task.owner or task.run.caller
 
     def task_retried(self, task: Task, error: Exception) -> None:
         if (streamed := self._streamed.pop(task, None)) is None:
             return
-        notice = {"node": task.node.name, "task_id": task.id, "attempt": task.attempt}
+        notice = {"node": task.node.name, "task_id": task.id, "attempt": task.attempt.number}
         if streamed.chunks:
-            self._put(task.run, "custom", {RETRY: {**notice, "discard": streamed.chunks}})
+            self.put(task.run, "custom", {RETRY: {**notice, "discard": streamed.chunks}})
         for id in streamed.messages:
             from aiograph.graph import message
 
             metadata = {**task.config["metadata"], RETRY: notice}
-            self._put(task.run, "messages", (message.RemoveMessage(id=id), metadata))
+            self.put(task.run, "messages", (message.RemoveMessage(id=id), metadata))
 
     def run_resumed(self, run: Run) -> None:
         self._values(run)
 
     def step_started(self, run: Run) -> None:
-        if not run.fresh and self.hears("updates", run):
+        if run.position.outcomes and self.hears("updates", run):
             for task in run.tasks:
-                if task.status == "done" and task.writes:
+                if task.status == "done" and task.outcome.writes:
                     self._update(task, cached=True)
 
     def task_started(self, task: Task) -> None:
-        if self.is_live and not task.hidden and task.node.name != START:
+        if self.is_live and not task.node.hidden and task.node.name != START:
             self._detail(task.run, "tasks", "task", lambda: payloads.task_start(task))
 
     def task_finished(self, task: Task) -> None:
         run = task.run
         if self._streamed:
             self._streamed.pop(task, None)
-        if task.last and run is self.run and self._held is None and self.reading is not None:
+        if task.last and run is self.run and self._held is None and self.channel.consumer is not None:
             self._held = []
-        if task.hidden or task.node.name == START or task.status == "pending":
+        if task.node.hidden or task.node.name == START or task.status == "pending":
             return
         if self.hears("updates", run):
-            self._update(task, cached=task.cached)
+            self._update(task, cached=task.attempt.cached)
         if self.is_live:
             self._detail(run, "tasks", "task_result", lambda: payloads.task_result(task))
 
     def _update(self, task: Task, *, cached: bool) -> None:
-        if task.status == "done" and "parent" not in (task.notes or ()):
+        if task.status == "done" and "parent" not in task.outcome.notes:
             update = {task.name: payloads.update_of(task)}
-            self._put(task.run, "updates", {**update, "__metadata__": {"cached": True}} if cached else update)
-        elif (
-            task.status == "interrupted" and task.owner is None and (asked := pending(task, task.top.answers))
-        ):
-            self._put(task.run, "updates", {INTERRUPT: tuple(asked)})
+            self.put(task.run, "updates", {**update, "__metadata__": {"cached": True}} if cached else update)
+        elif task.status == "interrupted" and task.owner is None and (asked := task.unanswered):
+            self.put(task.run, "updates", {INTERRUPT: tuple(asked)})
 
     def step_finished(self, run: Run, finished: Sequence[Task], written: Collection[str]) -> None:
         if written:
@@ -227,7 +235,7 @@ class Stream(Observer):
             part = self._shape(run, "values", typed(run, run.plan.schema.classes[0], data))
             self._put_shaped({**part, "interrupts": tuple(interrupts)})
         else:
-            self._put(run, "values", with_interrupts(data, tuple(interrupts)))
+            self.put(run, "values", with_interrupts(data, tuple(interrupts)))
 
     def checkpointed(self, run: Run, checkpoint: Checkpoint) -> None:
         self._detail(
@@ -241,18 +249,18 @@ class Stream(Observer):
                     if task.status == "interrupted" and not task.ended:  # It got no answer, so did not run.
                         self._update(task, cached=True)
                 if not run.tasks:  # The stored result of a repeated request.
-                    self._put(run, "updates", {INTERRUPT: tuple(interrupts)})
+                    self.put(run, "updates", {INTERRUPT: tuple(interrupts)})
             self._values(run, interrupts)
         elif run is self.run and "updates" in self.modes:
-            self._put(run, "updates", {INTERRUPT: ()})
+            self.put(run, "updates", {INTERRUPT: ()})
 
     def _detail(
         self, run: Run, mode: str, kind: str, make: Callable[[], Any], step: int | None = None
     ) -> None:
         if self.hears(mode, run):
-            self._put(run, mode, make())
+            self.put(run, mode, make())
         if self.hears("debug", run):
-            self._put(run, "debug", payloads.debug(run.step if step is None else step, kind, make()))
+            self.put(run, "debug", payloads.debug(run.position.step if step is None else step, kind, make()))
 
 
 def with_interrupts(output: Any, interrupts: Sequence[Interrupt[Any]]) -> Any:
@@ -265,3 +273,10 @@ def typed(run: Run, schema: Any, output: Any) -> Any:
     """An output as an instance of its schema, as `version="v2"` gives it."""
     build = builder_of(schema) if run.options.output_keys is None and isinstance(output, dict) else None
     return output if build is None else build(output)
+
+
+def call_result(run: Run, version: str) -> Any:
+    """What `invoke` returns for a run that has paused or finished."""
+    if version == "v1":
+        return with_interrupts(run.output(), [*run.interrupts])
+    return GraphOutput(typed(run, run.plan.output_schema, run.output()), tuple(run.interrupts))

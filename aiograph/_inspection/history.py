@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from aiograph._engine.payloads import timestamp
+from aiograph._facade import timestamp
 from aiograph.checkpoint._reads import ThreadRows
 from aiograph.checkpoint._records import Checkpoint, Saved
 from aiograph.checkpoint.base import BaseCheckpointSaver, threads_of

@@ -7,9 +7,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from aiograph._engine.payloads import result_of, timestamp
-from aiograph._engine.questions import pending
-from aiograph._engine.snapshots import shown_values, task_keys
+from aiograph._facade import result_of, shown_values, task_keys, timestamp, unanswered_in
 from aiograph._ids import task_id
 from aiograph._inspection.history import History, describe_checkpoint
 from aiograph.checkpoint._records import Saved, TaskRecord
@@ -93,6 +91,6 @@ def _task(record: TaskRecord, node: str, result: Any, subgraph: str | None) -> d
         "seconds": round(record.finished_at - record.started_at, 6) if timed else None,
         "result": result,
         "errors": record.errors,
-        "interrupts": pending(record),
+        "interrupts": unanswered_in(record),
         "subgraph": subgraph,
     }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from aiograph._engine.payloads import timestamp
+from aiograph._facade import timestamp
 from aiograph.checkpoint.base import ThreadInfo
 
 

@@ -13,7 +13,8 @@ from langchain_core.tracers.context import _tracing_v2_is_enabled, register_conf
 from aiograph._context import current
 from aiograph._engine.options import POSITION_KEYS, merge_configs
 from aiograph._engine.run import Run
-from aiograph._langchain.models import USAGE, TokenListener, listener
+from aiograph._engine.stream import Stream
+from aiograph._langchain.models import USAGE, TokenListener, UsageListener, listener
 from aiograph._langchain.returned import ReturnedMessages
 from aiograph._langchain.tracing import Trace
 
@@ -45,9 +46,9 @@ _TASK_CONFIG: Any = _TaskConfig()
 
 
 class Attachment:
-    """What `attach` changed for one run. `trace` is there if callbacks want to hear of it."""
+    """Makes a run ambient until `detach`. Make it in the run's own context, before its first task."""
 
-    __slots__ = ("_config", "_listener", "trace")
+    __slots__ = ("_config", "_listener")
 
     def __init__(self, run: Run) -> None:
         outer = var_child_runnable_config.get()
@@ -55,11 +56,13 @@ class Attachment:
             run.given = merge_configs(_inherited(outer, run), run.given)
         self._config = var_child_runnable_config.set(_TASK_CONFIG)
         stream = run.stream
-        if stream is not None and stream.run is run and "messages" in stream.modes:
+        if isinstance(stream, Stream) and stream.run is run and "messages" in stream.modes:
             run.observers = (ReturnedMessages(stream), *run.observers)
-        wants_tokens = stream is not None and stream.wants("messages", run)
-        self._listener = listener.set(TokenListener() if wants_tokens else USAGE)
-        self.trace = Trace(run) if _is_traced(run) else None
+        self._listener = listener.set(USAGE)
+        if _is_traced(run):
+            run.tracer = Trace(run)
+        if stream is not None and stream.wants("messages", run):
+            _listen_for_tokens(run)
 
     def detach(self) -> None:
         with suppress(ValueError):  # A coroutine that is dropped unfinished is closed in another context.
@@ -67,9 +70,19 @@ class Attachment:
             var_child_runnable_config.reset(self._config)
 
 
-def attach(run: Run) -> Attachment:
-    """Call it in the run's own context, before its first task."""
-    return Attachment(run)
+def _handlers(config: Mapping[str, Any]) -> list[Any]:
+    callbacks = config.get("callbacks") or []
+    return (
+        callbacks if isinstance(callbacks, list) else [*callbacks.inheritable_handlers, *callbacks.handlers]
+    )
+
+
+def _listen_for_tokens(run: Run) -> None:
+    """The listener travels in the config, so a model call that is given other callbacks is not streamed."""
+    config = run.config
+    if not any(isinstance(handler, TokenListener) for handler in _handlers(config)):
+        run.observers += (tokens := TokenListener(),)
+        config["callbacks"] = merge_configs(config, {"callbacks": [tokens]})["callbacks"]
 
 
 def _inherited(outer: Mapping[str, Any], run: Run) -> dict[str, Any]:
@@ -84,9 +97,8 @@ def _inherited(outer: Mapping[str, Any], run: Run) -> dict[str, Any]:
 
 
 def _is_traced(run: Run) -> bool:
-    callbacks = run.given.get("callbacks")
-    if callbacks and (isinstance(callbacks, list) or callbacks.inheritable_handlers or callbacks.handlers):
+    if any(not isinstance(each, TokenListener | UsageListener) for each in _handlers(run.given)):
         return True
     if run.caller is not None:
-        return "callbacks" in run.caller.run.config
+        return run.caller.run.tracer is not None
     return bool(_tracing_v2_is_enabled() or get_debug() or run_collector_var.get())

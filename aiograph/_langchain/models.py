@@ -1,7 +1,7 @@
 """Hearing the chat models that nodes call: their usage always, and their tokens when a stream wants them.
 
-One context variable, which LangChain reads each time that it sets up callbacks, adds the listener. So it is
-there even when a node gives its model callbacks of its own.
+A context variable, which LangChain reads each time that it sets up callbacks, adds the listener for usage.
+So that one is there even when a node gives its model callbacks of its own.
 """
 
 from __future__ import annotations
@@ -15,14 +15,15 @@ from uuid import UUID
 from langchain_core.callbacks import BaseCallbackHandler
 
 from aiograph._context import current
+from aiograph._engine.run import Observer, Task
 from aiograph.constants import TAG_NOSTREAM
 
 _T = TypeVar("_T")
 _COUNTED = ("input_tokens", "output_tokens", "total_tokens")
 
 
-class UsageListener(BaseCallbackHandler):
-    """Runs in the context of the model's caller, where the current task is the one to charge."""
+class _ModelListener(BaseCallbackHandler):
+    """Runs in the context of the model's caller, which has the current task."""
 
     run_inline = True
     ignore_chain = ignore_agent = ignore_retriever = ignore_retry = ignore_custom_event = True
@@ -31,10 +32,11 @@ class UsageListener(BaseCallbackHandler):
     def on_chat_model_start(self, serialized: Any, messages: Any, **kwargs: Any) -> None:
         """Without this, LangChain would render the whole conversation as text for `on_llm_start`."""
 
+
+class UsageListener(_ModelListener):
     def on_llm_new_token(self, token: Any, **kwargs: Any) -> None:
-        task: Any = current.get()
-        if task is not None and task.on_progress is not None:
-            task.on_progress()
+        if isinstance(task := current.get(), Task) and task.attempt.on_progress is not None:
+            task.attempt.on_progress()
 
     def on_llm_end(self, response: Any, **kwargs: Any) -> None:
         if (task := current.get()) is None:
@@ -47,7 +49,7 @@ class UsageListener(BaseCallbackHandler):
 
     def on_llm_error(self, error: BaseException, *, response: Any = None, **kwargs: Any) -> None:
         if response is not None:  # What a broken stream had produced was paid for.
-            UsageListener.on_llm_end(self, response)
+            self.on_llm_end(response)
 
 
 @dataclass(slots=True)
@@ -56,11 +58,19 @@ class _Call:
     streamed: bool = False
 
 
-class TokenListener(UsageListener):
+class TokenListener(_ModelListener, Observer):
     """Sends tokens to the `messages` stream, or the whole message of a model that does not stream."""
 
     def __init__(self) -> None:
         self._calls: dict[UUID, _Call] = {}
+        self._tasks: dict[str, Task] = {}
+        """By namespace, for a model that a node calls on a thread of its own and gives its config."""
+
+    def task_started(self, task: Task) -> None:
+        self._tasks[task.ns] = task
+
+    def task_finished(self, task: Task) -> None:
+        self._tasks.pop(task.ns, None)
 
     # These two tell LangChain to use a model's streaming API, even under `invoke`.
 
@@ -71,30 +81,26 @@ class TokenListener(UsageListener):
         return output
 
     def on_chat_model_start(self, serialized: Any, messages: Any, **kwargs: Any) -> None:
-        task = current.get()
+        metadata = kwargs.get("metadata") or {}
+        task = current.get() or self._tasks.get(metadata.get("langgraph_checkpoint_ns", ""))
         tags = [tag for tag in kwargs.get("tags") or () if not tag.startswith("seq:step:")]
         if task is not None and TAG_NOSTREAM not in tags:
-            metadata = kwargs.get("metadata") or {}
             self._calls[kwargs["run_id"]] = _Call(
                 task.speaker({**metadata, "tags": tags} if tags else metadata)
             )
 
     def on_llm_new_token(self, token: Any, **kwargs: Any) -> None:
         call, message = self._calls.get(kwargs["run_id"]), getattr(kwargs.get("chunk"), "message", None)
-        if call is None or message is None:
-            super().on_llm_new_token(token)
-            return
-        call.streamed = True
-        call.speak(message)
+        if call is not None and message is not None:
+            call.streamed = True
+            call.speak(message)
 
     def on_llm_end(self, response: Any, **kwargs: Any) -> None:
-        super().on_llm_end(response)
         call = self._calls.pop(kwargs["run_id"], None)
         if call is not None and not call.streamed and response.generations and response.generations[0]:
             call.speak(response.generations[0][0].message)
 
     def on_llm_error(self, error: BaseException, *, response: Any = None, **kwargs: Any) -> None:
-        super().on_llm_error(error, response=response)
         self._calls.pop(kwargs["run_id"], None)
 
 

@@ -10,9 +10,8 @@ from uuid import uuid4
 from langchain_core.messages import BaseMessage
 from pydantic import BaseModel
 
-from aiograph._engine.events import Observer
+from aiograph._engine.run import Observer, Task
 from aiograph._engine.stream import Stream
-from aiograph._engine.task import Task
 from aiograph.constants import START
 
 
@@ -23,22 +22,22 @@ class ReturnedMessages(Observer):
         self._stream = stream
 
     def task_started(self, task: Task) -> None:
-        if not task.hidden and self._stream.hears("messages", task.run):
+        if not task.node.hidden and self._stream.hears("messages", task.run):
             self._stream.message_ids.update(message.id for message in _messages_in(task.input) if message.id)
 
     def task_finished(self, task: Task) -> None:
         stream = self._stream
-        if task.status != "done" or task.hidden or task.node.name == START:
+        if task.status != "done" or task.node.hidden or task.node.name == START:
             return
         if not stream.hears("messages", task.run):
             return
-        upward = (task.notes or {}).get("parent")
-        for message in _messages_in([task.writes, upward, task.owner and task.result]):
+        upward = task.outcome.notes.get("parent")
+        for message in _messages_in([task.outcome.writes, upward, task.owner and task.outcome.result]):
             if message.id is None:
                 message.id = str(uuid4())
             if message.id not in stream.message_ids:
                 stream.message_ids.add(message.id)
-                stream._put(task.run, "messages", (message, task.config["metadata"]))
+                stream.put(task.run, "messages", (message, task.config["metadata"]))
 
 
 def _messages_in(value: Any, depth: int = 6) -> Iterator[BaseMessage]:

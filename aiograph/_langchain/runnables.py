@@ -1,4 +1,4 @@
-"""A graph as one of LangChain's runnables, and LangChain's runnables inside a graph."""
+"""A graph as one of LangChain's runnables."""
 
 from __future__ import annotations
 
@@ -10,14 +10,8 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from pydantic import create_model
 from typing_extensions import get_type_hints, is_typeddict
 
-from aiograph._bridge import in_sync_call
 from aiograph._engine.options import RECURSION_LIMIT, merge_configs
-from aiograph._threads import in_thread
-
-
-async def call_runnable(runnable: Any, input: Any) -> Any:
-    """Under a sync call, use the sync API: an async client must not move between private loops."""
-    return await (in_thread(runnable.invoke, input) if in_sync_call() else runnable.ainvoke(input))
+from aiograph._engine.plan import plan_of
 
 
 def _as_model(schema: Any) -> Any:
@@ -40,11 +34,11 @@ class GraphRunnable(Runnable[Any, Any]):
 
     @property
     def InputType(self) -> Any:
-        return self.graph._plan.input_schema or Any
+        return plan_of(self.graph).input_schema or Any
 
     @property
     def OutputType(self) -> Any:
-        return self.graph._plan.output_schema or Any
+        return plan_of(self.graph).output_schema or Any
 
     def get_input_schema(self, config: RunnableConfig | None = None) -> Any:
         return _as_model(self.InputType) or super().get_input_schema(config)

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
-from dataclasses import replace
-from functools import partial
 from typing import Any
 from uuid import UUID
 
-from langchain_core.callbacks.manager import ahandle_event
-from langchain_core.runnables.config import get_async_callback_manager_for_config
+from langchain_core.callbacks.manager import ahandle_event, handle_event
+from langchain_core.runnables.config import (
+    get_async_callback_manager_for_config,
+    get_callback_manager_for_config,
+)
 
-from aiograph._engine.events import Observer
-from aiograph._engine.plan import Node
-from aiograph._engine.run import Run
-from aiograph._engine.task import Task
+from aiograph._engine.run import Observer, Run, Task
+from aiograph._waits import blocks
 from aiograph.callbacks import GraphCallbackHandler, GraphInterruptEvent, GraphResumeEvent
 from aiograph.constants import START
 from aiograph.errors import ParentCommand
@@ -24,31 +24,29 @@ from aiograph.types import Interrupt, TracePolicy
 _log = logging.getLogger("aiograph")
 
 
-class Trace(Observer):
-    """The callbacks of one graph's run.
+def _manager(config: Any) -> Any:
+    """Under a sync call, handlers run on the caller's thread and in the node's context."""
+    return (get_callback_manager_for_config if blocks() else get_async_callback_manager_for_config)(config)
 
-    Callbacks may be async and an observer cannot wait, so each task gets a stand-in for its node that
-    awaits them around the real call. The real node is back before the barrier looks at it.
-    """
+
+async def _done(result: Any) -> Any:
+    return await result if inspect.iscoroutine(result) else result
+
+
+class Trace(Observer):
+    """The callbacks of one graph's run."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
         self._span: Any = None
-        self._real: dict[Task, Node] = {}
         self._news: list[tuple[str, Any]] = []
         self._pause = "interrupt_before"
 
     async def start(self, input: Any) -> None:
         run = self._run
-        config: Any = run.config
-        run_id = run.given.get("run_id")
-        self._span = await get_async_callback_manager_for_config(config).on_chain_start(
-            None,
-            input,
-            name=run.given.get("run_name") or run.plan.name,
-            run_id=_as_uuid(run_id),
-        )
-        config["callbacks"] = self._span.get_child()
+        name, run_id = run.given.get("run_name") or run.plan.name, _as_uuid(run.given.get("run_id"))
+        self._span = await _done(_manager(run.config).on_chain_start(None, input, name=name, run_id=run_id))
+        run.config["callbacks"] = self._span.get_child()
         run.observers += (self,)
 
     async def finish(self, error: BaseException | None) -> None:
@@ -57,20 +55,20 @@ class Trace(Observer):
             return
         await self._tell()
         if error is not None and not isinstance(error, ParentCommand):
-            await self._span.on_chain_error(error)
+            await _done(self._span.on_chain_error(error))
             return
         stream = run.stream
         if stream is not None and stream.run is run and any(map(_taps, self._span.handlers)):
             stream.let_go()  # `astream_events` reports the last chunks, and they come before the end.
             await stream.channel
-        await self._span.on_chain_end(run.output())
+        await _done(self._span.on_chain_end(run.output()))
 
     def run_resumed(self, run: Run) -> None:
         if run is self._run:
             self._news.append(("on_resume", GraphResumeEvent(*self._where("pending"))))
 
     def step_finished(self, run: Run, finished: Sequence[Task], written: Collection[str]) -> None:
-        if run is self._run and any(task.node.name in run.pause_after for task in finished):
+        if run is self._run and any(task.node.name in run.plan.pause_after for task in finished):
             self._pause = "interrupt_after"
 
     def paused(self, run: Run, interrupts: Sequence[Interrupt[Any]]) -> None:
@@ -86,44 +84,32 @@ class Trace(Observer):
         while self._news:
             handlers: Any = [each for each in self._span.handlers if isinstance(each, GraphCallbackHandler)]
             method, event = self._news.pop(0)
-            await ahandle_event(handlers, method, None, event)
+            await _done((handle_event if blocks() else ahandle_event)(handlers, method, None, event))
 
-    def step_started(self, run: Run) -> None:
-        if run is self._run:
-            for task in run.tasks:
-                if task.status == "pending" and task.node.name != START:
-                    self._stand_in(task)
-
-    def task_started(self, task: Task) -> None:
-        if task.run is self._run and task.owner is not None and not task.hidden:
-            self._stand_in(task)
-
-    def task_finished(self, task: Task) -> None:
-        task.node = self._real.pop(task, task.node)
-
-    def _stand_in(self, task: Task) -> None:
-        node = self._real[task] = task.node
-        task.node = replace(node, call=partial(self._call, node), plain=None, on_loop=False)
-
-    async def _call(self, node: Node, input: Any, task: Task) -> Any:
-        task.node = self._real.pop(task)
+    async def call(self, task: Task) -> Any:
+        """Call the task's node inside a span of its own."""
+        node = task.node
+        if node.hidden or node.name == START:
+            return await node.body.call(task.input, task)
         await self._tell()
-        config: Any = task.config
+        config = task.config
         outer = config["callbacks"]
         if task.owner is not None:
             config["callbacks"] = task.owner.config["callbacks"]
-        manager = get_async_callback_manager_for_config(config)
-        manager.add_tags([f"graph:step:{task.run.step}"], inherit=False)
+        manager = _manager(config)
+        manager.add_tags([f"graph:step:{task.position.step}"], inherit=False)
         policy = node.trace_policy or TracePolicy()
-        span: Any = await manager.on_chain_start(None, _shown(policy.process_inputs, input), name=node.name)
+        span = await _done(
+            manager.on_chain_start(None, _shown(policy.process_inputs, task.input), name=node.name)
+        )
         config["callbacks"] = span.get_child()
         try:
-            result = await node.call(input, task)
+            result = await node.body.call(task.input, task)
         except ParentCommand as raised:
-            await span.on_chain_end(_shown(policy.process_outputs, raised.args[0]))
+            await _done(span.on_chain_end(_shown(policy.process_outputs, raised.args[0])))
             raise
         except BaseException as error:
-            await span.on_chain_error(error)
+            await _done(span.on_chain_error(error))
             raise
         finally:
             config["callbacks"] = outer  # For its routers.
@@ -131,7 +117,7 @@ class Trace(Observer):
         for handler in filter(_taps, span.handlers):
             async for _ in handler.tap_output_aiter(span.run_id, _once(shown)):
                 pass
-        await span.on_chain_end(shown)
+        await _done(span.on_chain_end(shown))
         return result
 
 

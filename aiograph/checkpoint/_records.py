@@ -9,8 +9,6 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, Literal
 
-from msgspec import Struct
-
 from aiograph.types import Interrupt, Send
 
 Source = Literal["input", "loop", "update", "fork"]
@@ -102,7 +100,8 @@ class TaskRecord:
     finished_at: float = 0.0
 
 
-class CheckpointEntry(Struct):
+@dataclass(slots=True)
+class CheckpointEntry:
     """For a journal: a checkpoint, and the tasks of its parent whose writes made it."""
 
     checkpoint: Checkpoint
@@ -112,14 +111,16 @@ class CheckpointEntry(Struct):
     created_at: float | None = None
 
 
-class TaskEntry(Struct):
+@dataclass(slots=True)
+class TaskEntry:
     """For a journal: how far a task of the step after a checkpoint got."""
 
     checkpoint_id: str
     record: TaskRecord
 
 
-class ViewEntry(Struct):
+@dataclass(slots=True)
+class ViewEntry:
     """For a journal: the state that a pause or a failure shows, or `None` for the checkpoint's own."""
 
     checkpoint_id: str
@@ -129,7 +130,8 @@ class ViewEntry(Struct):
 Entry = CheckpointEntry | TaskEntry | ViewEntry
 
 
-class StateCode(Struct, eq=False, weakref=True):
+@dataclass(slots=True, eq=False, weakref_slot=True)
+class StateCode:
     """A checkpoint's id, and its values as they are stored."""
 
     id: str

@@ -15,8 +15,8 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from aiograph import _foreign
-from aiograph._bridge import run_sync
 from aiograph._suggest import suggest
+from aiograph._waits import run_sync
 from aiograph.cli._exits import CommandError, Exit
 from aiograph.graph._compiled import CompiledStateGraph
 from aiograph.graph.state import StateGraph

@@ -7,43 +7,17 @@ import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import aclosing, redirect_stdout
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from aiograph._engine.events import Observer
-from aiograph._engine.options import merge_configs
-from aiograph._engine.stream import RETRY, with_interrupts
+from aiograph._facade import RETRY, GraphCall, merge_configs, with_interrupts
 from aiograph.cli._exits import CommandError, Exit
 from aiograph.cli._faults import explain, users_frames
 from aiograph.cli._loading import Graph
 from aiograph.cli._printing import brief, lines, print_json, print_state, tell, whole
 from aiograph.cli._values import read_answer
-from aiograph.constants import START
 from aiograph.errors import InvalidUpdateError, is_invalid_resume
 from aiograph.graph._drawing import printable
 from aiograph.types import Command, Interrupt
-
-if TYPE_CHECKING:
-    from aiograph._engine.run import Run
-    from aiograph._engine.task import Task
-
-
-class Outcome(Observer):
-    """How a call ended. Its result alone does not tell a breakpoint from the end."""
-
-    def __init__(self) -> None:
-        self.run: Run | None = None
-        self.is_paused = self.has_run_a_node = False
-        self.questions: Sequence[Interrupt[Any]] = ()
-
-    def run_started(self, run: Run, input: Any) -> None:
-        self.run = self.run or run
-
-    def task_started(self, task: Task) -> None:
-        self.has_run_a_node = self.has_run_a_node or task.node.name != START
-
-    def run_finished(self, run: Run, error: BaseException | None) -> None:
-        if run is self.run and error is None:
-            self.is_paused, self.questions = run.status == "paused", run.interrupts
 
 
 class _Transcript:
@@ -83,15 +57,9 @@ class _Transcript:
             tell("")
 
 
-async def _call(
-    graph: Graph, input: Any, config: Any, context: Any, progress: bool, outcome: Outcome
-) -> None:
+async def _show(call: GraphCall, input: Any) -> None:
     transcript = _Transcript()
-    options: dict[str, Any] = {"context": context, "on_busy": "reject", "_observers": (outcome,)}
-    if progress:
-        await graph.ainvoke(input, config, progress=True, **options)
-        return
-    stream = graph.astream(input, config, stream_mode=["updates", "messages"], subgraphs=True, **options)
+    stream = call.stream(input, ["updates", "messages"], subgraphs=True)
     try:
         async with aclosing(stream):
             async for chunk in stream:
@@ -118,8 +86,8 @@ def _ask(questions: Sequence[Interrupt[Any]]) -> Command[Any] | None:
     return Command(resume=answers) if answers else None
 
 
-def _is_bad_input(error: Exception, input: Any, outcome: Outcome) -> bool:
-    is_new = input is not None and not isinstance(input, Command) and not outcome.has_run_a_node
+def _is_bad_input(error: Exception, input: Any, call: GraphCall) -> bool:
+    is_new = input is not None and not isinstance(input, Command) and not call.took_input
     return is_new and isinstance(error, ValueError | InvalidUpdateError) and users_frames(error) is None
 
 
@@ -132,33 +100,32 @@ def run_to_end(
     is_first = True
     with asyncio.Runner() as runner, redirect_stdout(sys.stderr):  # What nodes print is not the result.
         while True:
-            outcome = Outcome()
+            call = GraphCall(graph, config, {"context": context, "on_busy": "reject", "progress": progress})
             try:
-                runner.run(_call(graph, input, config, context, progress, outcome))
+                runner.run(call.invoke(input) if progress else _show(call, input))
+                is_paused, questions = call.status == "paused", call.interrupts
             except KeyboardInterrupt:
                 raise CommandError(f"Stopped. Go on with: {resume}", Exit.INTERRUPTED) from None
             except Exception as error:
-                if _is_bad_input(error, input, outcome):
+                if _is_bad_input(error, input, call):
                     raise CommandError(f"--input does not fit the graph: {error}") from None
                 if is_first or not is_invalid_resume(error):
                     raise explain(error, f"Finished steps are kept. Go on with: {resume}") from None
                 tell(f"The answer does not fit: {error}")
-                outcome.is_paused = True
-                outcome.questions = runner.run(graph.aget_state(later)).interrupts
-            if (input := _ask(outcome.questions)) is None:
+                is_paused, questions = True, runner.run(graph.aget_state(later)).interrupts
+            if (input := _ask(questions)) is None:
                 break
             config, is_first = later, False
-    assert outcome.run is not None
     if json:
-        print_json(with_interrupts(outcome.run.output(), outcome.questions))
+        print_json(with_interrupts(call.output(), questions))
     else:
-        print_state(outcome.run.output())
-    if not outcome.is_paused:
+        print_state(call.output())
+    if not is_paused:
         return Exit.OK
     sys.stdout.flush()
-    for question in outcome.questions:
+    for question in questions:
         tell(f"Question {question.id}: {_text(question)}")
-    answer = {0: "", 1: " --answer ANSWER"}.get(len(outcome.questions), " --question ID --answer ANSWER")
+    answer = {0: "", 1: " --answer ANSWER"}.get(len(questions), " --question ID --answer ANSWER")
     tell(f"Paused. Go on with: {resume}{answer}")
     return Exit.PAUSED
 

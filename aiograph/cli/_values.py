@@ -67,7 +67,7 @@ def read_answer(text: str) -> Any:
 
 def read_call(graph: Graph, config: str | None, context: str | None) -> tuple[dict[str, Any], Any]:
     """The config and the context of a call, checked before anything runs."""
-    from aiograph._engine.options import merge_configs, parse_options
+    from aiograph._facade import merge_configs, parse_options, plan_of
 
     given = {} if config is None else read_json("--config", config)
     options = {"context": None if context is None else read_json("--context", context)}
@@ -76,14 +76,16 @@ def read_call(graph: Graph, config: str | None, context: str | None) -> tuple[di
     except (TypeError, ValueError) as error:
         raise CommandError(f"--config: {error}") from None
     try:
-        return merged, parse_options(graph._plan, options).context
+        return merged, parse_options(plan_of(graph), options).context
     except (TypeError, ValueError) as error:
         raise CommandError(f"--context does not fit the graph's context_schema: {error}") from None
 
 
 def input_keys(graph: Graph) -> list[str] | None:
     """The keys that the graph's input may have, or `None` if it does not declare any."""
-    plan = graph._plan
+    from aiograph._facade import plan_of
+
+    plan = plan_of(graph)
     if plan.entry.name != START or plan.schema.is_root:
         return None
     aliases = (alias for alias, key in plan.schema.aliases.items() if key in plan.input_keys)

@@ -7,12 +7,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
-from aiograph._bridge import in_sync_call
 from aiograph._context import require
+from aiograph._core.schema import Schema
 from aiograph._engine.actions import to_action
-from aiograph._engine.perform import as_async
-from aiograph._engine.schema import Schema
-from aiograph._marks import inline
+from aiograph._engine.perform import call_action
+from aiograph._marks import for_both_drivers, inline
+from aiograph._waits import in_sync_call
 from aiograph.compat._names import ToolCallTransformer
 from aiograph.graph import state
 from aiograph.graph.message import close_tool_calls
@@ -38,13 +38,15 @@ class RunnableCallable:
             raise ValueError("A RunnableCallable needs a sync function, an async one or both.")
         self.func, self.afunc = func, afunc
         self.__name__ = name or getattr(bodies[0], "__name__", "node")
-        self._bodies = [as_async(to_action(body, Schema([dict]))) for body in bodies]
+        self._bodies = [to_action(body, Schema([dict])) for body in bodies]
 
+    @for_both_drivers
     async def __call__(self, input: Any) -> Any:
         task: Any = require("A RunnableCallable")
-        return await self._bodies[0 if in_sync_call() else -1](input, task)
+        return await call_action(self._bodies[0 if in_sync_call() else -1], input, task)
 
 
+@for_both_drivers
 async def _with_closed_calls(model: RunnableCallable, input: Any) -> Any:
     return await model({**input, "messages": close_tool_calls(input["messages"])})
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
+    Callable,
     Generator,
     Iterable,
     Mapping,
@@ -12,21 +13,24 @@ from collections.abc import (
     Sized,
 )
 from contextlib import aclosing
-from typing import Any, Generic, Literal, TypeAlias, Unpack
+from functools import partial, update_wrapper
+from types import MethodType
+from typing import Any, Generic, Literal, TypeAlias, TypeVar, Unpack, cast
 
 from typing_extensions import TypedDict
 
-from aiograph._bridge import run_sync
-from aiograph._engine import batching, reading
-from aiograph._engine.claims import calling_task
-from aiograph._engine.loop import execute
+from aiograph._context import current
+from aiograph._engine import batching, consuming
+from aiograph._engine.claims import place_of
 from aiograph._engine.options import merge_configs, parse_options
 from aiograph._engine.plan import HasPlan, OnBusy, OnUnfinished
-from aiograph._engine.run import Run
-from aiograph._engine.stream import Stream, typed, with_interrupts
+from aiograph._engine.run import Run, Task
+from aiograph._engine.runner import execute, new_run
+from aiograph._engine.stream import Stream, call_result, check_version
+from aiograph._waits import iterate, run_blocking
 from aiograph.graph._named_batch import named_batch, raising_at_the_end
 from aiograph.runtime import RunControl
-from aiograph.types import All, Command, Durability, GraphOutput, StreamMode
+from aiograph.types import All, Command, Durability, StreamMode
 from aiograph.typing import ContextT, InputT
 
 Config: TypeAlias = Mapping[str, Any] | None
@@ -50,13 +54,48 @@ class CallArguments(TypedDict, Generic[ContextT], total=False):
     request_key: str | None
 
 
+_F = TypeVar("_F")
+
+
+class _PlacedWhenCalled(partial[Any]):
+    """An async method that, inside a node, takes its number among the node's subgraphs when it is called.
+
+    Its first line may run much later: in `gather(*map(graph.ainvoke, inputs))`, only the calls are in the
+    node's own code, and so in a fixed order. As a `partial`, it still counts as a coroutine function.
+    """
+
+    def __get__(self, graph: object, owner: type | None = None) -> Any:
+        return self if graph is None else MethodType(self, graph)
+
+    def __call__(self, graph: Any, /, input: Any, config: Any = None, **options: Any) -> Any:
+        if current.get() is not None and "_place" not in options:
+            options["_place"] = place_of(graph._plan, config, input)
+        return self.func(graph, input, config, **options)
+
+
+def _placed_when_called(method: _F) -> _F:
+    return cast(_F, update_wrapper(_PlacedWhenCalled(method), method))  # type: ignore[arg-type]
+
+
 class Calls(HasPlan, Generic[InputT, ContextT]):
     stream_mode: Modes = "updates"
     """What `stream` yields when a call does not say."""
 
-    def _run(self, config: Config, options: Any) -> Run:
-        return Run(self._plan, config, parse_options(self._plan, options), calling_task(config))
+    def _run(self, input: Any, config: Config, options: Any) -> Run:
+        plan, place, observers = self._plan, options.pop("_place", None), options.pop("_observers", ())
+        run = new_run(plan, config, parse_options(plan, options), place or place_of(plan, config, input))
+        run.observers += observers
+        return run
 
+    def _stream(
+        self, input: Any, config: Config, modes: Modes | None, subgraphs: bool, version: Version, options: Any
+    ) -> Callable[[], Stream]:
+        if current.get() is not None and "_place" not in options:
+            options["_place"] = place_of(self._plan, config, input)
+        modes = modes or self.stream_mode
+        return lambda: Stream(self._run(input, config, options), modes, subgraphs=subgraphs, version=version)
+
+    @_placed_when_called
     async def ainvoke(
         self,
         input: InputT | Command[Any] | None,
@@ -79,10 +118,10 @@ class Calls(HasPlan, Generic[InputT, ContextT]):
             )
             async with aclosing(stream):
                 return [chunk async for chunk in stream]
-        run = self._run(config, options)
-        _check(version, subgraphs)
+        check_version(version)
+        run = self._run(input, config, options)
         await execute(run, input)
-        return _result(run, version)
+        return call_result(run, version)
 
     def invoke(
         self,
@@ -101,11 +140,11 @@ class Calls(HasPlan, Generic[InputT, ContextT]):
                     input, config, stream_mode=stream_mode, version=version, subgraphs=subgraphs, **options
                 )
             ]
-        run = self._run(config, options)
-        _check(version, subgraphs)
+        check_version(version)
+        run = self._run(input, config, options)
         run.alone = True
-        run_sync(execute(run, input))
-        return _result(run, version)
+        run_blocking(execute(run, input))
+        return call_result(run, version)
 
     def astream(
         self,
@@ -122,10 +161,7 @@ class Calls(HasPlan, Generic[InputT, ContextT]):
         With a list of modes a chunk is `(mode, data)`; `subgraphs=True` puts its namespace first. With
         `version="v2"` it is a dict of `type`, `ns` and `data`. Closing the stream cancels the run.
         """
-        modes = stream_mode or self.stream_mode
-        return reading.read(
-            lambda: Stream(self._run(config, options), modes, subgraphs=subgraphs, version=version), input
-        )
+        return consuming.read(self._stream(input, config, stream_mode, subgraphs, version, options), input)
 
     def stream(
         self,
@@ -138,9 +174,8 @@ class Calls(HasPlan, Generic[InputT, ContextT]):
         **options: Unpack[CallArguments[ContextT]],
     ) -> Generator[Any, None, None]:
         """`astream` for sync code."""
-        modes = stream_mode or self.stream_mode
-        return reading.read_sync(
-            lambda: Stream(self._run(config, options), modes, subgraphs=subgraphs, version=version), input
+        return consuming.read_sync(
+            self._stream(input, config, stream_mode, subgraphs, version, options), input
         )
 
     def abatch_as_completed(
@@ -169,10 +204,14 @@ class Calls(HasPlan, Generic[InputT, ContextT]):
         limit = merge_configs(self._plan.config, shared, limits).get("max_concurrency")
         limit = limit or (max(len(inputs), 1) if isinstance(inputs, Sized) else batching.LAZY_CONCURRENCY)
 
+        in_order = isinstance(task := current.get(), Task) and not task.races  # Its runs start in turn.
+
         def start(index: int, input: Any) -> Any:
             if configs is not None and index >= len(configs):
                 raise ValueError(f"There are more inputs than the {len(configs)} configs.")
-            return self.ainvoke(input, shared if configs is None else configs[index], **options)
+            own = shared if configs is None else configs[index]
+            place: Any = {"_place": place_of(self._plan, own, input, races=False)} if in_order else {}
+            return self.ainvoke(input, own, **options, **place)
 
         if name is not None and configs is not None:
             raise ValueError("A batch with a name chooses its own threads. Give it one config, not a list.")
@@ -198,7 +237,7 @@ class Calls(HasPlan, Generic[InputT, ContextT]):
         **options: Any,
     ) -> Generator[tuple[int, Any], None, None]:
         """`abatch_as_completed` for sync code. Async nodes make progress only while it is being read."""
-        return batching.iterate(self.abatch_as_completed(inputs, config, **options))
+        return iterate(self.abatch_as_completed(inputs, config, **options))
 
     async def abatch(
         self,
@@ -221,19 +260,4 @@ class Calls(HasPlan, Generic[InputT, ContextT]):
         **options: Any,
     ) -> list[Any]:
         """`abatch` for sync code."""
-        return run_sync(self.abatch(inputs, config, **options))
-
-
-def _check(version: str, subgraphs: bool) -> None:
-    if version not in ("v1", "v2"):
-        raise ValueError(f"version is 'v1' or 'v2', not {version!r}.")
-    if subgraphs:
-        raise TypeError(
-            "subgraphs=True shapes a stream's chunks. Use it with stream(), or give a stream_mode."
-        )
-
-
-def _result(run: Run, version: Version) -> Any:
-    if version == "v1":
-        return with_interrupts(run.output(), [*run.interrupts])
-    return GraphOutput(typed(run, run.plan.output_schema, run.output()), tuple(run.interrupts))
+        return run_blocking(self.abatch(inputs, config, **options))

@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, Self
 
 from aiograph import _foreign
-from aiograph._bridge import run_sync
+from aiograph._engine.discovery import graphs_in
 from aiograph._engine.options import merge_configs
 from aiograph._engine.plan import Plan
-from aiograph._engine.subgraphs import graphs_in
 from aiograph._suggest import suggest
+from aiograph._waits import run_blocking
 from aiograph.graph._calls import Calls
 from aiograph.graph._history import History
 from aiograph.graph._node import CompiledNode
@@ -68,7 +68,7 @@ class CompiledStateGraph(
     @property
     def checkpointer(self) -> Checkpointer:
         """The saver that keeps its threads."""
-        return self._plan.checkpointer  # type: ignore[no-any-return]
+        return self._plan.checkpointer
 
     @checkpointer.setter
     def checkpointer(self, saver: Checkpointer) -> None:
@@ -79,7 +79,7 @@ class CompiledStateGraph(
     @property
     def store(self) -> BaseStore | None:
         """The long-term memory that its nodes receive."""
-        return self._plan.store  # type: ignore[no-any-return]
+        return self._plan.store
 
     @store.setter
     def store(self, store: BaseStore | None) -> None:
@@ -90,7 +90,7 @@ class CompiledStateGraph(
     @property
     def cache(self) -> BaseCache | None:
         """Where nodes with a `CachePolicy` keep their results."""
-        return self._plan.cache  # type: ignore[no-any-return]
+        return self._plan.cache
 
     @cache.setter
     def cache(self, cache: BaseCache | None) -> None:
@@ -135,12 +135,14 @@ class CompiledStateGraph(
             raise ValueError("This graph has no cache to clear. Compile it with cache=InMemoryCache().")
         for name in set(nodes or ()).difference(plan.nodes):
             raise ValueError(f"There is no node {name!r}. {suggest(name, plan.nodes)}")
-        if namespaces := [ns for name in nodes or plan.nodes if (ns := plan.nodes[name].cache_namespace)]:
+        if namespaces := [
+            ns for name in nodes or plan.nodes if (ns := plan.nodes[name].body.cache_namespace)
+        ]:
             await plan.cache.aclear(namespaces)
 
     def clear_cache(self, nodes: Sequence[str] | None = None) -> None:
         """`aclear_cache` for sync code."""
-        run_sync(self.aclear_cache(nodes))
+        run_blocking(self.aclear_cache(nodes))
 
     def get_subgraphs(
         self, *, namespace: str | None = None, recurse: bool = False
@@ -150,7 +152,7 @@ class CompiledStateGraph(
 
     def _subgraphs(self, recurse: bool, above: set[Any]) -> Iterator[tuple[str, Any]]:
         for name, node in self._plan.nodes.items():
-            graph = next(graphs_in(node.source), None)
+            graph = next(graphs_in(node.body.source), None)
             if isinstance(graph, CompiledStateGraph) and graph not in above:
                 yield name, graph
                 if recurse:

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from aiograph._engine.actions import NO_POLICIES, NODE_PARAMETERS, Policies, make_node, to_action
-from aiograph._engine.plan import Action, HasPlan, Join, Node, Plan, Router
-from aiograph._engine.schema import Reader, Schema, builder_of
-from aiograph._engine.step import PURE
+from aiograph._core.schema import Reader, Schema
+from aiograph._core.wiring import Action, Join, Node, Router
+from aiograph._engine.actions import NODE_PARAMETERS, Policies, make_body, to_action
+from aiograph._engine.plan import HasPlan, Plan, plan_of
 from aiograph._suggest import suggest
 from aiograph.constants import END, ROOT, START
 from aiograph.graph._specs import NodeSpec
-from aiograph.graph.message import add_messages
 
 if TYPE_CHECKING:
     from aiograph.graph.state import StateGraph
@@ -68,7 +66,7 @@ def make_plan(builder: Builder, schema: Schema) -> Plan:
         return readers[id(cls), every_key]
 
     passing_on = Action(lambda input, _task: input, is_async=False, inline=True)
-    start = make_node(START, None, passing_on, reader(builder.state_schema), NO_POLICIES)
+    start = Node(START, make_body(START, None, passing_on), reader(builder.state_schema))
     nodes = {}
     for order, (name, spec) in enumerate(builder.nodes.items()):
         node = nodes[name] = _node(
@@ -92,10 +90,6 @@ def make_plan(builder: Builder, schema: Schema) -> Plan:
             )
             for label, branch in builder.branches.get(name, {}).items()
         )
-        if any(router.action.is_async for router in node.routers):
-            node.plain = None
-        if node.plain is not None:
-            node.on_loop = node.plain.inline and all(router.action.inline for router in node.routers)
     joins = [
         Join(
             nodes[target],
@@ -114,9 +108,6 @@ def make_plan(builder: Builder, schema: Schema) -> Plan:
         schema=schema,
         nodes=nodes,
         entry=start,
-        pure_start=not start.routers
-        and all(reducer in (*PURE, add_messages) for reducer in schema.reducers.values())
-        and not any(map(builder_of, schema.classes)),
         joins=tuple(joins),
         former=_former_names(builder, nodes),
         input_keys=frozenset(schema.keys_of(builder.input_schema)),
@@ -134,12 +125,11 @@ def _node(name: str, spec: NodeSpec, defaults: Policies, schema: Schema, read: R
     if rules.handler is not None:
         action = to_action(rules.handler, schema, parameters=(*NODE_PARAMETERS, "error"))
         label = "__default_error_handler__" if spec.policies.handler is None else f"__error_handler__{name}"
-        handler = make_node(
-            label, rules.handler, action, read, Policies(retry=defaults.retry, timeout=defaults.timeout)
-        )
+        policies = Policies(retry=defaults.retry, timeout=defaults.timeout)
+        handler = label, make_body(label, rules.handler, action, policies)
     action = to_action(spec.runnable, schema, echo=spec.echo)
-    node = make_node(name, spec.runnable, action, read, rules, handler=handler, task_queue=spec.task_queue)
-    return replace(node, defer=spec.defer, metadata=spec.metadata, trace_policy=spec.trace_policy)
+    body = make_body(name, spec.runnable, action, rules, handler=handler, task_queue=spec.task_queue)
+    return Node(name, body, read, defer=spec.defer, metadata=spec.metadata, trace_policy=spec.trace_policy)
 
 
 def _former_names(builder: Builder, nodes: dict[str, Node]) -> dict[str, Node]:
@@ -174,7 +164,7 @@ def _check_subgraphs(builder: Builder, schema: Schema) -> None:
     for name, spec in builder.nodes.items():
         if not isinstance(spec.runnable, HasPlan):
             continue
-        child = spec.runnable._plan
+        child = plan_of(spec.runnable)
         if schema.is_root or not isinstance(child.output_keys, tuple):
             if not spec.echo:
                 raise ValueError(f"echo=False on {name!r} needs schemas with keys, in both graphs.")

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from contextlib import closing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from aiograph._bridge import run_sync
 from aiograph._engine import editing
-from aiograph._engine.batching import iterate
 from aiograph._engine.options import Options, check_choice
 from aiograph._engine.plan import HasPlan, OnBusy
-from aiograph._engine.snapshots import ThreadReader, saver_of
+from aiograph._waits import iterate, run_blocking
 from aiograph.types import KeyWrite, RunnableConfig, StateSnapshot, StateUpdate
+
+if TYPE_CHECKING:
+    from aiograph._engine.snapshots import ThreadReader
 
 
 class History(HasPlan):
     def _reader(self, config: Mapping[str, Any]) -> ThreadReader:
-        return ThreadReader(saver_of(self._plan), config, self._plan)
+        from aiograph._engine.snapshots import ThreadReader  # A graph without a saver loads no storage.
+
+        return ThreadReader(self._plan.saver, config, self._plan)
 
     async def aget_state(self, config: Mapping[str, Any], *, subgraphs: bool = False) -> StateSnapshot:
         """The thread's newest snapshot, or the one that `config` names.
@@ -28,7 +31,7 @@ class History(HasPlan):
 
     def get_state(self, config: Mapping[str, Any], *, subgraphs: bool = False) -> StateSnapshot:
         """`aget_state` for sync code."""
-        return run_sync(self.aget_state(config, subgraphs=subgraphs))
+        return run_blocking(self.aget_state(config, subgraphs=subgraphs))
 
     async def aget_state_history(
         self,
@@ -107,7 +110,7 @@ class History(HasPlan):
         busy_timeout: float | None = None,
     ) -> RunnableConfig:
         """`aupdate_state` for sync code."""
-        return run_sync(
+        return run_blocking(
             self.aupdate_state(config, values, as_node, task_id, on_busy=on_busy, busy_timeout=busy_timeout)
         )
 
@@ -134,6 +137,6 @@ class History(HasPlan):
         busy_timeout: float | None = None,
     ) -> RunnableConfig:
         """`abulk_update_state` for sync code."""
-        return run_sync(
+        return run_blocking(
             self.abulk_update_state(config, supersteps, on_busy=on_busy, busy_timeout=busy_timeout)
         )

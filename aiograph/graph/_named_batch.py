@@ -4,23 +4,21 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from aiograph._engine import batching
 from aiograph._engine.options import merge_configs
-from aiograph._engine.snapshots import saver_of
+from aiograph._engine.plan import plan_of
+from aiograph._marks import add_note
 from aiograph.constants import INTERRUPT
 from aiograph.types import GraphOutput
-
-if TYPE_CHECKING:
-    from aiograph.graph._calls import Calls
 
 REQUEST_KEY = "batch"
 _NAMED_FAILURES = 10
 
 
 def digest_of(input: Any) -> str:
-    from aiograph._engine.caching import fingerprint
+    from aiograph._engine.fingerprints import fingerprint
 
     return fingerprint(input, generated_ids=False)[:16]
 
@@ -35,7 +33,7 @@ def item_config(name: str, index: int, digest: str) -> dict[str, Any]:
 
 
 def named_batch(
-    graph: Calls[Any, Any],
+    graph: Any,
     name: str,
     inputs: Any,
     config: Any,
@@ -43,8 +41,8 @@ def named_batch(
     options: dict[str, Any],
 ) -> AsyncGenerator[tuple[int, Any], None]:
     """Each item's result or error. A failed item stops nothing."""
-    plan = graph._plan
-    saver_of(plan)
+    plan = plan_of(graph)
+    _ = plan.saver
     if "request_key" in options:
         raise TypeError(
             "A batch with a name gives each item a request key of its own. Leave request_key out."
@@ -63,7 +61,7 @@ def named_batch(
                 result = await graph.ainvoke(None, given, **options)
             return result
         except Exception as error:
-            error.add_note(f"In item {index} of the batch {name!r}")
+            add_note(error, f"In item {index} of the batch {name!r}")
             raise
 
     return batching.as_completed(inputs, start, limit, True)
@@ -97,7 +95,7 @@ async def raising_at_the_end(
                 if len(failed) < _NAMED_FAILURES:
                     failed.append(index)
     if first is not None:
-        first.add_note(
-            f"{count} items failed, among them {sorted(failed)}. The others are finished and stored."
+        add_note(
+            first, f"{count} items failed, among them {sorted(failed)}. The others are finished and stored."
         )
         raise first

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from aiograph._bridge import run_sync
-from aiograph._context import current
+from aiograph._core.position import Position
+from aiograph._core.updates import pairs_of
+from aiograph._core.wiring import Node
 from aiograph._engine.options import parse_options
-from aiograph._engine.plan import Node, Plan
-from aiograph._engine.run import Run
-from aiograph._engine.task import Task
-from aiograph._engine.updates import pairs_of
+from aiograph._engine.perform import perform_alone
+from aiograph._engine.plan import Plan
+from aiograph._engine.run import Run, Task
+from aiograph._waits import blocks, run_blocking
+from aiograph.errors import GraphInterrupt
 
 
 class CompiledNode:
@@ -25,37 +26,25 @@ class CompiledNode:
     @property
     def action(self) -> Any:
         """What was given to `add_node`."""
-        return self._node.source
+        return self._node.body.source
 
     async def ainvoke(
         self, input: Any, config: Mapping[str, Any] | None = None, *, context: Any = None
     ) -> Any:
         """What the node returns for `input`. The graph's saver and cache are not used."""
-        return await self._call(input, config, context, alone=False)
+        plan = replace(self._plan, checkpointer=None, cache=None)
+        run = Run(plan, config, parse_options(plan, {"context": context}))
+        run.position = Position(dict(pairs_of(input) or ()), 0).on_branch(run.shared.run_id)
+        task = Task(run, run.position, replace(self._node, gives_result=True, routers=()).due, input)
+        task.alone = blocks()
+        await perform_alone([task])
+        if task.status != "done":
+            raise task.error or GraphInterrupt(task.outcome.questions)
+        return task.outcome.result
 
     def invoke(self, input: Any, config: Mapping[str, Any] | None = None, *, context: Any = None) -> Any:
         """`ainvoke` for sync code."""
-        return run_sync(self._call(input, config, context, alone=self._node.timeout is None))
-
-    async def _call(self, input: Any, config: Any, context: Any, *, alone: bool) -> Any:
-        plan = replace(self._plan, checkpointer=None, cache=None)
-        run = Run(plan, config, parse_options(plan, {"context": context}))
-        run.values, run.last_step = dict(pairs_of(input) or ()), run.recursion_limit
-        task = Task(run, self._node, input)
-        task.loop, task.alone = asyncio.get_running_loop(), alone
-        token = current.set(task)
-        try:
-            result = await self._node.call(input, task)
-            if task.calls is not None:
-                await task.calls.join()
-            return result
-        except BaseException as error:
-            if task.calls is not None:
-                await task.calls.wind_up(error)
-            raise
-        finally:
-            task.ended = True
-            current.reset(token)
+        return run_blocking(self.ainvoke(input, config, context=context))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._node.name!r}>"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from aiograph._engine.subgraphs import graphs_in
+from aiograph._engine.discovery import graphs_in
 from aiograph.constants import END, START
 from aiograph.graph._compiler import fixed_edges, possible_edges
 from aiograph.graph._drawing import Edge, Outline
@@ -30,7 +30,7 @@ def outline(graph: Any, above: tuple[Any, ...] = ()) -> Outline:
     leaving = {source for source, _ in edges}
     edges.update({(name, END): Edge(name, END) for name in nodes if name not in leaving})
     above = (*above, graph)
-    inner = {name: next(graphs_in(node.source), None) for name, node in nodes.items()}
+    inner = {name: next(graphs_in(node.body.source), None) for name, node in nodes.items()}
     return Outline(
         {name: {**(node.metadata or {}), **_pauses(graph._plan, name)} for name, node in nodes.items()},
         [edges[pair] for pair in sorted(edges)],

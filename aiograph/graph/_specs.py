@@ -9,8 +9,8 @@ from enum import Enum
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
+from aiograph._core.hints import fields_of, hints_of
 from aiograph._engine.actions import Policies, function_of
-from aiograph._engine.hints import fields_of, hints_of
 from aiograph.types import Command, TracePolicy
 
 

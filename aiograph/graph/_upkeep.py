@@ -7,14 +7,12 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
-from aiograph._bridge import run_sync
 from aiograph._engine import batching
-from aiograph._engine.loop import execute
 from aiograph._engine.options import merge_configs, parse_options
 from aiograph._engine.plan import HasPlan
 from aiograph._engine.run import Run
-from aiograph._engine.snapshots import saver_of
-from aiograph.checkpoint.base import threads_of
+from aiograph._engine.runner import execute
+from aiograph._waits import run_blocking
 from aiograph.errors import ThreadBusyError
 from aiograph.types import ThreadProblem
 
@@ -31,7 +29,7 @@ class Upkeep(HasPlan):
 
     def check_threads(self, *, every_graph: bool = False) -> list[ThreadProblem]:
         """`acheck_threads` for sync code."""
-        return run_sync(self.acheck_threads(every_graph=every_graph))
+        return run_blocking(self.acheck_threads(every_graph=every_graph))
 
     async def aresume_orphans(
         self,
@@ -48,17 +46,15 @@ class Upkeep(HasPlan):
         """
         plan = self._plan
         merge_configs({"max_concurrency": max_concurrency})
-        orphans = [
-            t.thread_id for t in await saver_of(plan).alist_threads(status="orphaned", graph=plan.name)
-        ]
+        orphans = [t.thread_id for t in await plan.saver.alist_threads(status="orphaned", graph=plan.name)]
 
         async def resume(_index: int, thread_id: str) -> Any:
             own = context if context_for is None else context_for(thread_id)
             # Under the dead run's request key, so that a repeat of its request gets this result.
-            key = await threads_of(saver_of(plan)).last_request_key(thread_id)
+            key = await plan.threads.last_request_key(thread_id)
             given = {"context": own, "on_busy": "reject", "request_key": key}
             options = replace(parse_options(plan, given), adopts=True)
-            run = Run(plan, merge_configs(config, {"thread_id": thread_id}), options, None)
+            run = Run(plan, merge_configs(config, {"thread_id": thread_id}), options)
             try:
                 await execute(run, None)
             except ThreadBusyError:
@@ -79,7 +75,7 @@ class Upkeep(HasPlan):
         max_concurrency: int = 100,
     ) -> dict[str, Any]:
         """`aresume_orphans` for sync code."""
-        return run_sync(
+        return run_blocking(
             self.aresume_orphans(
                 config, context=context, context_for=context_for, max_concurrency=max_concurrency
             )

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Final, Literal, TypeAlias, ove
 from typing_extensions import TypedDict
 
 from aiograph import _context
+from aiograph._marks import with_fold
 from aiograph.graph import _plain_messages
 
 if TYPE_CHECKING:
@@ -100,6 +101,22 @@ def add_messages(
     return dialect.to_openai_format(merged) if format else merged
 
 
+def _add_each(messages: Messages, writes: list[Messages]) -> Any:
+    """`add_messages` for all writes of a step. They go in together, or a wide step would be quadratic."""
+    if len(writes) > 1 and all(write is not None for write in writes):
+        dialect = _dialect()
+        writes = [[_convert(dialect, message) for message in _listed(write)] for write in writes]
+        together = [message for write in writes for message in write]
+        if not any(map(dialect.is_removal, together)):
+            writes = [together]
+    for write in writes:
+        messages = add_messages(messages, write)
+    return messages
+
+
+with_fold(add_messages, _add_each)
+
+
 def _edit(dialect: Any, messages: list[Any], ids: list[Any], new: list[Any]) -> list[Any]:
     places = {id: place for place, id in enumerate(ids)}
     gone: set[Any] = set()
@@ -133,7 +150,7 @@ def push_message(message: Messages, *, state_key: str | None = "messages") -> An
 
     It is also written to `state_key` when the node returns, unless that is None.
     """
-    scope: Any = _context.require("push_message")
+    scope = _context.require("push_message")
     message = _convert(_dialect(), message)
     scope.speaker()(message)
     if state_key is not None:

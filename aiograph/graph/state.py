@@ -19,10 +19,10 @@ from typing import (
 
 from typing_extensions import TypedDict, TypeVar
 
+from aiograph._core.schema import Schema
 from aiograph._engine.actions import NO_POLICIES, Policies, check_action
 from aiograph._engine.options import check_choice, pause_targets
 from aiograph._engine.plan import HasPlan, OnBusy, OnUnfinished
-from aiograph._engine.schema import Schema
 from aiograph._suggest import suggest
 from aiograph.constants import END, INTERRUPT, START
 from aiograph.graph import _compiler

@@ -72,7 +72,7 @@ def delete_ui_message(id: str, *, state_key: str = "ui") -> RemoveUIMessage:
 
 
 def _send(caller: str, event: AnyUIMessage, key: str | None) -> None:
-    task: Any = require(caller)
+    task = require(caller)
     task.writer(event)
     if key is not None:
         task.push(key, event)

@@ -10,8 +10,9 @@ from typing import Any
 from langchain_core.messages import AIMessage, SystemMessage
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableSequence
 
-from aiograph._langchain.runnables import call_runnable
-from aiograph._threads import in_thread
+from aiograph._engine.perform import async_code, sync_code
+from aiograph._engine.runnables import call_runnable
+from aiograph._marks import for_both_drivers
 from aiograph.graph.message import close_tool_calls
 from aiograph.prebuilt._routing import field_of
 
@@ -20,9 +21,9 @@ _OUT_OF_STEPS = "Sorry, need more steps to process this request."
 
 async def _call(fn: Any, *args: Any, **kwargs: Any) -> Any:
     if inspect.iscoroutinefunction(fn):
-        return await fn(*args, **kwargs)
-    result = await in_thread(lambda: fn(*args, **kwargs))
-    return await result if inspect.isawaitable(result) else result
+        return await async_code(lambda: fn(*args, **kwargs))
+    result = await sync_code(lambda: fn(*args, **kwargs))
+    return await async_code(lambda: result) if inspect.isawaitable(result) else result
 
 
 def _model_step(model: Any) -> Any:
@@ -79,6 +80,7 @@ class AgentModel:
     async def _choose(self, state: Any, runtime: Any) -> Any:
         return await _call(self._model, state, runtime) if self._is_chosen_late else self._model
 
+    @for_both_drivers
     async def reply(self, state: Any, config: Any, runtime: Any) -> dict[str, Any]:
         messages = field_of(state, "llm_input_messages") or field_of(state, "messages")
         if messages is None:
@@ -112,6 +114,7 @@ class AgentModel:
         }
         return await _call(prompt, state, **{k: v for k, v in offered.items() if k in self._prompt_wants})
 
+    @for_both_drivers
     async def structure(self, state: Any, runtime: Any) -> dict[str, Any]:
         messages, schema = close_tool_calls(field_of(state, "messages")), self._response_format
         if isinstance(schema, tuple):

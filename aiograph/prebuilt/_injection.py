@@ -6,6 +6,7 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import UnionType
 from typing import Annotated, Any, Generic, Union, get_args, get_origin, get_type_hints
@@ -52,11 +53,14 @@ class ToolRuntime(_DirectlyInjectedToolArg, Generic[ContextT, StateT]):
         announce("tool-output-delta", self.tool_call_id, delta=delta)
 
 
+hushed: ContextVar[bool] = ContextVar("aiograph_hushed_tool", default=False)
+"""True in the call of a tool with the tag `nostream`."""
+
+
 def announce(event: str, tool_call_id: str | None, **details: Any) -> None:
     """Send an event to the `tools` stream, if anybody reads it."""
-    task: Any = _context.current.get()
-    if task is not None and (stream := task.run.stream) is not None:
-        stream.send(task, "tools", {"event": event, "tool_call_id": tool_call_id, **details})
+    if (task := _context.current.get()) is not None and not hushed.get():
+        task.send("tools", {"event": event, "tool_call_id": tool_call_id, **details})
 
 
 _Supply = Callable[[ToolRuntime], Any]

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import ToolCall, ToolMessage
 from langchain_core.tools.base import TOOL_MESSAGE_BLOCK_TYPES
 
+from aiograph._context import current
+from aiograph._core.updates import pairs_of
+from aiograph._engine.run import Task
 from aiograph._foreign import adopt
 from aiograph._langchain.messages import convert
+from aiograph.errors import InvalidUpdateError
 from aiograph.graph.message import REMOVE_ALL_MESSAGES
 from aiograph.prebuilt._routing import field_of
 from aiograph.types import Command, Overwrite, Send
@@ -65,6 +70,24 @@ def _messages(written: Any) -> list[Any]:
     if written is None or isinstance(adopt(written), Overwrite):
         return []
     return [convert(message) for message in (written if isinstance(written, list) else [written])]
+
+
+def check_no_conflict(calls: Sequence[ToolCall], results: Sequence[list[Any]]) -> None:
+    """Tool calls run in parallel, so as with nodes, two cannot write a key that has no reducer."""
+    if len(calls) < 2 or not isinstance(task := current.get(), Task):
+        return
+    schema = task.run.plan.schema
+    writers: dict[str, ToolCall] = {}
+    for call, parts in zip(calls, results, strict=True):
+        updates = (part.update for part in parts if isinstance(part, Command) and part.graph is None)
+        for key, _ in (pair for update in updates for pair in pairs_of(update) or ()):
+            is_plain = key in schema.keys and key not in schema.reducers and key not in schema.fleeting
+            if is_plain and (first := writers.setdefault(key, call)) is not call:
+                raise InvalidUpdateError(
+                    f"The key {key!r} was written by the tool {first['name']!r} and by the tool "
+                    f"{call['name']!r} in the same step. Give the key a reducer, as in "
+                    "Annotated[list, operator.add], or use two keys."
+                )
 
 
 def combine(parts: list[Any], key: str | None) -> Any:

@@ -24,15 +24,24 @@ from langchain_core.tools.base import get_all_basemodel_annotations
 from pydantic import ValidationError
 
 from aiograph import _context, _foreign
-from aiograph._bridge import in_sync_call, run_sync
 from aiograph._engine.calls import Call, gather_calls
+from aiograph._engine.perform import async_code, sync_code
+from aiograph._engine.run import Task
 from aiograph._marks import finishes_on_cancel
-from aiograph._threads import in_thread
+from aiograph._waits import in_sync_call, run_blocking, run_sync, running_loop
+from aiograph.constants import TAG_NOSTREAM
 from aiograph.errors import GraphBubbleUp, is_invalid_resume
-from aiograph.prebuilt._injection import InjectedState, InjectedStore, Injections, ToolRuntime, announce
+from aiograph.prebuilt._injection import (
+    InjectedState,
+    InjectedStore,
+    Injections,
+    ToolRuntime,
+    announce,
+    hushed,
+)
 from aiograph.prebuilt._routing import field_of, messages_of, tools_condition
 from aiograph.prebuilt._tool_errors import ToolInvocationError, bad_arguments_only, error_policy
-from aiograph.prebuilt._tool_results import check_answered, combine, normalise
+from aiograph.prebuilt._tool_results import check_answered, check_no_conflict, combine, normalise
 from aiograph.runtime import Runtime
 
 __all__ = [
@@ -74,6 +83,12 @@ AsyncToolCallWrapper: TypeAlias = Callable[
 ]
 
 
+_LANGGRAPH_INTERNALS = (
+    *("_func", "_afunc", "_run_one", "_arun_one", "_execute_tool_sync", "_execute_tool_async"),
+    *("_parse_input", "_validate_tool_call", "_inject_tool_args", "_combine_tool_outputs"),
+)
+
+
 class ToolNode(Runnable[Any, Any]):
     """Runs the tool calls of the last AI message concurrently, and writes their results in order.
 
@@ -93,6 +108,15 @@ class ToolNode(Runnable[Any, Any]):
     """
 
     name: str
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for method in _LANGGRAPH_INTERNALS:
+            if hasattr(cls, method):
+                raise TypeError(
+                    f"{cls.__name__} overrides {method}, which aiograph's ToolNode never calls. Pass "
+                    "wrap_tool_call= to act on each call, or override invoke or ainvoke."
+                )
 
     def __init__(
         self,
@@ -117,11 +141,22 @@ class ToolNode(Runnable[Any, Any]):
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         """Run the calls in a state, in a list of messages or in a list of tool calls."""
-        return run_sync(self._run(input, config, True, **kwargs))
+        if self._overrides("ainvoke", but_not="invoke"):
+            return run_sync(self.ainvoke(input, config, **kwargs))
+        return run_blocking(self._run(input, config, True, **kwargs))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         """The async twin of `invoke`."""
+        if self._overrides("invoke", but_not="ainvoke"):
+            return await sync_code(partial(self.invoke, input, config, **kwargs))
         return await self._run(input, config, in_sync_call(), **kwargs)
+
+    def _overrides(self, method: str, *, but_not: str) -> bool:
+        """A subclass that overrides only one of the twins is obeyed under both kinds of call."""
+        cls = type(self)
+        return getattr(cls, method) is not getattr(ToolNode, method) and getattr(cls, but_not) is getattr(
+            ToolNode, but_not
+        )
 
     async def _run(
         self, input: Any, config: RunnableConfig | None, sync: bool, *, runtime: Runtime[Any] | None = None
@@ -133,11 +168,13 @@ class ToolNode(Runnable[Any, Any]):
                     key=call["id"] or "",
                     name=call["name"],
                     fn=partial(self._answer, call, state, config, runtime, sync),
+                    content=call["args"],
                     finish_on_cancel=_must_finish(self.tools_by_name.get(call["name"])),
                 )
                 for call in calls
             ]
         )
+        check_no_conflict(calls, results)
         return combine([part for parts in results for part in parts], key)
 
     def _parse(self, input: Any) -> tuple[list[Any], Any, str | None]:
@@ -181,7 +218,7 @@ class ToolNode(Runnable[Any, Any]):
             return normalise(await execute(request))
         try:
             if self._awrap is not None and not (sync and self._wrap):
-                result = await self._awrap(request, execute)
+                result = await async_code(partial(self._awrap, request, execute))
             else:
                 result = await self._wrapped_in_thread(request, sync)
         except self._caught as error:
@@ -189,17 +226,22 @@ class ToolNode(Runnable[Any, Any]):
         return normalise(result)
 
     async def _wrapped_in_thread(self, request: ToolCallRequest, sync: bool) -> Any:
-        loop = asyncio.get_running_loop()
+        loop = running_loop()
         running: list[Any] = []
 
         def execute(request: ToolCallRequest) -> Any:
+            tool = request.tool
+            if tool is None or _runs_in_thread(tool, sync) or not isinstance(loop, asyncio.AbstractEventLoop):
+                return run_blocking(self._execute(request, sync))
             # On the run's loop, to which an async tool's clients may belong.
+            if isinstance(task := _context.current.get(), Task):
+                task.attempt.runnables = [tool]
             running.append(future := asyncio.run_coroutine_threadsafe(self._execute(request, sync), loop))
             return future.result()
 
         assert self._wrap is not None
         try:
-            return await in_thread(self._wrap, request, execute)
+            return await sync_code(self._wrap, request, execute)
         finally:
             for future in running:
                 future.cancel()
@@ -215,13 +257,20 @@ class ToolNode(Runnable[Any, Any]):
             runtime = replace(runtime, state=request.state)
         complete = {**call, "args": injections.apply(call["args"], runtime), "type": "tool_call"}
         asked = {name: value for name, value in call["args"].items() if name not in injections.names}
+        callbacks = runtime.config.get("callbacks")
+        tags = (
+            *(tool.tags or ()),
+            *runtime.config.get("tags", ()),
+            *getattr(callbacks, "inheritable_tags", ()),
+        )
+        hushed.set(TAG_NOSTREAM in tags)
         announce("tool-started", call["id"], tool_name=tool.name, input=asked)
         try:
             try:
                 if _runs_in_thread(tool, sync):
-                    result = await in_thread(tool.invoke, complete, runtime.config)
+                    result = await sync_code(tool.invoke, complete, runtime.config)
                 else:
-                    result = await tool.ainvoke(complete, runtime.config)
+                    result = await async_code(partial(tool.ainvoke, complete, runtime.config), [tool])
             except ValidationError as error:
                 problems = [p for p in error.errors() if not (p["loc"] and p["loc"][0] in injections.names)]
                 if problems and not is_invalid_resume(error):

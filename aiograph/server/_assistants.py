@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from uuid import NAMESPACE_URL, uuid5
 
-from aiograph._engine.options import SERVER_KEY
+from aiograph._facade import SERVER_KEY
 from aiograph._suggest import suggest
 from aiograph.runtime import ServerInfo
 from aiograph.server._problems import Problem

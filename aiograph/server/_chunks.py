@@ -6,7 +6,8 @@ import asyncio
 from collections.abc import Awaitable, Collection
 from typing import Any, Literal, TypeAlias
 
-from aiograph._engine.channel import READY, Channel
+from aiograph._facade import READY, Channel
+from aiograph._waits import loop_here
 from aiograph.server._json import encode
 from aiograph.server._log import EventLog
 
@@ -41,12 +42,7 @@ class Translator(Channel):
 
     def write(self, chunk: Any) -> Awaitable[None]:
         """While the consumer waits with nothing before it, a token need not wake it."""
-        if (
-            self._consumer is None
-            or self.chunks
-            or self._log.overflows
-            or asyncio._get_running_loop() is not self._loop
-        ):
+        if not self.is_pulled or self.chunks or self._log.overflows or loop_here() is not self._loop:
             return super().write(chunk)
         self.add(chunk)
         return READY

@@ -13,11 +13,7 @@ import time
 from contextlib import aclosing, suppress
 from typing import Any
 
-from aiograph._engine import reading
-from aiograph._engine.events import Observer
-from aiograph._engine.run import Run
-from aiograph._engine.stream import Stream, with_interrupts
-from aiograph.constants import START
+from aiograph._facade import GraphCall, plan_of, with_interrupts
 from aiograph.errors import GraphDrained, StorageError, is_invalid_resume
 from aiograph.runtime import RunControl
 from aiograph.server._chunks import Translator, engine_modes
@@ -38,7 +34,7 @@ class AbandonedRunError(Exception):
     """A run cannot be taken over."""
 
 
-class Execution(Observer):
+class Execution:
     def __init__(self, site: Site, row: RunRow, order: Order | None, control: RunControl) -> None:
         loop = asyncio.get_running_loop()
         self.row = row
@@ -59,8 +55,7 @@ class Execution(Observer):
         self._assistant = site.assistants.by_name[row.graph_id]
         self._order = order
         self._control = control
-        self._run: Run | None = None
-        self._took_input = False
+        self._run: GraphCall | None = None
         self._repeating = bool(row.drained)
         self._cancellable: asyncio.Task[Any] | None = None
         self._handing_back = False
@@ -88,12 +83,14 @@ class Execution(Observer):
         assert self._run is not None
         return with_interrupts(self._run.output(), [*self._run.interrupts])
 
-    def step_started(self, run: Run) -> None:
-        if run is self._run and not self._took_input:
-            self._repeating = False
-            if run.tasks[0].node.name != START:
-                self._took_input = True
-                self.open()
+    @property
+    def _took_input(self) -> bool:
+        return self._run is not None and self._run.took_input
+
+    def _step_started(self) -> None:
+        self._repeating = False
+        if self._took_input:
+            self.open()
 
     def open(self) -> None:
         if not self.opened.done():
@@ -144,13 +141,14 @@ class Execution(Observer):
             "control": self._control,
             "request_key": row.request_key or row.run_id,
             "on_busy": "wait",
-            "_observers": (self,),
         }
-        run = self._assistant.graph._run(order.config_for(row, self._assistant), options)
+        config = order.config_for(row, self._assistant)
+        run = self._run = GraphCall(self._assistant.graph, config, options, on_step=self._step_started)
         translator = Translator(log, order.modes, order.subgraphs)
-        stream = Stream(run, engine_modes(order.modes), subgraphs=order.subgraphs, channel=translator)
-        self._run, run.options.observers = run, ()  # The run has them. This reference would be a cycle.
-        async with aclosing(reading.read(lambda: stream, order.input)) as chunks:
+        chunks = run.stream(
+            order.input, engine_modes(order.modes), subgraphs=order.subgraphs, channel=translator
+        )
+        async with aclosing(chunks):
             async for chunk in chunks:
                 if not self._repeating:  # That would be the state it continues from, which its clients have.
                     translator.add(chunk)
@@ -171,7 +169,7 @@ class Execution(Observer):
                 order.checkpoint = {}
         return order
 
-    async def _conclude(self, error: BaseException | None, run: Run | None) -> tuple[Ending, Outcome]:
+    async def _conclude(self, error: BaseException | None, run: GraphCall | None) -> tuple[Ending, Outcome]:
         row, outcome = self.row, Outcome()
         ending = Ending(row.run_id, row.thread_id, row.worker, "success")
         stopped = isinstance(error, asyncio.CancelledError | GraphDrained)
@@ -182,8 +180,8 @@ class Execution(Observer):
         if self.cancel == "rollback":
             await self._roll_back()
             return ending._replace(status=""), outcome
-        if run is not None and run.recorder is not None and run.recorder.checkpoint is not None:
-            outcome.checkpoint_id = run.recorder.checkpoint.id
+        if run is not None:
+            outcome.checkpoint_id = run.checkpoint_id
         if stopped:
             ending = ending._replace(status="interrupted")
         elif error is not None:
@@ -202,11 +200,11 @@ class Execution(Observer):
                     ending = ending._replace(stored_at=info.created_at)
         return ending, outcome
 
-    def _fail(self, error: BaseException, run: Run | None, outcome: Outcome) -> None:
+    def _fail(self, error: BaseException, run: GraphCall | None, outcome: Outcome) -> None:
         problem = None if self._took_input or run is None else refusal(error, self._field())
         if problem is not None and problem.status_code == 422 and run is not None:
-            blames_input = run.refused_input or type(error).__name__ == "ValidationError"
-            if run.plan.entry.routers and run.touched and not blames_input:
+            has_routers = plan_of(self._assistant.graph).entry.routers
+            if has_routers and run.stored_input and type(error).__name__ != "ValidationError":
                 problem = None  # A router from START is the program's code, like a node.
         expose = self._site.expose_errors or problem is not None or isinstance(error, AbandonedRunError)
         outcome.error = describe(error, expose=expose)

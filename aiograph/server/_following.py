@@ -7,8 +7,7 @@ from collections.abc import AsyncGenerator, Collection
 
 import msgspec
 
-from aiograph._engine.run import select
-from aiograph._engine.stream import with_interrupts
+from aiograph._facade import plan_of, select, with_interrupts
 from aiograph.server._chunks import mode_of
 from aiograph.server._executor import POLL_SECONDS, Executor
 from aiograph.server._json import encode
@@ -138,7 +137,7 @@ class Following:
             state = await graph.aget_state(
                 {"thread_id": row.thread_id, "checkpoint_id": outcome.checkpoint_id}
             )
-        plan, values = graph._plan, state.values
+        plan, values = plan_of(graph), state.values
         if not isinstance(plan.stream_keys, str):
             values = select(values, plan.output_keys)
         return with_interrupts(values, msgspec.json.decode(outcome.interrupts or b"[]"))

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from aiograph._facade import plan_of
 from aiograph.checkpoint._codec.decode import loads
 from aiograph.checkpoint._codec.encode import dumps
 from aiograph.server._assistants import Assistant
@@ -33,7 +34,7 @@ class Order:
 
     @staticmethod
     def load(code: bytes, assistant: Assistant) -> Order:
-        plan = assistant.graph._plan
+        plan = plan_of(assistant.graph)
         return Order(*loads(code, [*plan.schema.classes, *filter(None, [plan.context_schema])]))
 
     def config_for(self, run: RunRow, assistant: Assistant) -> RunnableConfig:

@@ -10,8 +10,7 @@ from hashlib import blake2b
 from typing import Literal, TypeAlias
 from uuid import NAMESPACE_URL, uuid5
 
-from aiograph._engine.options import parse_options
-from aiograph._engine.questions import is_by_id
+from aiograph._facade import is_by_id, parse_options, plan_of
 from aiograph.checkpoint._records import new_id
 from aiograph.checkpoint.base import threads_of
 from aiograph.errors import UnstorableValueError
@@ -74,7 +73,7 @@ class Runs:
         """Accept a run. It is in the ledger when this returns, and goes on whatever the caller does."""
         self._executor.check_room()
         try:
-            parse_options(assistant.graph._plan, dict(order.options))
+            parse_options(plan_of(assistant.graph), dict(order.options))
         except (ValueError, TypeError) as error:
             field = "" if str(error).startswith("interrupt_") else "context: "
             raise Problem(422, f"{field}{error}") from None

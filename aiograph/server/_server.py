@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from aiograph import _foreign
-from aiograph._engine.options import POSITION_KEYS, check_choice, merge_configs, parse_options
+from aiograph._facade import POSITION_KEYS, check_choice, merge_configs, parse_options, plan_of
 from aiograph._suggest import suggest
 from aiograph.graph._compiled import CompiledStateGraph
 from aiograph.graph.state import StateGraph
@@ -136,7 +136,7 @@ class Server:
             raise TypeError(f"stream() takes the name that the Server has for a graph, not {graph!r:.80}.")
         owner, service = await self._guard.caller(request), await self._started()
         assistant = service.site.assistants.find(graph)
-        parse_options(assistant.graph._plan, dict(options))
+        parse_options(plan_of(assistant.graph), dict(options))
         given = merge_configs(config)
         where = given["configurable"]
         thread_id = where.pop("thread_id", None) if thread_id is None else thread_id

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from aiograph._db.base import Database
-from aiograph._engine.snapshots import mentions
+from aiograph._facade import mentions, plan_of
 from aiograph._inspection.history import History
 from aiograph.checkpoint._envelope import Envelope
 from aiograph.checkpoint.base import BaseCheckpointSaver, ThreadInfo, threads_of
@@ -54,7 +54,7 @@ class Site:
         nodes, keys = {*saved.checkpoint.nodes, *mentions(saved.checkpoint)}, {*saved.checkpoint.values}
 
         def lacks(assistant: Assistant) -> int:
-            plan = assistant.graph._plan
+            plan = plan_of(assistant.graph)
             return len(nodes.difference(plan.nodes)) + len(keys.difference(plan.schema.keys))
 
         return min(named, key=lacks)

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextvars import Context
 from dataclasses import asdict, replace
 
-from aiograph._cleanup import all_ended
+from aiograph._waits import all_ended
 from aiograph.checkpoint._owners import new_owner
 from aiograph.checkpoint.base import threads_of
 from aiograph.checkpoint.postgres._backend import PostgresBackend

@@ -7,16 +7,11 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from aiograph._engine import reading
-from aiograph._engine.loop import execute
-from aiograph._engine.options import POSITION_KEYS, checkpoint_of, parse_options, thread_of
-from aiograph._engine.plan import Plan
-from aiograph._engine.run import Run
-from aiograph._engine.stream import Stream
+from aiograph._facade import POSITION_KEYS, GraphCall, Plan, checkpoint_of, thread_of
 from aiograph.checkpoint._codec.decode import loads
 from aiograph.checkpoint._codec.encode import dumps
 from aiograph.errors import UnstorableValueError
-from aiograph.graph._calls import Version, _result
+from aiograph.graph._calls import Version
 from aiograph.graph._compiled import CompiledStateGraph
 from aiograph.runtime import RunControl
 from aiograph.temporal._errors import Failure, swap
@@ -47,27 +42,22 @@ def types_of(plan: Plan) -> list[Any]:
 
 async def make_call(graph: Graph, call: Call, mailbox: Mailbox, turn: Turn, control: RunControl) -> Any:
     """Under a request key, so that a later turn continues this one and takes no input twice."""
-    options = parse_options(graph._plan, {**call.options, "control": control})
-    options.request_key = options.request_key or turn.id
-    options.seen = call.seen
+    options = {**call.options, "control": control, "request_key": call.options.get("request_key") or turn.id}
     config = {"run_id": turn.id, **call.config}
     if turn.number > 1:
         if turn.crashes:  # The thread may be held by the worker before this one.
-            options.on_busy, options.busy_timeout = (
-                "wait",
-                max(options.busy_timeout or 300, 2 * mailbox.lease),
+            options.update(
+                on_busy="wait", busy_timeout=max(options.get("busy_timeout") or 300, 2 * mailbox.lease)
             )
         if checkpoint_of(config) is not None:
             head = await graph.aget_state({"thread_id": thread_of(config)})
-            if (head.metadata or {}).get("request_key") == options.request_key:  # It has made its fork.
+            if (head.metadata or {}).get("request_key") == options["request_key"]:  # It has made its fork.
                 where = config["configurable"]
                 config["configurable"] = {key: where[key] for key in where.keys() - POSITION_KEYS}
-    run = Run(graph._plan, config, options, None)
+    made = GraphCall(graph, config, options, seen=call.seen)
     if call.modes is None:
-        await execute(run, call.input)
-        return _result(run, call.version)
-    stream = Stream(run, call.modes, subgraphs=call.subgraphs, version=call.version)
-    chunks = reading.read(lambda: stream, call.input)
+        return await made.invoke(call.input, call.version)
+    chunks = made.stream(call.input, call.modes, subgraphs=call.subgraphs, version=call.version)
     async with aclosing(_Sender(mailbox, turn)) as sender, aclosing(chunks):
         async for chunk in chunks:
             await sender.add(chunk)

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from aiograph import _foreign
-from aiograph._engine.plan import Node, Plan
-from aiograph._engine.subgraphs import plans_in
+from aiograph._facade import Node, Plan, plans_in
 from aiograph.graph._compiled import CompiledStateGraph
 
 
@@ -29,9 +28,9 @@ class Catalog:
             if node in seen:
                 continue
             seen.add(node)
-            if node.queue is not None:
-                self.by_node[node] = Entry(prefix + node.name, node.queue[0], plan, node)
-            for number, inner in enumerate(plans_in(node.source)):
+            if node.body.queue is not None:
+                self.by_node[node] = Entry(prefix + node.name, node.body.queue[0], plan, node)
+            for number, inner in enumerate(plans_in(node.body.source)):
                 self._walk(inner, f"{prefix}{node.name}{f':{number}' if number else ''}|", seen)
 
 

@@ -8,14 +8,20 @@ from contextlib import AbstractAsyncContextManager, aclosing
 from typing import Any
 
 from aiograph import _foreign
-from aiograph._bridge import run_sync
-from aiograph._engine.batching import iterate
-from aiograph._engine.options import POSITION_KEYS, TASK_KEY, merge_configs, parse_options, thread_of
-from aiograph._engine.run import Run
-from aiograph._engine.stream import Stream
+from aiograph._facade import (
+    POSITION_KEYS,
+    TASK_KEY,
+    check_version,
+    merge_configs,
+    modes_of,
+    parse_options,
+    plan_of,
+    thread_of,
+)
+from aiograph._waits import iterate, run_sync
 from aiograph.checkpoint._codec.encode import dumps
 from aiograph.checkpoint._stored import check_text
-from aiograph.graph._calls import Config, Modes, Version, _check
+from aiograph.graph._calls import Config, Modes, Version
 from aiograph.graph._history import History
 from aiograph.temporal._calls import Call, Graph, read_chunks, types_of
 from aiograph.temporal._catalog import check_graph
@@ -41,7 +47,7 @@ class TemporalGraph(History):
 
     def __init__(self, name: str, graph: Graph, *, temporal: Address = None) -> None:
         check_graph(name, graph)
-        self._plan = graph._plan
+        self._plan = plan_of(graph)
         self._stream_mode = graph.stream_mode
         self._types = types_of(self._plan)
         self._jobs = Jobs(name, Mailbox(graph.checkpointer), Connection(temporal))
@@ -66,7 +72,7 @@ class TemporalGraph(History):
             )
             async with aclosing(stream):
                 return [chunk async for chunk in stream]
-        _check(version, subgraphs)
+        check_version(version)
         async with self._started(await self._call(input, config, options, version)) as id:
             outcome = await self._jobs.outcome(id, await self._jobs.ended(id), self._types)
         return unwrap(outcome)
@@ -85,7 +91,8 @@ class TemporalGraph(History):
         call = await self._call(input, config, options, version)
         modes = stream_mode or self._stream_mode
         call.modes, call.subgraphs = modes if isinstance(modes, str) else [*modes], subgraphs
-        Stream(Run(self._plan, None, parse_options(self._plan, {}), None), call.modes, version=version)
+        modes_of(modes)
+        check_version(version)
         async with self._started(call) as id:
             ending = asyncio.ensure_future(self._jobs.ended(id))
             try:
@@ -102,7 +109,7 @@ class TemporalGraph(History):
         self, input: Any, config: Config = None, *, version: Version = "v1", **options: Any
     ) -> str:
         """Start a run that goes on whatever becomes of this process, and return the id for `ajoin`."""
-        _check(version, False)
+        check_version(version)
         async with self._started(await self._call(input, config, options, version), keep=True) as id:
             return id
 
@@ -131,7 +138,7 @@ class TemporalGraph(History):
 
     def stream(self, input: Any, config: Config = None, **options: Any) -> Generator[Any, None, None]:
         """`astream` for sync code."""
-        return iterate(self.astream(input, config, **options))
+        return iterate(self.astream(input, config, **options), needs_asyncio=True)
 
     def submit(self, input: Any, config: Config = None, **options: Any) -> str:
         """`asubmit` for sync code."""

@@ -12,7 +12,7 @@ from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
 from temporalio.exceptions import CancelledError, TerminatedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from aiograph._cleanup import all_ended
+from aiograph._waits import all_ended
 from aiograph.checkpoint._codec.decode import loads
 from aiograph.checkpoint._records import new_id
 from aiograph.errors import StorageError

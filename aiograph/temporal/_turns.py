@@ -14,8 +14,8 @@ from typing import Any
 
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from aiograph._cleanup import all_ended
-from aiograph._engine.queues import dispatcher
+from aiograph._facade import dispatcher, plan_of
+from aiograph._waits import all_ended
 from aiograph.checkpoint._codec.decode import loads
 from aiograph.checkpoint._codec.encode import dumps
 from aiograph.checkpoint.backend import UnavailableError
@@ -49,7 +49,7 @@ class Turns:
         self._graph = graph
         self._catalog = catalog
         self._control = control
-        self._types = types_of(graph._plan)
+        self._types = types_of(plan_of(graph))
         self._live: dict[tuple[str, int], asyncio.Task[bytes]] = {}
 
     async def stop_unwanted(self) -> None:

@@ -14,9 +14,10 @@ from temporalio import activity, worker
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationError
 
-from aiograph._cleanup import all_ended
+from aiograph._facade import plan_of
 from aiograph._lazy import import_extra
 from aiograph._suggest import suggest
+from aiograph._waits import all_ended
 from aiograph.runtime import RunControl
 from aiograph.temporal._calls import Graph
 from aiograph.temporal._catalog import Catalog, check_graph
@@ -71,7 +72,7 @@ class Worker:
         slots = dict.fromkeys(graphs, max_runs)
         for name, graph in graphs.items():
             check_graph(name, graph)
-            catalog = Catalog(graph._plan)
+            catalog = Catalog(plan_of(graph))
             for queue in graphs.keys() & catalog.queues:  # Runs could fill it while they wait for tasks.
                 raise ValueError(
                     f"The task queue {queue!r} carries that graph's runs. Give the node another."

@@ -5,9 +5,10 @@ from pydantic import BaseModel, ValidationError
 
 from aiograph.config import get_idempotency_key
 from aiograph.errors import NodeInterrupt, UnfinishedThreadError, UnknownInterruptError, is_invalid_resume
+from aiograph.func import task
 from aiograph.graph import END
 from aiograph.types import Command, RetryPolicy, interrupt
-from tests.support import Counted, Gate, add, line, side_by_side, thread
+from tests.support import Counted, Gate, add, line, quiet, side_by_side, thread
 
 T = thread()
 
@@ -188,3 +189,60 @@ async def test_a_repeated_request_continues_a_first_run_that_failed_or_was_cance
     gate.open.set()
     assert await graph.ainvoke({"log": ["in"]}, T, request_key="k") == {"log": ["in", "pay", "flaky", "gate"]}
     assert pay.calls == 1
+
+
+def test_a_repeated_request_does_not_answer_the_next_question(saver):
+    fails = [True]
+
+    def node(state):
+        first = interrupt("first?")
+        if fails and fails.pop():
+            raise ConnectionError
+        return {"log": [first, interrupt("second?")]}
+
+    graph = line(("n", node)).compile(saver)
+    graph.invoke({}, T)
+    with pytest.raises(ConnectionError):
+        graph.invoke(Command(resume="yes"), T, request_key="k")
+    graph.invoke(None, T)
+    repeated = graph.invoke(Command(resume="yes"), T, request_key="k")
+    assert [question.value for question in repeated["__interrupt__"]] == ["second?"]
+
+
+@pytest.mark.parametrize("depth", ["nodes", "subgraph", "tasks"])
+async def test_a_refused_answer_lets_the_task_beside_it_finish(saver, depth):
+    effects = []
+
+    async def strict(state):
+        await quiet(5)
+        return {"log": [interrupt("number?", response_schema=int)]}
+
+    async def easy(state):
+        effects.append(interrupt("text?"))
+        await quiet(100)
+        return {"log": ["easy"]}
+
+    async def both(state):
+        results = await asyncio.gather(task(strict)(state), task(easy)(state))
+        return {"log": [result["log"][0] for result in results]}
+
+    builder = side_by_side(("strict", strict), ("easy", easy))
+    if depth != "nodes":
+        builder = line(("outer", both if depth == "tasks" else builder.compile()))
+    graph = builder.compile(saver)
+    ids = {question.value: question.id for question in (await graph.ainvoke({}, T))["__interrupt__"]}
+    with pytest.raises(ValueError, match="integer"):
+        await graph.ainvoke(Command(resume={ids["number?"]: "many", ids["text?"]: "paid"}), T)
+    assert await graph.ainvoke(Command(resume=3), T) == {"log": [3, "easy"]}
+    assert effects == ["paid"]
+
+
+@pytest.mark.parametrize("in_subgraph", [False, True])
+def test_a_rewind_to_a_half_answered_step_asks_both_questions(saver, in_subgraph):
+    builder = side_by_side(*((name, lambda _, name=name: {"log": [interrupt(name)]}) for name in "ab"))
+    graph = (line(("child", builder.compile())) if in_subgraph else builder).compile(saver)
+    first, _ = graph.invoke({}, T)["__interrupt__"]
+    state = graph.get_state(T, subgraphs=True)
+    graph.invoke(Command(resume={first.id: "old"}), T)
+    asked = graph.invoke(None, state.tasks[0].state.config if in_subgraph else state.config)["__interrupt__"]
+    assert graph.invoke(Command(resume={q.id: q.value * 2 for q in asked}), T) == {"log": ["aa", "bb"]}

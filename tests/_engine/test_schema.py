@@ -9,7 +9,7 @@ from aiograph.errors import InvalidUpdateError, UnknownKeyWarning
 from aiograph.graph import END, START, StateGraph
 from aiograph.managed import IsLastStep, RemainingSteps
 from aiograph.types import Command, Overwrite, interrupt
-from tests.support import Log, line, side_by_side, thread
+from tests.support import Log, line, run_python, side_by_side, thread
 
 
 def writes(*updates, schema):
@@ -218,3 +218,20 @@ def test_string_annotations_may_name_local_types():
     assert StateGraph(State).add_node("n", lambda _: {"log": [1]}).add_edge(START, "n").compile().invoke(
         {"log": [0]}
     ) == {"log": [0, 1]}
+
+
+def test_warnings_about_ever_new_keys_are_not_remembered_for_ever():
+    code = """
+        import gc, tracemalloc, warnings
+        from tests.support import line
+        warnings.showwarning = lambda *_: None
+        graph, sizes = line("a").compile(), []
+        tracemalloc.start()
+        for batch in range(2):
+            for n in range(1200):
+                graph.invoke({f"{batch}-{n}-{'k' * 500}": 1})
+            gc.collect()
+            sizes.append(tracemalloc.get_traced_memory()[0])
+        print(sizes[1] - sizes[0] < 400_000)
+    """
+    assert run_python(code) == "True\n"

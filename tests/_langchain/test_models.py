@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import langgraph.graph
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
@@ -5,7 +7,7 @@ from langchain_core.runnables import RunnableLambda
 from langchain_core.runnables.config import var_child_runnable_config
 
 import aiograph.graph
-from aiograph._engine.events import Observer
+from aiograph._engine.run import Observer
 from aiograph.graph import START, MessagesState, StateGraph
 from aiograph.graph.message import push_message
 from aiograph.types import RetryPolicy
@@ -71,3 +73,17 @@ def test_a_failed_attempt_pushes_nothing():
 
     state = single(node, retry_policy=RetryPolicy(initial_interval=0, jitter=False)).invoke(HI)
     assert [message.content for message in state["messages"]] == ["hi", "attempt 2"]
+
+
+def test_a_call_without_the_runs_callbacks_is_not_streamed():
+    chat = Model("secret").chat()
+    graph = single(lambda state: chat.invoke("x", {"callbacks": []}) and None)
+    assert [*graph.stream(HI, stream_mode="messages")] == []
+
+
+def test_a_model_on_a_thread_of_the_nodes_own_streams_if_it_is_given_the_config():
+    def node(state, config):
+        with ThreadPoolExecutor() as pool:
+            pool.submit(Model("hello").chat().invoke, "x", config).result()
+
+    assert "".join(token.content for token, _ in single(node).stream(HI, stream_mode="messages")) == "hello"

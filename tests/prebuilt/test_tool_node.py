@@ -8,6 +8,7 @@ import langgraph.types
 import pytest
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import InjectedToolArg, tool
+from pydantic import ValidationError
 
 import aiograph.graph
 import aiograph.prebuilt
@@ -15,6 +16,7 @@ import aiograph.types
 from aiograph._marks import finish_on_cancel
 from aiograph.checkpoint.memory import InMemorySaver
 from aiograph.config import get_idempotency_key
+from aiograph.errors import InvalidUpdateError
 from aiograph.graph import START, MessagesState, StateGraph
 from aiograph.prebuilt import InjectedStore, ToolNode, ToolRuntime, tools_condition
 from aiograph.store.memory import InMemoryStore
@@ -242,3 +244,48 @@ def test_tools_condition():
     assert tools_condition([{"role": "assistant", "content": "hi"}]) == "__end__"
     with pytest.raises(ValueError, match="messages_key"):
         tools_condition({"chat": ["hi"]})
+
+
+@tool
+def approve(amount: int) -> str:
+    """Ask for a number."""
+    return f"paid {interrupt(amount, response_schema=int)}"
+
+
+def test_an_answer_that_fails_its_schema_is_refused_as_in_a_node():
+    graph = around(ToolNode([approve], handle_tool_errors=True), checkpointer=InMemorySaver())
+    graph.invoke(asking(("approve", {"amount": 5})), THREAD)
+    with pytest.raises(ValidationError):
+        graph.invoke(Command(resume="many"), THREAD)
+    assert answers(graph.invoke(Command(resume=4), THREAD)) == ["paid 4"]
+
+
+def test_two_tools_cannot_write_one_key_without_a_reducer():
+    class State(MessagesState):
+        x: int
+
+    @tool
+    def set_x(n: int, runtime: ToolRuntime) -> Command:
+        """Set x."""
+        return Command(update={"x": n, "messages": [ToolMessage("", tool_call_id=runtime.tool_call_id)]})
+
+    graph = StateGraph(State).add_node(ToolNode([set_x])).add_edge(START, "tools").compile()
+    assert graph.invoke(asking(("set_x", {"n": 1})))["x"] == 1
+    with pytest.raises(InvalidUpdateError, match="'x' was written by the tool 'set_x'"):
+        graph.invoke(asking(("set_x", {"n": 1}), ("set_x", {"n": 2})))
+
+
+@pytest.mark.parametrize("call", ["invoke", "ainvoke"])
+@pytest.mark.parametrize("method", ["invoke", "ainvoke"])
+async def test_a_subclass_that_overrides_either_call_is_obeyed(method, call):
+    def refuse(self, input, config=None):
+        raise PermissionError
+
+    graph = around(type("Guarded", (ToolNode,), {method: refuse})([approve]))
+    with pytest.raises(PermissionError):
+        await getattr(graph, call)(asking(("approve", {"amount": 5})))
+
+
+def test_a_subclass_that_overrides_langgraphs_internals_is_refused():
+    with pytest.raises(TypeError, match="overrides _run_one"):
+        type("Guarded", (ToolNode,), {"_run_one": lambda *_: None})

@@ -1,6 +1,6 @@
 """The guard, callers, and bad input."""
 
-from collections import deque
+from queue import Queue
 
 import httpx
 import pytest
@@ -181,10 +181,10 @@ async def test_a_bad_request(http, request_line, content, status, named):
 @pytest.mark.parametrize("place", ["top", "node", "made in a node"])
 def test_neither_a_subgraphs_store_nor_a_cache_is_shared_by_callers(place):
     store, cache = InMemoryStore(), InMemoryCache()
-    calls = deque()  # A captured list would count as a setting of the node, and so be part of its key.
+    calls = Queue()  # A captured list would count as a setting of the node, and so be part of its key.
 
     def recall(state, runtime):
-        calls.append(runtime.server_info.user)
+        calls.put(runtime.server_info.user)
         return {"log": [item.key for item in runtime.store.search(("notes",))]}
 
     builder = StateGraph(Log).add_node(recall, cache_policy=CachePolicy()).add_edge(START, "recall")
@@ -199,7 +199,7 @@ def test_neither_a_subgraphs_store_nor_a_cache_is_shared_by_callers(place):
             http.put("/store/items", json={"namespace": ["notes"], "key": user, "value": {}})
             result = http.post("/runs/wait", json={"assistant_id": "graph", "input": {"log": []}})
             assert result.json() == {"log": [user]}
-    assert [*calls] == ["ada", "bob"]
+    assert [*calls.queue] == ["ada", "bob"]
 
 
 def test_a_router_that_an_edit_runs_has_the_callers_store():

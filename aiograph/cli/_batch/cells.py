@@ -10,7 +10,7 @@ from typing import Any, Union, get_args, get_origin
 
 import msgspec
 
-from aiograph._engine.hints import fields_of, unwrap
+from aiograph._facade import fields_of, unwrap
 from aiograph.cli._values import parse_json, read_answer
 
 _TRUTH = {

@@ -7,9 +7,7 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import aclosing
 from typing import Any
 
-from aiograph._engine.batching import as_completed
-from aiograph._engine.options import merge_configs
-from aiograph._engine.progress import Board
+from aiograph._facade import Board, GraphCall, as_completed, merge_configs
 from aiograph.checkpoint.backend import UnavailableError
 from aiograph.checkpoint.base import BaseCheckpointSaver
 from aiograph.cli._batch.results import Results
@@ -18,7 +16,6 @@ from aiograph.cli._exits import CommandError, Exit
 from aiograph.cli._faults import print_traceback
 from aiograph.cli._loading import Graph
 from aiograph.cli._printing import brief, tell
-from aiograph.cli._running import Outcome
 from aiograph.errors import ClaimLostError
 from aiograph.graph._drawing import printable
 from aiograph.graph._named_batch import REQUEST_KEY, item_config
@@ -81,18 +78,19 @@ class Batch:
         self._count(line)
 
     async def _call(self, input: Any, config: Any, thread_id: str | None) -> dict[str, Any]:
-        outcome, saver = Outcome(), self._graph.checkpointer
-        options: dict[str, Any] = {"context": self._context, "_observers": (self._board, outcome)}
+        saver = self._graph.checkpointer
+        options: dict[str, Any] = {"context": self._context}
         if thread_id is not None:
             assert isinstance(saver, BaseCheckpointSaver)
             # A thread that `resume` or the inspector has taken to its end only has to give its result.
             if self._results.is_continued and (info := await saver.aget_thread(thread_id)):
                 input = None if info.status == "done" else input
             options["request_key"] = None if input is None else REQUEST_KEY
-        output = await self._graph.ainvoke(input, config, **options)
-        if not outcome.is_paused:
+        call = GraphCall(self._graph, config, options, board=self._board)
+        output = await call.invoke(input)
+        if call.status != "paused":
             return {"output": output}
-        why = f"It asks {brief([q.value for q in outcome.questions])}" if outcome.questions else "It paused"
+        why = f"It asks {brief([q.value for q in call.interrupts])}" if call.interrupts else "It paused"
         fix = "Resume its thread, then pass --retry-failed" if thread_id else "With --db it could be resumed"
         return {"error": {"type": "Paused", "message": f"{why}. {fix}."}}
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
+from aiograph._facade import plan_of
 from aiograph._suggest import suggest
 from aiograph.cli._batch import csv_rows, json_rows
 from aiograph.cli._batch.cells import is_scalar, read_cell
@@ -33,7 +34,7 @@ class Source:
         if not path.is_file():
             raise CommandError(f"There is no file {path}. A batch reads its input twice, so not from a pipe.")
         self._path, self._decimal = path, decimal
-        schema, keys = graph._plan.schema, input_keys(graph)
+        schema, keys = plan_of(graph).schema, input_keys(graph)
         self._hints = None if keys is None else {k: schema.keys[schema.aliases.get(k, k)] for k in keys}
         self._unused: set[str] = set()
         self._last = Row(0, None)

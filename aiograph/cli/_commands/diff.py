@@ -28,8 +28,8 @@ def diff(
     new
         Likewise. The default is the newest.
     """
-    from aiograph._bridge import run_sync
     from aiograph._inspection.history import History
+    from aiograph._waits import run_sync
     from aiograph.cli._databases import open_db
     from aiograph.cli._printing import print_json, print_table, whole
 

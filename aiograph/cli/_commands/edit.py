@@ -28,9 +28,9 @@ def edit(
     as_node
         Go on as if this node had just finished.
     """
-    from aiograph._bridge import run_sync
-    from aiograph._engine.subgraphs import plan_at
+    from aiograph._facade import plan_at, plan_of
     from aiograph._inspection.history import History
+    from aiograph._waits import run_sync
     from aiograph.cli._databases import equip, position, saver_for
     from aiograph.cli._faults import explain, users_frames
     from aiograph.cli._loading import load_one
@@ -42,7 +42,7 @@ def edit(
         raise CommandError("Say what to change, with --values, --as-node or both.")
     update = None if values is None else read_json("--values", values)
     loaded = load_one(graph, compat=compat)
-    if values is not None and (plan := plan_at(loaded._plan, subgraph)) and not plan.schema.is_root:
+    if values is not None and (plan := plan_at(plan_of(loaded), subgraph)) and not plan.schema.is_root:
         check_keys("--values", update, [*plan.schema.keys, *plan.schema.aliases])
     with saver_for(loaded, db) as saver, redirect_stdout(sys.stderr):
         loaded, history = equip(loaded, saver), History(saver, thread, subgraph)

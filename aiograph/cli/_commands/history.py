@@ -33,8 +33,8 @@ def history(
     limit
         At most this many.
     """
-    from aiograph._bridge import run_sync
     from aiograph._inspection.history import History
+    from aiograph._waits import run_sync
     from aiograph.cli._databases import find_checkpoint, open_db
     from aiograph.cli._printing import brief, print_json, print_table, when
     from aiograph.cli._values import check_limit
@@ -67,8 +67,7 @@ def history(
 
 
 async def _writes(stored: History, key: str, keys: list[str], limit: int | None) -> list[dict[str, Any]]:
-    from aiograph._engine.provenance import key_history
-    from aiograph._engine.snapshots import ThreadReader
+    from aiograph._facade import ThreadReader, key_history
     from aiograph._suggest import suggest
 
     where = {"thread_id": stored.thread_id, "checkpoint_ns": stored.ns}

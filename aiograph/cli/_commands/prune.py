@@ -28,7 +28,7 @@ def prune(
     older_than
         Keep those younger than this, such as 90m, 12h or 30d.
     """
-    from aiograph._bridge import run_sync
+    from aiograph._waits import run_sync
     from aiograph.cli._databases import find_thread, open_db
     from aiograph.cli._printing import counted, print_json
 

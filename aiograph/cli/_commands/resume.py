@@ -46,8 +46,8 @@ def resume(
     question
         The id of the question that is answered, where several wait.
     """
-    from aiograph._bridge import run_sync
     from aiograph._inspection.history import History
+    from aiograph._waits import run_sync
     from aiograph.cli._databases import equip, position, saver_for
     from aiograph.cli._loading import load_one
     from aiograph.cli._running import resume_command, run_to_end

@@ -14,8 +14,8 @@ def show(
     thread: Thread, *, at: At = None, subgraph: Subgraph = "", db: Db = DEFAULT_DB, json: Json = False
 ) -> None:
     """Show a step: the state, the tasks that made it, and what is due or waits."""
-    from aiograph._bridge import run_sync
     from aiograph._inspection.history import History
+    from aiograph._waits import run_sync
     from aiograph.cli._databases import open_db
     from aiograph.cli._printing import print_json
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import msgspec
 from starlette.responses import Response
 
-from aiograph._engine.payloads import timestamp
+from aiograph._facade import plan_of, timestamp
 from aiograph.graph._json_schema import json_schema
 from aiograph.server._api.parsing import Fields, Limit, Object, Offset
 from aiograph.server._api.routing import Call, Routes
@@ -94,7 +94,7 @@ async def get_graph(call: Call, assistant_id: str, query: GraphQuery) -> Object:
 
 
 def _schemas(name: str, graph: Graph) -> Object:
-    context, classes = graph.get_context_jsonschema(), graph._plan.schema.classes
+    context, classes = graph.get_context_jsonschema(), plan_of(graph).schema.classes
     return {
         "graph_id": name,
         "input_schema": graph.get_input_jsonschema(),

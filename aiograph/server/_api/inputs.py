@@ -7,9 +7,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from aiograph._engine.hints import fields_of
-from aiograph._engine.options import POSITION_KEYS, RECURSION_LIMIT
-from aiograph._engine.schema import builder_of
+from aiograph._facade import POSITION_KEYS, RECURSION_LIMIT, builder_of, fields_of, plan_of
 from aiograph.server._api.parsing import Fields, Object
 from aiograph.server._problems import Problem, check_id
 from aiograph.server._storage import Graph
@@ -78,7 +76,7 @@ def client_config(
             configurable.pop("thread_id", None)
         _refuse_own("config.configurable", configurable, _OWN_KEYS)
         _refuse_own("config.metadata", config.get("metadata", {}), _OWN_METADATA)
-        bound = graph._plan.config or {}
+        bound = plan_of(graph).config or {}
         for name, most in (
             ("recursion_limit", max(RECURSION_LIMIT, bound.get("recursion_limit", 0))),
             ("max_concurrency", bound.get("max_concurrency")),

@@ -8,6 +8,7 @@ from urllib.parse import quote
 import msgspec
 from starlette.responses import Response
 
+from aiograph._facade import plan_of
 from aiograph.constants import START
 from aiograph.server._api import inputs, views
 from aiograph.server._api.parsing import Fields, Limit, Object, Offset
@@ -57,7 +58,7 @@ async def _start(
     call: Call, thread_id: str | None, body: RunCreate, *, streamed: bool = False, background: bool = False
 ) -> Ticket:
     assistant = call.service.site.assistants.find(body.assistant_id)
-    plan = assistant.graph._plan
+    plan = plan_of(assistant.graph)
     if body.command is not None and body.input is not None:
         raise Problem(422, "Give input or command, not both. A command can carry an update.")
     keyed = plan.entry.name == START and not plan.schema.is_root

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 
-from aiograph._engine.payloads import timestamp
+from aiograph._facade import timestamp
 from aiograph.checkpoint._records import new_id
 from aiograph.server._api import views
 from aiograph.server._api.parsing import Fields, Limit, Object, Offset

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from aiograph._engine.payloads import timestamp
+from aiograph._facade import timestamp
 from aiograph._suggest import suggest
 from aiograph.server._api.parsing import Object
 from aiograph.server._ledger.runs import RunRow

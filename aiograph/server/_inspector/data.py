@@ -8,14 +8,12 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 
-from aiograph._engine.plan import Plan
-from aiograph._engine.position import not_found
-from aiograph._engine.snapshots import mentions
+from aiograph._facade import Plan, mentions, not_found, plan_of
 from aiograph._inspection.changes import changes
 from aiograph._inspection.history import History
 from aiograph._inspection.steps import describe_step, parent_of, unfinished_paths, values_of
 from aiograph._inspection.threads import describe_thread
-from aiograph._threads import in_thread
+from aiograph._waits import in_thread
 from aiograph.checkpoint._records import ThreadStatus
 from aiograph.checkpoint.base import ThreadInfo
 from aiograph.constants import ROOT, START
@@ -43,7 +41,7 @@ async def graphs(view: View, query: Fields) -> list[Object]:
 
     return [
         {"name": name, "input_keys": keys(plan, plan.input_keys), "keys": keys(plan, plan.schema.keys)}
-        for name, plan in ((name, graph._plan) for name, graph in view.graphs.items())
+        for name, plan in ((name, plan_of(graph)) for name, graph in view.graphs.items())
     ]
 
 

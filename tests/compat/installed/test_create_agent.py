@@ -137,3 +137,15 @@ async def test_tokens_stream_and_v3_events_are_refused():
     assert [chunk for chunk in chunks if chunk[0]] == [("Hi", "model"), (" there", "model")]
     with pytest.raises(ValueError, match="'v3'"):
         agent.astream_events(HELLO, version="v3")
+
+
+def test_a_redacted_tool_result_is_in_no_chunk():
+    @tool
+    def lookup() -> str:
+        """Find the customer."""
+        return "ann@example.com"
+
+    guard = m.PIIMiddleware("email", apply_to_tool_results=True)
+    agent = create_agent(Model([("lookup", {})], "Done.").chat(), [lookup], middleware=[guard])
+    chunks = repr([*agent.stream(HELLO, stream_mode=["tools", "updates", "messages"])])
+    assert "REDACTED" in chunks and "ann@example.com" not in chunks

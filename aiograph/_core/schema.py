@@ -5,11 +5,11 @@ from __future__ import annotations
 import inspect
 import operator
 from collections import abc
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any, get_origin
 
 from aiograph import _foreign
-from aiograph._engine.hints import Unresolved, defaults_of, fields_of, is_pydantic, unwrap
+from aiograph._core.hints import Unresolved, defaults_of, fields_of, is_pydantic, unwrap
 from aiograph.constants import END, INTERRUPT, ROOT, START
 from aiograph.managed import Computed, Formerly, IsLastStep, Lifetime, RemainingSteps
 
@@ -39,6 +39,8 @@ class Schema:
         self.computed: dict[str, Callable[[int], Any]] = {}
         self.fleeting: set[str] = set()
         self.unstored: set[str] = set()
+        self.unstorable: set[str] = set()
+        """Keys that must not be stored, and that have no default to load as."""
         self.renamed: dict[str, str] = {}
         self.aliases: dict[str, str] = {}
         self._fields = {id(cls): fields_of(cls) for cls in self.classes}
@@ -65,6 +67,8 @@ class Schema:
             for name, info in cls.model_fields.items():
                 if isinstance(alias := info.validation_alias or info.alias, str):
                     self.aliases[alias] = name
+                if info.exclude is True:
+                    (self.unstorable if info.is_required() else self.unstored).add(name)
 
     def _add_key(self, name: str, hint: Any) -> None:
         bare, extras = unwrap(hint)
@@ -115,9 +119,13 @@ class Schema:
         fields = None if self.is_root else self._fields[id(cls)]
         return tuple(self.keys if fields is None else (name for name in fields if name in self.keys))
 
-    def start(self) -> Values:
-        """The state of a thread before its first input."""
-        return {name: make() for name, make in self.empties.items()}
+    def start(self, given: Container[str]) -> Values:
+        """The state of a new thread. A reduced key starts as its default, unless it is among the `given`."""
+        values = {name: make() for name, make in self.empties.items()}
+        for name, make in self.defaults.items():
+            if name in self.reducers and name not in given:
+                values[name] = make()
+        return values
 
     def reader(self, cls: Any, *, every_key: bool = False) -> Reader:
         """How state is shown to code that expects a `cls`. A dict may hold `every_key` of the graph."""

@@ -6,23 +6,19 @@ import os
 import sys
 from collections.abc import Awaitable, Collection, Sequence
 from pprint import pformat
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from aiograph._engine.channel import READY, Channel
-from aiograph._engine.events import Observer
+from aiograph._engine.run import Observer, Run, Task
 from aiograph._engine.stream import Stream
-from aiograph._engine.task import Task
-
-if TYPE_CHECKING:
-    from aiograph._engine.run import Run
 
 _BLUE, _GREEN, _YELLOW, _BOLD = "36;1", "32;1", "33;1", "1"
 
 
-def attach_displays(run: Run) -> None:
+def attach_printing(run: Run) -> None:
     options = run.options
     if run.plan.debug if options.debug is None else options.debug:
-        run.observers += (Trace(run),)
+        run.observers += (_Steps(run),)
     if modes := options.print_mode:
         Stream(run, [modes] if isinstance(modes, str) else modes, channel=_Printer())
 
@@ -36,23 +32,23 @@ def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-class Trace(Observer):
+class _Steps(Observer):
     def __init__(self, run: Run) -> None:
         self._run = run
 
     def step_started(self, run: Run) -> None:
         if run is self._run:
             rows = [(task.node.name, pformat(task.input)) for task in run.tasks if task.status == "pending"]
-            title = f"Starting step {run.step} with {_count(len(rows), 'task')}:"
-            self._print(f"[{run.step}:tasks]", title, rows, _GREEN)
+            title = f"Starting step {run.position.step} with {_count(len(rows), 'task')}:"
+            self._print(f"[{run.position.step}:tasks]", title, rows, _GREEN)
 
     def step_finished(self, run: Run, finished: Sequence[Task], written: Collection[str]) -> None:
         if run is self._run:
             writes: dict[str, list[str]] = {}
             for task in finished:
-                for key, value in task.writes or ():
+                for key, value in task.outcome.writes or ():
                     writes.setdefault(key, []).append(pformat(value))
-            step = run.step - 1
+            step = run.position.step - 1
             title = f"Finished step {step} with writes to {_count(len(writes), 'channel')}:"
             self._print(f"[{step}:writes]", title, [(k, ", ".join(v)) for k, v in writes.items()], _YELLOW)
 

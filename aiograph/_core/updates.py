@@ -4,40 +4,39 @@ from __future__ import annotations
 
 import dataclasses
 import warnings
-from collections.abc import Collection, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
-from aiograph._engine.hints import fields_of, is_pydantic
-from aiograph._engine.plan import Plan, Router
+from aiograph._core.hints import fields_of, is_pydantic
+from aiograph._core.position import Target, Write
+from aiograph._core.wiring import Router, Wiring
 from aiograph._foreign import adopt
 from aiograph._suggest import suggest
 from aiograph.constants import END, INTERRUPT, ROOT, START
 from aiograph.errors import InvalidUpdateError, UnknownKeyWarning
 from aiograph.types import Command, Send
 
-if TYPE_CHECKING:
-    from aiograph._engine.task import Task
+Update = tuple[list[Write], Sequence[Target], Sequence[Command[Any]]]
+"""What a node's result means: its writes, where its commands lead, and its commands to the parent graph."""
 
-Write = tuple[str, Any]
-Target = str | Send
+_REMEMBERED_WARNINGS = 1000
+_warned: dict[Any, Any] = {}
+"""Python's own record of the warnings that it has shown would grow with every new key that a client sends."""
 
 
-def accept(task: Task, result: Any) -> None:
-    """Take what a node returned as its task's writes and targets."""
-    plan = task.run.plan
-    if type(result) is dict and result.keys() <= plan.schema.writable and not plan.schema.is_root:
-        task.writes = [*task.pushed, *result.items()]
-        return
+def to_update(wiring: Wiring, name: str, result: Any) -> Update:
+    """Read what the node `name` returned."""
+    if type(result) is dict and result.keys() <= wiring.schema.writable and not wiring.schema.is_root:
+        return [*result.items()], (), ()
     items = [*map(adopt, result)] if type(result) in (list, tuple) else [adopt(result)]
     if not any(isinstance(item, Command) for item in items):
         items = [result]
-    name = task.node.name
-    writes: list[Write] = [*task.pushed]
+    writes: list[Write] = []
     goto: list[Target] = []
     upward: list[Command[Any]] = []
     for item in items:
         if not isinstance(item, Command):
-            writes += to_writes(plan, item, name)
+            writes += to_writes(wiring, item, name)
         elif item.resume is not None:
             raise InvalidUpdateError(f"Node {name!r} returned Command(resume=...), which is only an input.")
         elif item.graph == Command.PARENT:
@@ -45,41 +44,40 @@ def accept(task: Task, result: Any) -> None:
         elif item.graph is not None:
             raise InvalidUpdateError(f"Command(graph=) takes None or Command.PARENT, not {item.graph!r}.")
         else:
-            writes += command_writes(plan, item, name)
-            goto += to_targets(plan, item.goto, f"The Command from {describe(name)}")
-    task.goto = goto
-    if upward:
-        task.note("parent", upward)
-    task.writes = writes  # Last, because a task with writes counts as having run its node.
+            writes += command_writes(wiring, item, name)
+            goto += to_targets(wiring, item.goto, f"The Command from {describe(name)}")
+    return writes, goto, upward
 
 
-def command_writes(plan: Plan, command: Command[Any], writer: str) -> list[Write]:
+def command_writes(wiring: Wiring, command: Command[Any], writer: str) -> list[Write]:
     """A command's `update`, which may also be a list of (key, value) pairs."""
     update = command.update
     if isinstance(update, list | tuple) and all(
         isinstance(pair, tuple) and len(pair) == 2 and isinstance(pair[0], str) for pair in update
     ):
-        if not plan.schema.is_root:
-            return _known(plan, update, writer, plan.schema.writable)
+        if not wiring.schema.is_root:
+            return _known(wiring, update, writer, wiring.schema.writable)
         if all(key == ROOT for key, _ in update):
             return list(update)
-    return to_writes(plan, update, writer)
+    return to_writes(wiring, update, writer)
 
 
-def to_writes(plan: Plan, update: Any, writer: str, allowed: Collection[str] | None = None) -> list[Write]:
+def to_writes(
+    wiring: Wiring, update: Any, writer: str, allowed: Collection[str] | None = None
+) -> list[Write]:
     """The writes that `update` means. Keys outside `allowed`, or the schema, are dropped with a warning."""
     if update is None:
         return []
-    if plan.schema.is_root:
+    if wiring.schema.is_root:
         return [(ROOT, update)]
     pairs = pairs_of(update)
     if pairs is None:
         hint = " Return it from a router, or in Command(goto=...)." if _holds_send(update) else ""
         raise InvalidUpdateError(
             f"Expected a dict of state keys from {describe(writer)}, got {type(update).__name__}: "
-            f"{update!r:.200}. Write it as {{{next(iter(plan.schema.keys), 'key')!r}: value}}.{hint}"
+            f"{update!r:.200}. Write it as {{{next(iter(wiring.schema.keys), 'key')!r}: value}}.{hint}"
         )
-    return _known(plan, pairs, writer, plan.schema.writable if allowed is None else allowed)
+    return _known(wiring, pairs, writer, wiring.schema.writable if allowed is None else allowed)
 
 
 def pairs_of(update: Any) -> Iterable[Write] | None:
@@ -98,8 +96,8 @@ def pairs_of(update: Any) -> Iterable[Write] | None:
     return [(name, getattr(update, name)) for name in fields if hasattr(update, name)] if fields else None
 
 
-def _known(plan: Plan, pairs: Iterable[Write], writer: str, allowed: Collection[str]) -> list[Write]:
-    schema = plan.schema
+def _known(wiring: Wiring, pairs: Iterable[Write], writer: str, allowed: Collection[str]) -> list[Write]:
+    schema = wiring.schema
     writes = []
     for key, value in pairs:
         if key in allowed:
@@ -110,9 +108,12 @@ def _known(plan: Plan, pairs: Iterable[Write], writer: str, allowed: Collection[
             lacks = "input schema" if key in schema.keys else "schema"
             problem = f"The key {key!r} from {describe(writer)} is not in the {lacks}"
             nearest = suggest(key, (name for name in schema.keys if name in allowed))
-            if plan.strict:
+            if wiring.strict:
                 raise InvalidUpdateError(f"{problem}. {nearest}")
-            warnings.warn(f"{problem}, and was dropped. {nearest}", UnknownKeyWarning, stacklevel=2)
+            if len(_warned) > _REMEMBERED_WARNINGS:
+                _warned.clear()
+            text = f"{problem}, and was dropped. {nearest}"
+            warnings.warn_explicit(text, UnknownKeyWarning, "aiograph", 0, __name__, _warned)
     return writes
 
 
@@ -125,18 +126,18 @@ def describe(writer: str) -> str:
     return {START: "the input", "": "the edit"}.get(writer) or f"node {writer!r}"
 
 
-def route(plan: Plan, router: Router, source: str, answer: Any) -> list[Target]:
+def route(wiring: Wiring, router: Router, source: str, answer: Any) -> list[Target]:
     """The targets that a router's answer means."""
     ends = router.ends
     if type(answer) is str:
         name = answer if ends is None else ends.get(answer)
-        if name is not None and name in plan.nodes:
+        if name is not None and name in wiring.nodes:
             return [name]
     who = f"The router {router.name!r} of {source!r}"
     answers = answer if isinstance(answer, list | tuple) else [answer]
     if ends is not None:
         answers = [_look_up(ends, item, who) for item in answers]
-    return to_targets(plan, answers, who)
+    return to_targets(wiring, answers, who)
 
 
 def _look_up(ends: Mapping[Any, str], answer: Any, who: str) -> Any:
@@ -159,9 +160,9 @@ class UnknownPathError(KeyError, ValueError):
     __str__ = ValueError.__str__
 
 
-def to_targets(plan: Plan, goto: Any, who: str) -> list[Target]:
+def to_targets(wiring: Wiring, goto: Any, who: str) -> list[Target]:
     """Check one target or a list of them. `END` is left out."""
-    nodes = plan.nodes
+    nodes = wiring.nodes
     targets: list[Target] = []
     for target in goto if isinstance(goto, list | tuple) else [goto]:
         if type(target) is not Send:
@@ -173,6 +174,10 @@ def to_targets(plan: Plan, goto: Any, who: str) -> list[Target]:
             if type(name) is not str:  # A string enum.
                 name = nodes[name].name
                 target = Send(name, target.arg, timeout=target.timeout) if isinstance(target, Send) else name
+            if isinstance(target, Send) and target.timeout and not nodes[name].body.action.is_async:
+                raise ValueError(
+                    f"{target!r:.200} has a timeout, but a sync node cannot be stopped. Make it async."
+                )
             targets.append(target)
         elif name != END:
             raise ValueError(f"{who} leads to the unknown node {name!r}. {suggest(name, [*nodes, END])}")

@@ -1,0 +1,328 @@
+"""The one runner: it opens a run, launches each step, and passes the barrier or stops before it.
+
+However a run ends, its tasks have ended, finished work is stored, and the claim is released.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from aiograph._core.copies import containers_apart
+from aiograph._core.position import is_breakpoint
+from aiograph._core.schema import Values
+from aiograph._core.step import Rejected, advance, reduce, with_finished_work, writers_of
+from aiograph._engine import claims, opening
+from aiograph._engine.calls import Calls
+from aiograph._engine.fingerprints import rough_fingerprint
+from aiograph._engine.launcher import Launcher
+from aiograph._engine.options import Options
+from aiograph._engine.perform import keeps_states, perform, perform_here, save
+from aiograph._engine.plan import Plan
+from aiograph._engine.run import Place, Run, Stop, Task
+from aiograph._marks import add_note
+from aiograph._waits import running_loop
+from aiograph.constants import START
+from aiograph.errors import GraphDrained, GraphInterrupt, GraphRecursionError, ParentCommand, StorageError
+
+_DIRECT_STEPS = 64
+"""Inline nodes skip the event loop, but every so many steps one does not, so that other work gets a turn."""
+_NOTED_FAILURES = 10
+
+
+def new_run(plan: Plan, config: Any, options: Options, place: Place) -> Run:
+    """A run with the displays that its call asks for."""
+    run = Run(plan, config, options, place)
+    if options.print_mode or options.debug or plan.debug:
+        from aiograph._engine.printing import attach_printing
+
+        attach_printing(run)
+    if options.progress:
+        from aiograph._engine.progress import RunBoard
+
+        run.observers += (RunBoard(run),)
+    return run
+
+
+async def execute(run: Run, input: Any) -> None:
+    """Run to the end or to a pause. A subgraph pauses by raising `GraphInterrupt`."""
+    langchain = racing = None
+    if "langchain_core.runnables.config" in sys.modules or (
+        run.stream is not None and "messages" in run.stream.modes and "langchain_core" in sys.modules
+    ):
+        from aiograph._langchain.context import Attachment
+
+        langchain = Attachment(run)
+    if (parent := run.parent) is not None and run.stream is parent.run.stream and parent.races:
+        (racing := Calls.of(parent)).subgraph_began(run)
+    launcher = Launcher(running_loop(), perform, run.settings.max_concurrency)
+    error = None
+    has_worked = False
+    try:
+        if run.tracer is not None:
+            await run.tracer.start(input)
+        for observer in run.observers:
+            observer.run_started(run, input)
+        if run.log is None and (parent is not None or not run.plan.checkpointer):
+            opening.open_unstored(run, input)
+        else:
+            await opening.open_stored(run, input)
+        while run.stop is None:
+            if run.settings.control or run.place.caller or run.position.step > run.last_step:
+                _check_may_go_on(run)
+            if (stream := run.stream) is not None and stream.must_wait(run):
+                await stream.channel
+                _check_may_go_on(run)
+            for observer in run.observers:
+                observer.step_started(run)
+            tasks = [t for t in run.tasks if t.status == "pending"] if run.position.outcomes else [*run.tasks]
+            has_worked = True
+            try:
+                if len(tasks) == 1 and _runs_here(run, tasks[0]):
+                    await perform_here(tasks[0], launcher)
+                elif tasks:
+                    await launcher.launch(tasks)
+            except GeneratorExit:  # Its loop is gone, so nothing can be awaited.
+                raise
+            except BaseException:
+                await _after_cancel(run, launcher)
+                raise
+            if not _all_finished(run.tasks):
+                await _stop_short(run, launcher)
+                continue
+            commit = _pass_barrier(run)
+            if (log := run.shared.log) is not None and run.stop is None and (commit or log.behind):
+                await (log.flush() if commit else log.catch_up())
+        if run.stop.status == "paused":
+            for observer in run.observers:
+                observer.paused(run, run.stop.interrupts)
+            if parent is not None:
+                raise GraphInterrupt(tuple(run.stop.interrupts))
+        elif run.position.step > run.last_step:
+            raise _out_of_steps(run)
+    except BaseException as raised:
+        error = raised
+        raise
+    finally:
+        try:
+            if run.shared.log is not None:
+                await claims.release(run, error, has_worked=has_worked)
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            if racing is not None:
+                racing.subgraph_ended(run)
+            for observer in run.observers:
+                observer.run_finished(run, error)
+            run.tasks = ()  # They refer to the run, and would keep its state until a garbage collection.
+            if langchain is not None:
+                langchain.detach()
+                tracer, run.tracer = run.tracer, None
+                if tracer is not None and not isinstance(error, GeneratorExit):
+                    await tracer.finish(error)
+
+
+def _check_may_go_on(run: Run) -> None:
+    if run.position.step > run.last_step:
+        raise _out_of_steps(run)
+    control, parent = run.settings.control, run.parent
+    # In a stored thread, a subgraph that stores nothing could not be resumed, so it finishes first.
+    drains = control is not None and control.drain_requested and run.log is run.shared.log
+    if control is not None and drains and run.tasks[0].node.name != START:
+        raise GraphDrained(control.drain_reason or "shutdown")
+    if (parent is not None and parent.abandoned) or (run.stream is not None and run.stream.stops(run)):
+        raise asyncio.CancelledError
+
+
+def _runs_here(run: Run, task: Task) -> bool:
+    """Whether a lone task needs no task of the loop, because it is sync and will not hop to a thread."""
+    node, body = task.node, task.node.body
+    task.alone = run.alone
+    if body.action.is_async or body.has_policies or (run.tracer is not None and node.name != START):
+        return False
+    for router in node.routers:
+        if router.action.is_async or not (run.alone or router.action.inline):
+            return False
+    return run.alone or (body.action.inline and (run.position.step + 1) % _DIRECT_STEPS != 0)
+
+
+def _all_finished(tasks: Sequence[Task]) -> bool:
+    for task in tasks:  # noqa: SIM110
+        if task.outcome.status != "done" or "parent" in task.outcome.notes:
+            return False
+    return True
+
+
+def _pass_barrier(run: Run) -> bool:
+    """Reduce the step's writes, move to the next position and store it. True if that must be committed."""
+    plan, before, tasks, recorder = run.plan, run.position, run.tasks, run.recorder
+    finished, first, waits = [(task.due, task.outcome) for task in tasks], tasks[0], False
+    try:
+        values, written = first.reduced or reduce(
+            plan.schema, before.values, finished, containers_apart if keeps_states(first) else None
+        )
+        position = advance(plan, before, finished, values)
+        following, stop = run.tasks_for(position), None
+        if (plan.pause_after or plan.pause_before) and is_breakpoint(
+            plan, [t.node.name for t in tasks], position
+        ):
+            stop = Stop("paused", values)
+        elif not following:
+            stop = Stop("done", values)
+        if recorder is not None:
+            waits = stop is None and claims.commits_step(run, first)
+            wake = run.place.number is not None or not (waits or stop)  # Else a commit follows at once.
+            recorder.save_step(position, None if stop else written, finished, wake=wake)
+    except Exception as raised:
+        error = _reject(run, raised)
+    else:
+        run.position, run.tasks, run.stop = position, following, stop
+        if run.call_outcomes:
+            run.call_outcomes = {}
+        for observer in run.observers:
+            observer.step_finished(run, tasks, written)
+            if recorder is not None and recorder.checkpoint is not None:
+                observer.checkpointed(run, recorder.checkpoint)
+        return waits
+    with suppress(Exception):
+        _keep_finished(run)
+    raise error
+
+
+def _reject(run: Run, raised: Exception) -> Exception:
+    """The step's writes cannot be applied or stored. Whoever caused that runs again on resume."""
+    if isinstance(raised, Rejected):
+        error, keys = raised.error, {*raised.keys}
+    else:
+        details = getattr(error := raised, "errors", None)  # Pydantic's ValidationError names its fields.
+        fields = {detail["loc"][0] for detail in details() if detail["loc"]} if callable(details) else set()
+        finished = [(task.due, task.outcome) for task in run.tasks]
+        keys = {due.key for due in (run.position.due if len(finished) == 1 else writers_of(finished, fields))}
+    culprits = [task for task in run.tasks if task.due.key in keys]
+    for task in culprits:
+        task.outcome, task.error = task.outcome.rejected(error), error
+    if culprits:
+        add_note(error, _whereabouts(culprits[-1], "On the writes of"))
+    return error
+
+
+async def _after_cancel(run: Run, launcher: Launcher) -> None:
+    """Stop the step's tasks and keep what finished. If all did, the step counts."""
+    try:
+        await launcher.stop()
+    finally:
+        with suppress(Exception):  # The cancellation is what the caller gets.
+            if _all_finished(run.tasks):
+                _pass_barrier(run)
+            else:
+                _keep_finished(run)
+
+
+async def _stop_short(run: Run, launcher: Launcher) -> None:
+    """A step cannot pass the barrier. Pause the run, or raise its failure, its drain or its commands."""
+    if launcher.troubled:
+        try:
+            await launcher.stop()
+        finally:
+            with suppress(Exception):  # The node's own exception is what the caller gets.
+                _keep_finished(run)
+        raise _with_notes(launcher.troubled)
+    pauses = any(task.status == "interrupted" for task in run.tasks)
+    shown = _keep_finished(run, pausing=pauses)
+    if failed := [task for task in run.tasks if task.status == "failed"]:  # Their outcomes were unstorable.
+        raise _with_notes(failed)
+    if pauses:
+        run.stop = Stop("paused", shown, [question for task in run.tasks for question in task.unanswered])
+        return
+    commands = [command for task in run.tasks for command in task.outcome.notes.get("parent", ())]
+    upward = ParentCommand(commands[0])
+    upward.args = tuple(commands)
+    if run.caller is None:
+        upward.add_note("A node returned Command(graph=Command.PARENT), but this graph has no parent.")
+    raise upward
+
+
+def _keep_finished(run: Run, *, pausing: bool = False) -> Values:
+    """Store how far the step's tasks got. Return the state that a resume will see, with their writes."""
+    recorder, schema = run.recorder, run.plan.schema
+    if recorder is not None and recorder.holds_input and run.tasks[0].outcome.writes is None and not pausing:
+        return run.values  # The input was refused, and nothing of this call is stored.
+    first_error = None
+    while True:
+        if recorder is not None:
+            for task in run.tasks:
+                if task.status != "pending":
+                    save(task)
+        run.position = position = run.position.with_outcomes({t.due.key: t.outcome for t in run.tasks})
+        has_writes = any(outcome.writes for _, outcome in position.finished())
+        if recorder is not None and (pausing or has_writes):
+            position = position._replace(values=recorder.as_recorded(position))
+            if pausing and first_error is None and position.finished():
+                _warn_of_lost_changes(run, position.values)
+        try:
+            shown = with_finished_work(schema, position)
+            break
+        except Rejected as rejected:
+            error = _reject(run, rejected)
+            first_error = first_error or error
+    if recorder is not None:
+        try:
+            recorder.save_view(position, shown if has_writes else None)
+        except StorageError:
+            if pausing:
+                raise
+    if first_error is not None:
+        raise first_error
+    return shown
+
+
+def _warn_of_lost_changes(run: Run, recorded: Values) -> None:
+    """Nothing shows which of a step's tasks changed a value in place, so no such change is kept."""
+    for key, value in run.position.values.items():
+        with suppress(Exception):  # Arrays compare item by item.
+            if key not in recorded or value == recorded[key]:
+                continue
+        if rough_fingerprint(value) != rough_fingerprint(recorded[key]):
+            warnings.warn(
+                f"The state's {key!r} was changed in place in a step that paused, and the change is dropped. "
+                "A node that had finished does not make it again. Return the new value from that node.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+
+
+def _with_notes(tasks: Sequence[Task]) -> BaseException:
+    """The first failure, with the others noted on it. A drain counts only if nothing else went wrong."""
+    failed = [task for task in tasks if not isinstance(task.error, GraphDrained)]
+    first, *others = sorted(failed, key=lambda task: task.status != "failed") or tasks[:1]
+    error = first.error
+    assert error is not None
+    if failed:
+        add_note(error, _whereabouts(first, "In"))
+    if others := [task for task in others if task.error is not error]:
+        vars(error)["other_errors"] = tuple(task.error for task in others)
+        for task in others[:_NOTED_FAILURES]:
+            add_note(error, f"Node {task.node.name!r} also failed in this step: {task.error!r}")
+        if len(others) > _NOTED_FAILURES:
+            add_note(error, f"{len(others) - _NOTED_FAILURES} more failures are in its other_errors.")
+    return error
+
+
+def _whereabouts(task: Task, opening: str) -> str:
+    thread_id = task.run.config["configurable"].get("thread_id")
+    thread = "" if thread_id is None else f", thread {str(thread_id)!r}"
+    return f"{opening} node {task.node.name!r}, step {task.position.step}{thread}"
+
+
+def _out_of_steps(run: Run) -> GraphRecursionError:
+    due = ", ".join(dict.fromkeys(repr(task.node.name) for task in run.tasks))
+    return GraphRecursionError(
+        f"Recursion limit of {run.settings.recursion_limit} reached"
+        + (f" with {due} still due. Check that a router leads to END, or" if due else ". To allow this run,")
+        + " raise the limit with config={'recursion_limit': ...}."
+    )

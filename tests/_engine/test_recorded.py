@@ -1,0 +1,139 @@
+"""An answer, a result and a checkpoint are fixed when they are recorded, whatever changes in place later."""
+
+import operator
+from dataclasses import dataclass, field
+from typing import Annotated, TypedDict
+
+import pytest
+from pydantic import BaseModel, Field
+
+from aiograph import Command, RetryPolicy, interrupt
+from aiograph.errors import UnstorableValueError
+from aiograph.func import task
+from tests.support import line, side_by_side, thread
+
+T = thread()
+DURABILITIES = pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+
+
+@DURABILITIES
+def test_an_answer_is_given_afresh_each_time(saver, durability):
+    def node(state):
+        items = interrupt("items?")
+        items.append("fee")
+        interrupt("sure?")
+        return {"log": items}
+
+    graph, answer = line(("n", node)).compile(saver), ["book"]
+    for input in ({}, Command(resume=answer), Command(resume=True)):
+        result = graph.invoke(input, T, durability=durability)
+    assert (result, answer) == ({"log": ["book", "fee"]}, ["book"])
+
+
+@pytest.mark.parametrize("stored", [True, False])
+def test_a_tasks_result_is_given_afresh_to_each_attempt(saver, stored):
+    fetch, attempts = task(lambda: ["book"]), []
+
+    def node(state):
+        attempts.append(items := fetch().result())
+        items.append("fee")
+        if len(attempts) < 3:
+            raise ConnectionError
+        return {"log": items}
+
+    builder = line(("n", node), retry_policy=RetryPolicy(initial_interval=0, jitter=False))
+    assert builder.compile(saver if stored else None).invoke({}, T) == {"log": ["book", "fee"]}
+
+
+@DURABILITIES
+def test_what_a_paused_task_changed_in_place_is_changed_once(saver, durability):
+    fetch = task(lambda: ["book"])
+
+    def node(state):
+        state["value"].append("node")
+        (items := fetch().result()).append("fee")
+        interrupt("?")
+        return {"log": items}
+
+    graph = line("first", ("n", node)).compile(saver)
+    assert graph.invoke({"value": []}, T, durability=durability)["value"] == []
+    assert graph.get_state(T).values["value"] == []
+    assert graph.invoke(Command(resume=1), T) == {"log": ["first", "book", "fee"], "value": ["node"]}
+
+
+def test_a_change_in_place_that_a_pause_drops_is_not_shown_and_is_warned_of(saver):
+    nodes = ("a", lambda state: state["value"].append("a") or {"log": ["a"]}), ("b", lambda _: interrupt("?"))
+    graph = side_by_side(*nodes).compile(saver)
+    with pytest.warns(RuntimeWarning, match="'value' was changed in place"):
+        graph.invoke({"value": []}, T)
+    assert (
+        graph.get_state(T).values
+        == graph.invoke(Command(resume={"log": []}), T)
+        == {"log": ["a"], "value": []}
+    )
+
+
+def merge(left, right):
+    for key, items in right.items():
+        left.setdefault(key, []).extend(items)
+    return left
+
+
+@dataclass
+class Basket:
+    items: list = field(default_factory=list)
+
+
+def fill(left, right):
+    left.items.extend(right.items)
+    return left
+
+
+class Nested(TypedDict, total=False):
+    groups: Annotated[dict, merge]
+    basket: Annotated[Basket, fill]
+
+
+def test_a_router_does_not_apply_a_write_to_the_state_that_the_barrier_reduces():
+    nodes = [
+        (name, lambda _, name=name: {"groups": {"k": [name]}, "basket": Basket([name])}) for name in "ab"
+    ]
+    graph = side_by_side(*nodes, schema=Nested).add_conditional_edges("a", lambda _: []).compile()
+    result = graph.invoke({"groups": {"k": ["in"]}, "basket": Basket(["in"])})
+    assert result == {"groups": {"k": ["in", "a", "b"]}, "basket": Basket(["in", "a", "b"])}
+
+
+def test_a_streamed_state_is_not_changed_by_a_later_reducer():
+    graph = line(*((name, lambda _, name=name: {"groups": {"k": [name]}}) for name in "ab"), schema=Nested)
+    states = [*graph.compile().stream({"groups": {"k": []}}, stream_mode="values")]
+    assert [state["groups"]["k"] for state in states] == [[], ["a"], ["a", "b"]]
+
+
+def test_a_write_is_shown_once_when_another_reducer_fails(saver):
+    def refuse(left, right):
+        raise ValueError("no")
+
+    class State(TypedDict, total=False):
+        log: Annotated[list, operator.iadd]
+        other: Annotated[list, refuse]
+
+    graph = side_by_side("a", ("b", lambda _: {"other": [1]}), schema=State).compile(saver)
+    with pytest.raises(ValueError, match="no"):
+        graph.invoke({"log": ["in"]}, T)
+    assert graph.get_state(T).values["log"] == ["in", "a"]
+
+
+def test_an_excluded_field_of_the_state_is_not_stored(saver):
+    class Login(BaseModel):
+        name: str = ""
+        password: str = Field("", exclude=True)
+
+    graph = line(("n", lambda state: {"name": state.password[0], "password": "new-secret"}), schema=Login)
+    assert graph.compile(saver).invoke({"password": "old-secret"}, T)["name"] == "o"
+    assert "secret" not in repr([*graph.compile(saver).get_state_history(T)])
+
+    class Required(BaseModel):
+        password: str = Field(exclude=True)
+
+    with pytest.raises(UnstorableValueError, match="'password' has exclude=True"):
+        line(("n", lambda _: None), schema=Required).compile(saver).invoke({"password": "x"}, thread("2"))
