@@ -213,3 +213,9 @@ def test_a_router_that_an_edit_runs_has_the_callers_store():
         http.post("/threads", json={"thread_id": "t"})
         http.post("/threads/t/state", json={"values": {"log": []}, "as_node": "a"})
         assert http.post("/store/namespaces").json() == {"namespaces": [["notes"]]}
+
+
+def test_a_content_length_that_is_no_ordinary_number_is_no_failure():
+    with TestClient(Server({"a": graphs.steps}, db=":memory:"), base_url="http://localhost") as http:
+        for length, code in ((b"9" * 5000, 413), (b"\xb2", 200)):
+            assert http.post("/threads", headers={b"content-length": length}).status_code == code

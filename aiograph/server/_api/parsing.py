@@ -29,7 +29,7 @@ class Fields(msgspec.Struct, forbid_unknown_fields=True):
 
 async def read_body(request: Request, kind: Any, limits: Limits) -> Any:
     declared = request.headers.get("content-length", "")
-    too_large = declared.isdigit() and int(declared) > limits.body_bytes
+    too_large = declared.isdecimal() and float(declared) > limits.body_bytes
     data = bytearray()
     if not too_large:
         async for part in request.stream():
