@@ -10,7 +10,7 @@ from aiograph import errors
 from aiograph.cli._exits import CommandError, Exit
 from aiograph.cli._printing import tell
 
-_NOT_THE_USERS = {"aiograph", "pydantic", "msgspec", "psycopg", *sys.stdlib_module_names}
+_NOT_THE_USERS = {"aiograph", "pydantic", "msgspec", "psycopg", "uvloop", *sys.stdlib_module_names}
 _MISTAKES = (errors.UnknownInterruptError, errors.CheckpointNotFoundError, errors.EmptyInputError)
 
 

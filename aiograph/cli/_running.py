@@ -20,6 +20,15 @@ from aiograph.graph._drawing import printable
 from aiograph.types import Command, Interrupt
 
 
+def new_runner() -> asyncio.Runner:
+    """A loop for one command: uvloop, except on Windows, which it does not support."""
+    if sys.platform == "win32":
+        return asyncio.Runner()
+    import uvloop
+
+    return asyncio.Runner(loop_factory=uvloop.new_event_loop)
+
+
 class _Transcript:
     """A line for each task that finishes, and the tokens of models as they come."""
 
@@ -98,7 +107,7 @@ def run_to_end(
     later = merge_configs(config)
     later["configurable"].update(checkpoint_id=None, checkpoint_ns="")
     is_first = True
-    with asyncio.Runner() as runner, redirect_stdout(sys.stderr):  # What nodes print is not the result.
+    with new_runner() as runner, redirect_stdout(sys.stderr):  # What nodes print is not the result.
         while True:
             call = GraphCall(graph, config, {"context": context, "on_busy": "reject", "progress": progress})
             try:

@@ -9,7 +9,6 @@ import msgspec
 
 from aiograph._facade import plan_of, select, with_interrupts
 from aiograph.server._chunks import mode_of
-from aiograph.server._executor import POLL_SECONDS, Executor
 from aiograph.server._json import encode
 from aiograph.server._ledger import runs
 from aiograph.server._ledger.runs import RunRow
@@ -17,6 +16,7 @@ from aiograph.server._log import Cursor, EventLog, frames_of, name_of
 from aiograph.server._orders import Outcome
 from aiograph.server._runs import Ticket
 from aiograph.server._site import Site
+from aiograph.server._worker import POLL_SECONDS, Worker
 
 _EXPIRED = b'event: gap\ndata: {"reason":"expired"}\n\n'
 _UNKNOWN_ID = b'event: gap\ndata: {"reason":"unknown_id"}\n\n'
@@ -27,9 +27,9 @@ class ShuttingDownError(Exception):
 
 
 class Following:
-    def __init__(self, site: Site, executor: Executor) -> None:
+    def __init__(self, site: Site, worker: Worker) -> None:
         self._site = site
-        self._executor = executor
+        self._worker = worker
         self.closing = False
 
     async def events(
@@ -79,7 +79,7 @@ class Following:
             if not row.watched:
                 await self._site.ledger.awrite(runs.watch, run_id)
             await self._pause()
-            execution = self._executor.find(run_id)
+            execution = self._worker.find(run_id)
         if mark_end:
             yield b"event: end\ndata: %b\n\n" % encode({"status": status})
 
@@ -114,7 +114,7 @@ class Following:
             if row is None or not row.place:
                 return Outcome.load(self._site.envelope.unwrap(row.body)) if row and row.body else Outcome()
             await self._pause()
-            execution = self._executor.find(row.run_id)
+            execution = self._worker.find(row.run_id)
 
     async def result(self, ticket: Ticket) -> AsyncGenerator[bytes, None]:
         """The run's result as JSON, once it has one."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from contextlib import suppress
 
+import anyio
 import msgspec
 
 from aiograph.checkpoint._envelope import Envelope
@@ -81,11 +81,10 @@ class EventLog:
             count += 1
         dropped_id = self.first_id + count - 1
         self._progress = progress = asyncio.Event()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(limits.stall_seconds):
-                while any(self.first_id - 1 <= cursor.last_id < dropped_id for cursor in self._cursors):
-                    progress.clear()
-                    await progress.wait()
+        with anyio.move_on_after(limits.stall_seconds):
+            while any(self.first_id - 1 <= cursor.last_id < dropped_id for cursor in self._cursors):
+                progress.clear()
+                await progress.wait()
         self._progress = None
         del frames[:count]
         self.first_id, self._bytes, self.overflows = dropped_id + 1, size, False

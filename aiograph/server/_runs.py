@@ -16,7 +16,6 @@ from aiograph.checkpoint.base import threads_of
 from aiograph.errors import UnstorableValueError
 from aiograph.server._assistants import Assistant
 from aiograph.server._execution import Execution
-from aiograph.server._executor import Executor
 from aiograph.server._json import encode
 from aiograph.server._ledger import admission, runs
 from aiograph.server._ledger.admission import Admission, Application
@@ -27,6 +26,7 @@ from aiograph.server._orders import Order
 from aiograph.server._problems import Problem, check_id, no_run, no_thread, refusal
 from aiograph.server._site import Site
 from aiograph.server._threads import Threads
+from aiograph.server._worker import Worker
 from aiograph.types import Command
 
 Strategy: TypeAlias = Literal["enqueue", "reject", "interrupt", "rollback"]
@@ -62,16 +62,16 @@ class Terms:
 
 
 class Runs:
-    def __init__(self, site: Site, threads: Threads, executor: Executor) -> None:
+    def __init__(self, site: Site, threads: Threads, worker: Worker) -> None:
         self._site = site
         self._ledger = site.ledger
         self._threads = threads
-        self._executor = executor
+        self._worker = worker
         self._cancelling: set[asyncio.Future[None]] = set()
 
     async def start(self, assistant: Assistant, order: Order, terms: Terms) -> Ticket:
         """Accept a run. It is in the ledger when this returns, and goes on whatever the caller does."""
-        self._executor.check_room()
+        self._worker.check_room()
         try:
             parse_options(plan_of(assistant.graph), dict(order.options))
         except (ValueError, TypeError) as error:
@@ -113,7 +113,7 @@ class Runs:
             check_id("thread_id", thread_id),
             terms.owner,
             assistant.name,
-            worker=self._executor.name,
+            worker=self._worker.name,
             strategy=terms.strategy,
             request_key=key or "",
             fingerprint=fingerprint,
@@ -182,7 +182,7 @@ class Runs:
                 return
             run, is_new = decided.result()
             if is_new:
-                ticket = Ticket(run, self._executor.take(run, order, background=terms.background), Cursor(0))
+                ticket = Ticket(run, self._worker.take(run, order, background=terms.background), Cursor(0))
             else:
                 ticket = self.ticket(run)
             if not taken.done():
@@ -194,7 +194,7 @@ class Runs:
         return await taken
 
     def ticket(self, row: RunRow) -> Ticket:
-        return Ticket(row, self._executor.find(row.run_id), Cursor(0))
+        return Ticket(row, self._worker.find(row.run_id), Cursor(0))
 
     async def get(self, owner: str, thread_id: str, run_id: str) -> RunRow:
         row = await self._ledger.aread(runs.get, check_id("run_id", run_id))
@@ -207,9 +207,9 @@ class Runs:
     async def cancel(self, rows: Sequence[RunRow], action: str) -> None:
         await self._ledger.awrite(runs.cancel, [row.run_id for row in rows], action)
         for row in rows:
-            if (execution := self._executor.find(row.run_id)) is not None:
+            if (execution := self._worker.find(row.run_id)) is not None:
                 execution.stop(action)
-        self._executor.nudge()
+        self._worker.nudge()
 
     def cancel_soon(self, row: RunRow) -> None:
         """`cancel`, for a caller that may itself be cancelled."""

@@ -67,8 +67,8 @@ class Server:
             from aiograph.server._temporal import Forwarder
             from aiograph.temporal._connection import Connection
 
-            executor = partial(Forwarder, connection=Connection(temporal))
-            self._assemble = partial(self._assemble, executor=executor)
+            worker = partial(Forwarder, connection=Connection(temporal))
+            self._assemble = partial(self._assemble, worker=worker)
         self._new_storage = partial(Storage, db, compiled)
         self._service = self._assemble(self._new_storage())
         self._guard = Guard(token, auth, allow_origins)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 
-from aiograph.server._executor import Executor
 from aiograph.server._following import Following, ShuttingDownError
 from aiograph.server._ledger.runs import RunRow
 from aiograph.server._limits import Limits
@@ -30,14 +29,14 @@ class Service:
         storage: Storage,
         limits: Limits,
         expose_errors: bool,
-        executor: Callable[[Site], Executor] = Worker,
+        worker: Callable[[Site], Worker] = Worker,
     ) -> None:
         self.storage = storage
         self.site = Site.of(graphs, storage, limits, expose_errors)
-        self._executor = executor(self.site)
+        self._worker = worker(self.site)
         self.threads = Threads(self.site)
-        self.runs = Runs(self.site, self.threads, self._executor)
-        self.following = Following(self.site, self._executor)
+        self.runs = Runs(self.site, self.threads, self._worker)
+        self.following = Following(self.site, self._worker)
         self._starting: asyncio.Future[None] | None = None
         self._draining: asyncio.Future[None] | None = None
         self._signals = ExitStack()
@@ -64,7 +63,7 @@ class Service:
 
     async def _start(self) -> None:
         await self.site.saver.asetup()
-        await self._executor.start()
+        await self._worker.start()
         self._signals.enter_context(on_shutdown_signal(self._begin_drain))
 
     def _begin_drain(self) -> asyncio.Future[None]:
@@ -74,7 +73,7 @@ class Service:
 
     async def _drain(self) -> None:
         self.following.closing = True
-        await self._executor.drain()
+        await self._worker.drain()
 
     async def stop(self) -> None:
         try:

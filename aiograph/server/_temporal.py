@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from contextvars import Context
 from dataclasses import asdict, replace
+from functools import partial
 
 from aiograph._waits import all_ended
 from aiograph.checkpoint._owners import new_owner
 from aiograph.checkpoint.base import threads_of
 from aiograph.checkpoint.postgres._backend import PostgresBackend
-from aiograph.errors import StorageError
 from aiograph.server._execution import Execution
 from aiograph.server._ledger import workers
 from aiograph.server._ledger.runs import RunRow
@@ -34,7 +33,7 @@ _QUEUED_SECONDS = 0.5
 
 
 class Forwarder(Worker):
-    """A replica's executor. It keeps the runs whose request waits for them, and hands over the rest."""
+    """A replica's worker. It keeps the runs whose request waits for them, and hands over the rest."""
 
     def __init__(self, site: Site, connection: Connection) -> None:
         if not isinstance(threads_of(site.saver).backend, PostgresBackend):
@@ -43,45 +42,44 @@ class Forwarder(Worker):
             )
         super().__init__(site)
         self._connection = connection
-        self._handing: dict[str, asyncio.Task[None]] = {}
+        self._handing: set[str] = set()
 
     def take(self, row: RunRow, order: Order | None, *, background: bool = False) -> Execution | None:
         if row.cancel or not row.body or not (background or order is None):
             return super().take(row, order)
         if row.run_id not in self._handing:
-            self._handing[row.run_id] = task = asyncio.create_task(self._hand_over(row), context=Context())
-            task.add_done_callback(lambda _: self._handing.pop(row.run_id))
+            self._handing.add(row.run_id)
+            self._background.soon(partial(self._hand_over, row))
         return None
 
     def _in_hand(self) -> set[str]:
-        return super()._in_hand() | self._handing.keys()
+        return super()._in_hand() | self._handing
 
     async def _hand_over(self, row: RunRow) -> None:
         """The run is this process's until Temporal has it, so if the process dies, another does this."""
         site = self._site
         settings = {"limits": asdict(site.limits), "expose_errors": site.expose_errors}
         ticket = _workflow.Ticket("server", row.run_id, row.graph_id, threads_of(site.saver).lease, settings)
-        while True:
-            try:
-                await _workflow.start(await self._connection.client(), ticket, row.graph_id)
-                await site.ledger.write_with_others(workers.hand_over, (row.run_id, self.name))
-                return
-            except (ConnectionError, StorageError) as error:
-                logger.error("Run %s cannot be handed to Temporal yet: %s", row.run_id, error)
-            await asyncio.sleep(1)
-            if await site.ledger.aread(workers.is_cancelled, row.run_id):
-                await site.ledger.awrite(workers.hand_over, [(row.run_id, self.name)])
-                return
+        try:
+            while not await self._start_workflow(ticket):
+                await asyncio.sleep(1)
+                if await site.ledger.aread(workers.is_cancelled, row.run_id):
+                    break
+            await site.ledger.write_with_others(workers.hand_over, (row.run_id, self.name))
+        finally:
+            self._handing.discard(row.run_id)  # If it is still this process's, it is found as a stray.
 
-    async def drain(self) -> None:
-        await super().drain()
-        for task in (tasks := [*self._handing.values()]):
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+    async def _start_workflow(self, ticket: _workflow.Ticket) -> bool:
+        try:
+            await _workflow.start(await self._connection.client(), ticket, ticket.graph)
+        except ConnectionError as error:
+            logger.error("Run %s cannot be handed to Temporal yet: %s", ticket.id, error)
+            return False
+        return True
 
 
 class _Station(Worker):
-    """The executor on a Temporal worker. It adopts nothing: Temporal brings it its runs."""
+    """The worker on a Temporal worker. It adopts nothing: Temporal brings it its runs."""
 
     def _new_name(self) -> str:
         return f"{workers.TEMPORAL}/{new_owner()}"

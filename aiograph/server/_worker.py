@@ -1,56 +1,60 @@
-"""The executor that runs graphs in the process that accepted them, and takes over from dead processes."""
+"""Executing runs in the process that accepted them, and taking over from dead processes.
+
+The rest of the server only puts runs in the ledger and hands them to the `Worker`. It follows, joins and
+cancels a run through the ledger, and takes a short cut where that run is in this process.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from contextvars import Context
+from functools import partial
 
+import anyio
+
+from aiograph._background import Background
 from aiograph.checkpoint._owners import new_owner
 from aiograph.runtime import RunControl
 from aiograph.server._execution import Execution
-from aiograph.server._executor import POLL_SECONDS
 from aiograph.server._ledger import events, runs, workers
 from aiograph.server._ledger.runs import RunRow
 from aiograph.server._orders import Order
 from aiograph.server._problems import Problem, logger
 from aiograph.server._site import Site
 
+POLL_SECONDS = 0.05
+"""How soon one process notices what another has put in the ledger."""
 _UPKEEP_SECONDS = 1.0
 _RENEW_SECONDS = workers.LEASE_SECONDS / 6
 _UNWIND_SECONDS = 3.0
 
 
 class Worker:
+    _background: Background
+
     def __init__(self, site: Site) -> None:
         self.name = ""
+        """What the ledger records as the `worker` of this process's runs."""
         self._site = site
         self._control = RunControl()
         self._executions: dict[str, Execution] = {}
         self._queued: dict[str, Execution] = {}
         self._strays: set[str] = set()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._chores: list[asyncio.Task[None]] = []
         self._nudged = asyncio.Event()
 
     async def start(self) -> None:
         self.name = self._new_name()
         await self._renew()
-        await self._adopt()
-        # A chore belongs to no request, even if a request was the occasion to start it.
-        self._chores = [
-            asyncio.create_task(chore, context=Context())
-            for chore in (
-                self._listen(),
-                _every(_UPKEEP_SECONDS, self._store_events),
-                _every(_UPKEEP_SECONDS, self._adopt),
-                _every(_RENEW_SECONDS, self._renew),
-                _every(_RENEW_SECONDS, self._disown_strays),
-                _every(min(self._site.limits.keep_seconds, _RENEW_SECONDS), self._expire),
-            )
-        ]
+        self._background = background = Background(logger)
+        await background.attempt(self._adopt)
+        background.every(0, self._listen)
+        background.every(_UPKEEP_SECONDS, self._store_events)
+        background.every(_UPKEEP_SECONDS, self._adopt)
+        background.every(_RENEW_SECONDS, self._renew)
+        background.every(_RENEW_SECONDS, self._disown_strays)
+        expire = partial(self._site.ledger.awrite, runs.expire)
+        background.every(min(self._site.limits.keep_seconds, _RENEW_SECONDS), expire)
 
     def _new_name(self) -> str:
         return new_owner()
@@ -64,6 +68,7 @@ class Worker:
             )
 
     def take(self, row: RunRow, order: Order | None, *, background: bool = False) -> Execution | None:
+        """See to a run that the ledger has accepted. Returns its execution, if that is here."""
         execution = self._executions[row.run_id] = Execution(self._site, row, order, self._control)
         if self._control.drain_requested:
             execution.hand_back()
@@ -93,19 +98,16 @@ class Worker:
         return self._executions.get(run_id)
 
     def nudge(self) -> None:
+        """This process has changed the ledger in a way that concerns a run."""
         self._nudged.set()
 
     async def _listen(self) -> None:
-        while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(POLL_SECONDS):
-                    await self._nudged.wait()
-            self._nudged.clear()
-            if self._executions:
-                await _try(self._hear)
-
-    async def _hear(self) -> None:
         """Act on cancellations, on followers elsewhere, and on queues that have moved."""
+        with anyio.move_on_after(POLL_SECONDS):
+            await self._nudged.wait()
+        self._nudged.clear()
+        if not self._executions:
+            return
         thread_ids = [*{execution.row.thread_id for execution in self._queued.values()}]
         news = await self._site.ledger.aread(workers.news, self.name, thread_ids)
         for run_id, cancel, watched in news.asked:
@@ -145,9 +147,6 @@ class Worker:
     def _in_hand(self) -> set[str]:
         return {*self._executions}
 
-    async def _expire(self) -> None:
-        await self._site.ledger.awrite(runs.expire)
-
     async def _adopt(self) -> None:
         ledger, names = self._site.ledger, self._site.assistants.by_name
         orphans = await ledger.aread(workers.orphans, self.name, names)
@@ -157,6 +156,7 @@ class Worker:
                 self.take(row, None)
 
     async def drain(self) -> None:
+        """Take no more, and leave the unfinished runs so that another process continues them."""
         self._control.request_drain()
         for execution in [*self._queued.values()]:
             execution.hand_back()
@@ -164,26 +164,10 @@ class Worker:
         for execution in [*self._executions.values()]:
             execution.hand_back()
         await self._wait(_UNWIND_SECONDS)
-        for chore in self._chores:
-            chore.cancel()
-        await asyncio.gather(*self._chores, return_exceptions=True)
-        await _try(lambda: self._site.ledger.awrite(workers.retire, self.name))
+        await self._background.stop()
+        await self._background.attempt(partial(self._site.ledger.awrite, workers.retire, self.name))
         await self._wait(_UNWIND_SECONDS)  # For a run whose acceptance shared that commit.
 
     async def _wait(self, seconds: float) -> None:
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=seconds)
-
-
-async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
-    while True:
-        await asyncio.sleep(seconds)
-        await _try(chore)
-
-
-async def _try(chore: Callable[[], Awaitable[None]]) -> None:
-    try:
-        await chore()
-    except Exception:
-        logger.exception("The server cannot use its database, and will try again.")
-        await asyncio.sleep(_UPKEEP_SECONDS)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from datetime import timedelta
 from functools import partial
@@ -14,6 +14,7 @@ from temporalio import activity, worker
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationError
 
+from aiograph._background import Background
 from aiograph._facade import plan_of
 from aiograph._lazy import import_extra
 from aiograph._suggest import suggest
@@ -94,14 +95,13 @@ class Worker:
         """The queues that it takes work from."""
         return [*self._slots]
 
-    async def run(self) -> None:
-        """Work until cancelled, and then drain."""
+    async def run(self, *, on_start: Callable[[], object] | None = None) -> None:
+        """Work until cancelled, and then drain. `on_start` is called once it takes work."""
         async with self:
-            await self._failure()
-
-    async def _failure(self) -> None:
-        done, _ = await asyncio.wait(self._polling, return_when=asyncio.FIRST_COMPLETED)
-        error = done.pop().exception()
+            if on_start is not None:
+                on_start()
+            done, _ = await asyncio.wait(self._polling, return_when=asyncio.FIRST_COMPLETED)
+            error = done.pop().exception()
         raise ConnectionError(
             f"Temporal refuses this worker. Check its namespace and keys: {error}"
         ) from error
@@ -114,11 +114,12 @@ class Worker:
             for turns in self._turns.values():
                 exits.callback(turns.jobs.mailbox.close)
                 await turns.jobs.mailbox.wanted([])  # A wrong database fails here, not in every job.
-                for seconds, chore in (
-                    (_LISTEN_SECONDS, turns.stop_unwanted),
-                    (_SWEEP_SECONDS, turns.jobs.sweep),
-                ):
-                    exits.callback(asyncio.create_task(_every(seconds, chore)).cancel)
+            background = Background(logger)
+            exits.push_async_callback(background.stop)
+            for turns in self._turns.values():
+                background.every(_LISTEN_SECONDS, turns.stop_unwanted)
+                background.soon(turns.jobs.sweep)
+                background.every(_SWEEP_SECONDS, turns.jobs.sweep)
             exits.push_async_callback(self._drain)
             for queue, slots in self._slots.items():
                 poller = self._poller(client, queue, slots)
@@ -189,13 +190,3 @@ async def _beat(seconds: float) -> None:
     while True:
         await asyncio.sleep(seconds)
         activity.heartbeat()
-
-
-async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
-    while True:
-        try:
-            await chore()
-        except Exception as error:
-            logger.warning("The worker will try again: %s", error)
-            await asyncio.sleep(1)
-        await asyncio.sleep(seconds)

@@ -16,6 +16,7 @@ from aiograph.cli._exits import CommandError, Exit
 from aiograph.cli._faults import print_traceback
 from aiograph.cli._loading import Graph
 from aiograph.cli._printing import brief, tell
+from aiograph.cli._running import new_runner
 from aiograph.errors import ClaimLostError
 from aiograph.graph._drawing import printable
 from aiograph.graph._named_batch import REQUEST_KEY, item_config
@@ -36,8 +37,8 @@ class Batch:
             tell(f"From an earlier run: {results.done:,} done, {results.failed:,} failed.{retry}")
         try:
             if self._board.total:
-                with self._board:
-                    asyncio.run(self._run(rows, concurrency))
+                with self._board, new_runner() as runner:
+                    runner.run(self._run(rows, concurrency))
         except KeyboardInterrupt:
             raise CommandError("Stopped. The same command continues the batch.", Exit.INTERRUPTED) from None
 

@@ -29,12 +29,12 @@ def diff(
         Likewise. The default is the newest.
     """
     from aiograph._inspection.history import History
-    from aiograph._waits import run_sync
+    from aiograph._waits import run_blocking
     from aiograph.cli._databases import open_db
     from aiograph.cli._printing import print_json, print_table, whole
 
     with open_db(db, read_only=True) as saver:
-        found = run_sync(_read(History(saver, thread, subgraph), old, new))
+        found = run_blocking(_read(History(saver, thread, subgraph), old, new))
     if json:
         print_json(found)
         return

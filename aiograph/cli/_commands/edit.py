@@ -30,7 +30,7 @@ def edit(
     """
     from aiograph._facade import plan_at, plan_of
     from aiograph._inspection.history import History
-    from aiograph._waits import run_sync
+    from aiograph._waits import run_blocking
     from aiograph.cli._databases import equip, position, saver_for
     from aiograph.cli._faults import explain, users_frames
     from aiograph.cli._loading import load_one
@@ -46,7 +46,7 @@ def edit(
         check_keys("--values", update, [*plan.schema.keys, *plan.schema.aliases])
     with saver_for(loaded, db) as saver, redirect_stdout(sys.stderr):
         loaded, history = equip(loaded, saver), History(saver, thread, subgraph)
-        where = run_sync(position(history, at))
+        where = run_blocking(position(history, at))
         try:
             made = loaded.update_state({"configurable": where}, update, as_node, on_busy="reject")
         except Exception as error:

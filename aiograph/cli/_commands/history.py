@@ -34,7 +34,7 @@ def history(
         At most this many.
     """
     from aiograph._inspection.history import History
-    from aiograph._waits import run_sync
+    from aiograph._waits import run_blocking
     from aiograph.cli._databases import find_checkpoint, open_db
     from aiograph.cli._printing import brief, print_json, print_table, when
     from aiograph.cli._values import check_limit
@@ -42,8 +42,8 @@ def history(
     check_limit(limit)
     with open_db(db, read_only=True) as saver:
         stored = History(saver, thread, subgraph)
-        keys = [*run_sync(find_checkpoint(stored, None)).checkpoint.values]
-        found = run_sync(stored.page(limit) if key is None else _writes(stored, key, keys, limit))
+        keys = [*run_blocking(find_checkpoint(stored, None)).checkpoint.values]
+        found = run_blocking(stored.page(limit) if key is None else _writes(stored, key, keys, limit))
     if json:
         print_json(found)
     elif key is not None:

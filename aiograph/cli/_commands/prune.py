@@ -28,7 +28,7 @@ def prune(
     older_than
         Keep those younger than this, such as 90m, 12h or 30d.
     """
-    from aiograph._waits import run_sync
+    from aiograph._waits import run_blocking
     from aiograph.cli._databases import find_thread, open_db
     from aiograph.cli._printing import counted, print_json
 
@@ -39,7 +39,7 @@ def prune(
     age = None if older_than is None else _age(older_than)
     with open_db(db) as saver:
         for thread in threads:
-            run_sync(find_thread(saver, thread))
+            run_blocking(find_thread(saver, thread))
         removed = saver.prune(threads or None, keep_last=keep_last, older_than=age)
     if json:
         print_json({"removed": removed})

@@ -47,7 +47,7 @@ def resume(
         The id of the question that is answered, where several wait.
     """
     from aiograph._inspection.history import History
-    from aiograph._waits import run_sync
+    from aiograph._waits import run_blocking
     from aiograph.cli._databases import equip, position, saver_for
     from aiograph.cli._loading import load_one
     from aiograph.cli._running import resume_command, run_to_end
@@ -62,7 +62,7 @@ def resume(
     settings, given = read_call(loaded, config, context)
     with saver_for(loaded, db) as saver:
         loaded = equip(loaded, saver)
-        settings["configurable"].update(run_sync(position(History(saver, thread, subgraph), at)))
+        settings["configurable"].update(run_blocking(position(History(saver, thread, subgraph), at)))
         input: Command[Any] | None = None
         if answer is not None:
             input = Command(resume={_question(loaded, thread, question): read_answer(answer)})

@@ -15,12 +15,12 @@ def show(
 ) -> None:
     """Show a step: the state, the tasks that made it, and what is due or waits."""
     from aiograph._inspection.history import History
-    from aiograph._waits import run_sync
+    from aiograph._waits import run_blocking
     from aiograph.cli._databases import open_db
     from aiograph.cli._printing import print_json
 
     with open_db(db, read_only=True) as saver:
-        step = run_sync(_read(History(saver, thread, subgraph), at))
+        step = run_blocking(_read(History(saver, thread, subgraph), at))
     if json:
         print_json(step)
     else:

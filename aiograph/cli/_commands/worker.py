@@ -47,6 +47,7 @@ def worker(
     """
     from aiograph.cli._databases import equip, open_db, own_saver
     from aiograph.cli._loading import load_project
+    from aiograph.cli._running import new_runner
 
     with need_extra():
         from aiograph.temporal import Worker
@@ -75,24 +76,22 @@ def worker(
         except (TypeError, ValueError) as error:
             raise CommandError(str(error)) from None
         try:
-            import uvloop
-
-            run = uvloop.run
-        except ModuleNotFoundError:
-            run = asyncio.run  # type: ignore[assignment]
-        try:
-            run(_work(process))
+            with new_runner() as runner:
+                runner.run(_work(process))
         except ConnectionError as error:
             raise CommandError(str(error), Exit.FAILED) from None
 
 
 async def _work(process: Worker) -> None:
-    loop = asyncio.get_running_loop()
-    async with process:
-        working = asyncio.create_task(process._failure())
+    def started() -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: loop.call_soon_threadsafe(working.cancel))
+            signal.signal(number, stop)
         print(f"Working on the task queues {', '.join(process.task_queues)}", flush=True)
-        with suppress(asyncio.CancelledError):
-            await working
+
+    def stop(*_: object) -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # A second Ctrl-C does not wait for the drain.
+        working.get_loop().call_soon_threadsafe(working.cancel)
+
+    working = asyncio.create_task(process.run(on_start=started))
+    with suppress(asyncio.CancelledError):
+        await working

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import asyncio
 from importlib.metadata import version
 
+import anyio
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.responses import Response
 
@@ -23,12 +23,10 @@ async def health(call: Call) -> Object:
     """200 while the database takes writes and the server takes runs, and otherwise 503."""
     if call.service.is_draining:
         raise Problem(503, "This server is shutting down.")
-    try:
-        async with asyncio.timeout(_HEALTH_SECONDS):
-            await call.service.site.ledger.awrite(workers.retire, "")  # A standby answers reads.
-    except TimeoutError:
-        raise Problem(503, "The database does not answer.") from None
-    return {"ok": True}
+    with anyio.move_on_after(_HEALTH_SECONDS):
+        await call.service.site.ledger.awrite(workers.retire, "")  # A standby answers reads.
+        return {"ok": True}
+    raise Problem(503, "The database does not answer.")
 
 
 @routes.add("GET", "/info")

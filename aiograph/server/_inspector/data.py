@@ -7,13 +7,13 @@ from typing import Annotated, Any, TypeAlias
 from weakref import WeakKeyDictionary
 
 import msgspec
+from anyio.to_thread import run_sync
 
 from aiograph._facade import Plan, mentions, not_found, plan_of
 from aiograph._inspection.changes import changes
 from aiograph._inspection.history import History
 from aiograph._inspection.steps import describe_step, parent_of, unfinished_paths, values_of
 from aiograph._inspection.threads import describe_thread
-from aiograph._waits import in_thread
 from aiograph.checkpoint._records import ThreadStatus
 from aiograph.checkpoint.base import ThreadInfo
 from aiograph.constants import ROOT, START
@@ -95,7 +95,7 @@ async def step(view: View, query: Step) -> Object:
     parent = await parent_of(history, saved)
     found = await describe_step(history, saved, parent)
     before = {} if parent is None else values_of(parent)
-    found["changes"] = await in_thread(changes, before, values_of(saved))
+    found["changes"] = await run_sync(changes, before, values_of(saved))
     found["waiting"] = await unfinished_paths(history, saved) if saved.is_head else []
     found["is_newest"], found["has_keys"] = saved.is_head, ROOT not in saved.checkpoint.values
     for name in ("tasks", "next"):
@@ -125,13 +125,13 @@ async def layout(view: View, query: Subject) -> Object:
     try:
         if (graph := view.graphs.get(query.graph or "")) is not None:
             if graph not in _layouts:
-                _layouts[graph] = await in_thread(lay_out, graph.get_graph(xray=True))
+                _layouts[graph] = await run_sync(lay_out, graph.get_graph(xray=True))
             return _layouts[graph]
         await view.thread(query.thread)
         history = History(view.saver, query.thread, query.ns)
         newest = await history.load()
         due = sorted(mentions(newest.checkpoint)) if newest else []
-        return await in_thread(lay_out, observed(await history.page(_OBSERVED_STEPS), due))
+        return await run_sync(lay_out, observed(await history.page(_OBSERVED_STEPS), due))
     except ModuleNotFoundError as error:
         raise Problem(501, str(error)) from None
 
