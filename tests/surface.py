@@ -23,7 +23,7 @@ from cyclopts import App, Parameter
 from starlette.testclient import TestClient
 
 import aiograph
-from aiograph.cli import _COMMANDS
+from aiograph.cli._commands import COMMANDS
 from aiograph.graph._drawing import Drawing, Edge, Node
 from aiograph.graph._node import CompiledNode
 from aiograph.graph._runnable import _BORROWED
@@ -180,9 +180,8 @@ def _input_facts(path, name, required, choices=()):
 
 
 def _command_facts():
-    for name in _COMMANDS:
-        yield (path := f"$ aiograph {name.rstrip('_')}")
-        function = getattr(importlib.import_module(f"aiograph.cli._commands.{name}"), name)
+    for name, function in COMMANDS.items():
+        yield (path := f"$ aiograph {name}")
         app = App(default_command=function, default_parameter=Parameter(negative=()))
         for argument in app.assemble_argument_collection():
             first, *others = argument.names

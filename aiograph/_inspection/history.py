@@ -1,4 +1,4 @@
-"""A thread's checkpoints, listed without decoding any state."""
+"""Where a thread stands, and its checkpoints, listed without decoding any state."""
 
 from __future__ import annotations
 
@@ -10,7 +10,20 @@ from typing import Any
 from aiograph._facade import timestamp
 from aiograph.checkpoint._reads import ThreadRows
 from aiograph.checkpoint._records import Checkpoint, Saved
-from aiograph.checkpoint.base import BaseCheckpointSaver, threads_of
+from aiograph.checkpoint.base import BaseCheckpointSaver, ThreadInfo, threads_of
+
+
+def describe_thread(info: ThreadInfo) -> dict[str, Any]:
+    return {
+        "thread_id": info.thread_id,
+        "status": info.status,
+        "graph": info.graph,
+        "created_at": timestamp(info.created_at),
+        "updated_at": timestamp(info.updated_at),
+        "usage": info.usage,
+        "error": info.error,
+        "metadata": {key: value for key, value in info.metadata.items() if not key.startswith("__")},
+    }
 
 
 def describe_checkpoint(id: str, stored: Checkpoint | Any) -> dict[str, Any]:

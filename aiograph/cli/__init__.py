@@ -1,4 +1,4 @@
-"""The `aiograph` command. Each command is a function in the module of its name under `_commands`."""
+"""The `aiograph` command. Each of its commands is a function under `_commands`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 from importlib.metadata import version
 from typing import NoReturn
 
@@ -16,26 +15,6 @@ from aiograph.cli._exits import KEY_VARIABLE, CommandError, Exit, need_extra
 from aiograph.errors import StorageError, ThreadBusyError
 
 __all__ = ["main"]
-
-_COMMANDS = (
-    "run",
-    "resume",
-    "batch",
-    "threads",
-    "history",
-    "show",
-    "diff",
-    "edit",
-    "check",
-    "prune",
-    "import_",
-    "copy",
-    "draw",
-    "serve",
-    "worker",
-    "inspect",
-)
-"""Their modules are all imported for `--help`, so each puts off its heavy imports until it runs."""
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
@@ -66,6 +45,8 @@ def _run(arguments: Sequence[str]) -> int:
         import_extra("cyclopts", "server" if arguments[:1] in (["serve"], ["inspect"]) else "cli")
     from cyclopts import App, CycloptsError, Parameter
 
+    from aiograph.cli._commands import COMMANDS
+
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     app = App(
@@ -74,8 +55,8 @@ def _run(arguments: Sequence[str]) -> int:
         version=lambda: version("aiograph"),
         default_parameter=Parameter(negative=()),
     )
-    for name in _COMMANDS:
-        app.command(getattr(import_module(f"aiograph.cli._commands.{name}"), name), name=name.rstrip("_"))
+    for name, function in COMMANDS.items():
+        app.command(function, name=name)
     try:
         command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
     except CycloptsError as error:

@@ -18,6 +18,7 @@ from aiograph import _foreign
 from aiograph._suggest import suggest
 from aiograph._waits import run_sync
 from aiograph.cli._exits import CommandError, Exit
+from aiograph.compat import install
 from aiograph.graph._compiled import CompiledStateGraph
 from aiograph.graph.state import StateGraph
 
@@ -47,7 +48,7 @@ def load_project(targets: Sequence[str], *, compat: bool = False) -> Project:
     if not targets and not Path(PROJECT_FILE).is_file():
         raise CommandError(f"Name a graph, as there is no {PROJECT_FILE} here. {_FORMS}.")
     if compat:
-        _install_compat()
+        install()
     project = Project({}, [])
     for target in targets or [PROJECT_FILE]:
         if target.lower().endswith(".json") or Path(target, PROJECT_FILE).is_file():
@@ -72,17 +73,10 @@ def _is_name(target: str) -> bool:
     return ":" not in target and not target.endswith(".py") and Path(PROJECT_FILE).is_file()
 
 
-def _install_compat() -> None:
-    """For `--compat`, before any of the user's code is imported."""
-    from aiograph.compat import install
-
-    install()
-
-
 def load_one(target: str, *, compat: bool = False) -> Graph:
     """The graph that a command names: a variable, a name in ./langgraph.json, or a project's only graph."""
     if compat:
-        _install_compat()
+        install()
     with redirect_stdout(sys.stderr):  # What a module prints is no part of the command's result.
         if target.lower().endswith(".json") or Path(target, PROJECT_FILE).is_file():
             graphs = load_project([target]).graphs

@@ -19,7 +19,7 @@ def copy_threads(source: BaseCheckpointSaver, target: BaseCheckpointSaver) -> li
     if served := _served(source):
         with need_extra():
             from aiograph.server._ledger import threads
-            from aiograph.server._storage import ledger_beside
+            from aiograph.server._site import ledger_beside
 
         there = {info.thread_id for info in target.list_threads()}
         rows = [

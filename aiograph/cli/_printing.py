@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import shutil
 import sys
+import traceback
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from types import TracebackType
 from typing import Any
 
+from aiograph import errors
 from aiograph._json import encode
+from aiograph.cli._exits import CommandError, Exit
 from aiograph.graph._drawing import printable
 from aiograph.graph._graphviz import width
 
@@ -64,3 +68,31 @@ def print_state(values: Any) -> None:
         print_table(("KEY", "VALUE"), ((key, whole(value)) for key, value in values.items()))
     else:
         print(printable(whole(values)))
+
+
+_NOT_THE_USERS = {"aiograph", "pydantic", "msgspec", "psycopg", "uvloop", *sys.stdlib_module_names}
+_MISTAKES = (errors.UnknownInterruptError, errors.CheckpointNotFoundError, errors.EmptyInputError)
+
+
+def users_frames(error: BaseException) -> TracebackType | None:
+    """The traceback from the first frame of the user's code on."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_USERS:
+        frames = frames.tb_next
+    return frames
+
+
+def print_traceback(error: BaseException) -> None:
+    if (frames := users_frames(error)) is not None:
+        tell("".join(traceback.format_exception(type(error), error, frames)).rstrip())
+
+
+def explain(error: Exception, then: str = "") -> CommandError:
+    """The error that ends the command. `then` says how to go on after a failure."""
+    if errors.is_invalid_resume(error):
+        return CommandError(f"The answer does not fit the question, which still waits: {error}")
+    if users_frames(error) is None and isinstance(error, _MISTAKES):
+        return CommandError(str(error))
+    print_traceback(error)
+    notes = () if users_frames(error) else getattr(error, "__notes__", ())
+    return CommandError("\n".join([f"{type(error).__name__}: {error}", *notes, then]).rstrip(), Exit.FAILED)

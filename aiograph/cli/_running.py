@@ -11,9 +11,8 @@ from typing import Any
 
 from aiograph._facade import RETRY, GraphCall, merge_configs, with_interrupts
 from aiograph.cli._exits import CommandError, Exit
-from aiograph.cli._faults import explain, users_frames
 from aiograph.cli._loading import Graph
-from aiograph.cli._printing import brief, lines, print_json, print_state, tell, whole
+from aiograph.cli._printing import brief, explain, lines, print_json, print_state, tell, users_frames, whole
 from aiograph.cli._values import read_answer
 from aiograph.errors import InvalidUpdateError, is_invalid_resume
 from aiograph.graph._drawing import printable

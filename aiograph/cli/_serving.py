@@ -1,4 +1,4 @@
-"""A `Server` from the command line's settings, on uvicorn."""
+"""A `Server` from the command line's settings, or the inspector alone, on uvicorn."""
 
 from __future__ import annotations
 
@@ -8,16 +8,24 @@ import math
 import signal
 import socket
 import sys
+import threading
+import webbrowser
 from dataclasses import dataclass, fields
 from typing import Any
 
+import uvicorn
+from starlette.types import ASGIApp
+from uvicorn.supervisors import Multiprocess
+
 from aiograph._suggest import suggest
-from aiograph.checkpoint.base import threads_of
-from aiograph.cli._databases import check_readable
+from aiograph.checkpoint.base import BaseCheckpointSaver, threads_of
+from aiograph.cli._databases import check_readable, open_db
 from aiograph.cli._exits import CommandError, Exit, need_extra
 from aiograph.cli._loading import load_object, load_project
+from aiograph.cli._options import DEFAULT_DB
 from aiograph.server import Limits, Server
 from aiograph.server._guard import is_loopback
+from aiograph.server._inspector.app import looking_only
 
 _BACKLOG = 4096
 _CLOSING_SECONDS = 8
@@ -103,16 +111,14 @@ _LOGGING = {
 }
 
 
-def run(settings: Settings, host: str, port: int, workers: int) -> None:
-    import uvicorn
-    from uvicorn.supervisors import Multiprocess
+def serve(settings: Settings, host: str, port: int, workers: int) -> None:
 
     if not is_loopback(host) and settings.token is None and settings.auth is None:
         raise CommandError(
             f"--host {host} would let other machines run your graphs. Set AIOGRAPH_TOKEN, or pass --auth."
         )
     server, unused = settings.build()
-    saver = server._service.site.saver
+    saver = _saver_of(server)
     if workers > 1 and threads_of(saver).backend.in_memory:
         raise CommandError("Workers share their runs through the database, so --db cannot be in memory.")
     check_readable(saver)  # So that a bad --db is a message, not a traceback from the lifespan.
@@ -141,12 +147,22 @@ def run(settings: Settings, host: str, port: int, workers: int) -> None:
             Multiprocess(config, sockets=[listener]).run()
         else:
             _calm_collector()
-            process = uvicorn.Server(config)
-            # After its shutdown uvicorn raises the signal again, which would make a clean exit a kill.
-            signal.signal(signal.SIGTERM, lambda *_: setattr(process, "should_exit", True))
-            process.run([listener])
-            if not process.started:
-                raise CommandError("The server could not start.", Exit.FAILED)
+            _run(config, listener)
+
+
+def _run(config: uvicorn.Config, listener: socket.socket) -> None:
+    process = uvicorn.Server(config)
+    # After its shutdown uvicorn raises the signal again, which would make a clean exit a kill.
+    signal.signal(signal.SIGTERM, lambda *_: setattr(process, "should_exit", True))
+    process.run([listener])
+    if not process.started:
+        raise CommandError("The server could not start.", Exit.FAILED)
+
+
+def _saver_of(server: Server) -> BaseCheckpointSaver:
+    saver = next(iter(server.graphs.values())).checkpointer
+    assert isinstance(saver, BaseCheckpointSaver)
+    return saver
 
 
 def _calm_collector() -> None:
@@ -167,3 +183,26 @@ def _listen(host: str, port: int) -> socket.socket:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     listener.set_inheritable(True)
     return listener
+
+
+def inspect(graphs: list[str], db: str | None, port: int, *, browser: bool, compat: bool) -> None:
+    app: ASGIApp
+    if graphs:
+        loaded = load_project(graphs, compat=compat).graphs
+        try:
+            with need_extra():
+                app = server = Server(loaded, db=db, expose_errors=True)
+        except (TypeError, ValueError) as error:
+            raise CommandError(str(error)) from None
+        saver = _saver_of(server)
+    else:
+        saver = open_db(DEFAULT_DB if db is None else db, read_only=True)
+        app = looking_only(saver)
+    saver.list_threads(limit=1)  # So that a bad --db is a message here, and not one in the page.
+    config = uvicorn.Config(app, lifespan="on", ws="none", log_config=_LOGGING, access_log=False)
+    with _listen("127.0.0.1", port) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/inspector/"
+        print(f"Inspecting {threads_of(saver).backend.name} at {url}", flush=True)
+        if browser and sys.stdout.isatty():
+            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+        _run(config, listener)

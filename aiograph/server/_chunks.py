@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Collection
 from typing import Any, Literal, TypeAlias
 
 from aiograph._facade import READY, Channel
+from aiograph._json import encode
 from aiograph._waits import loop_here
-from aiograph.server._json import encode
 from aiograph.server._log import EventLog
 
 Mode: TypeAlias = Literal[

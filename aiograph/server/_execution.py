@@ -14,13 +14,13 @@ from contextlib import aclosing, suppress
 from typing import Any
 
 from aiograph._facade import GraphCall, plan_of, with_interrupts
+from aiograph._json import encode
 from aiograph.errors import GraphDrained, StorageError, is_invalid_resume
 from aiograph.runtime import RunControl
 from aiograph.server._chunks import Translator, engine_modes
-from aiograph.server._json import encode
 from aiograph.server._ledger import runs
 from aiograph.server._ledger.runs import Ending, RunRow
-from aiograph.server._log import EventLog
+from aiograph.server._log import EventLog, Pacer
 from aiograph.server._orders import Order, Outcome
 from aiograph.server._problems import describe, logger, refusal
 from aiograph.server._site import Site
@@ -35,10 +35,12 @@ class AbandonedRunError(Exception):
 
 
 class Execution:
-    def __init__(self, site: Site, row: RunRow, order: Order | None, control: RunControl) -> None:
+    def __init__(
+        self, site: Site, row: RunRow, order: Order | None, control: RunControl, pacer: Pacer
+    ) -> None:
         loop = asyncio.get_running_loop()
         self.row = row
-        self.log = EventLog(row.last_event, site.limits, site.pacer)
+        self.log = EventLog(row.last_event, site.limits, pacer)
         self.turn = asyncio.Event()
         """Set once it is first in its thread's queue."""
         self.opened: asyncio.Future[None] = loop.create_future()

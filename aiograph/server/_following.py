@@ -8,8 +8,8 @@ from collections.abc import AsyncGenerator, Collection
 import msgspec
 
 from aiograph._facade import plan_of, select, with_interrupts
+from aiograph._json import encode
 from aiograph.server._chunks import mode_of
-from aiograph.server._json import encode
 from aiograph.server._ledger import runs
 from aiograph.server._ledger.runs import RunRow
 from aiograph.server._log import Cursor, EventLog, frames_of, name_of

@@ -3,14 +3,47 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
+from contextvars import Context
 
 import anyio
 import msgspec
 
 from aiograph.checkpoint._envelope import Envelope
-from aiograph.server._ledger.events import Block
+from aiograph.server._ledger.runs import Block
 from aiograph.server._limits import Limits
-from aiograph.server._pacer import Pacer
+
+_SECONDS_PER_STREAM = 0.0004
+_LONGEST_PAUSE = 0.1
+_SHORTEST_PAUSE = 0.002
+
+
+class Pacer:
+    """Decides when readers are woken, since a write to a socket costs more than all the rest of an event.
+
+    With few streams each event goes out at once. With many, a stream's events go out several to a write.
+    """
+
+    def __init__(self) -> None:
+        self._due: list[Callable[[], None]] = []
+        self._scheduled = False
+        self._context = Context()
+
+    def soon(self, wake: Callable[[], None]) -> None:
+        self._due.append(wake)
+        if not self._scheduled:
+            self._scheduled = True
+            asyncio.get_running_loop().call_soon(self._wake_all, context=self._context)
+
+    def _wake_all(self) -> None:
+        due, self._due = self._due, []
+        for wake in due:
+            wake()
+        pause = min(len(due) * _SECONDS_PER_STREAM, _LONGEST_PAUSE)
+        self._scheduled = pause >= _SHORTEST_PAUSE
+        if self._scheduled:
+            asyncio.get_running_loop().call_later(pause, self._wake_all, context=self._context)
+
 
 _PROMPT_EVENTS = 3
 """A run's first events, and so its first token, are never held back to share a write."""

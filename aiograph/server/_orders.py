@@ -10,8 +10,8 @@ import msgspec
 from aiograph._facade import plan_of
 from aiograph.checkpoint._codec.decode import loads
 from aiograph.checkpoint._codec.encode import dumps
-from aiograph.server._assistants import Assistant
 from aiograph.server._ledger.runs import RunRow
+from aiograph.server._site import Assistant
 from aiograph.types import RunnableConfig
 
 

@@ -10,8 +10,8 @@ import anyio
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
+from aiograph._json import encode
 from aiograph.server._following import ShuttingDownError
-from aiograph.server._json import encode
 
 
 class Json(JSONResponse):

@@ -11,12 +11,11 @@ from typing import Literal, TypeAlias
 from uuid import NAMESPACE_URL, uuid5
 
 from aiograph._facade import is_by_id, parse_options, plan_of
+from aiograph._json import encode
 from aiograph.checkpoint._records import new_id
 from aiograph.checkpoint.base import threads_of
 from aiograph.errors import UnstorableValueError
-from aiograph.server._assistants import Assistant
 from aiograph.server._execution import Execution
-from aiograph.server._json import encode
 from aiograph.server._ledger import admission, runs
 from aiograph.server._ledger.admission import Admission, Application
 from aiograph.server._ledger.runs import RunRow
@@ -24,7 +23,7 @@ from aiograph.server._ledger.threads import ThreadRow
 from aiograph.server._log import Cursor
 from aiograph.server._orders import Order
 from aiograph.server._problems import Problem, check_id, no_run, no_thread, refusal
-from aiograph.server._site import Site
+from aiograph.server._site import Assistant, Site
 from aiograph.server._threads import Threads
 from aiograph.server._worker import Worker
 from aiograph.types import Command

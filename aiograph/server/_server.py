@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
@@ -14,6 +14,7 @@ from starlette.types import Receive, Scope, Send
 
 from aiograph import _foreign
 from aiograph._facade import POSITION_KEYS, check_choice, merge_configs, parse_options, plan_of
+from aiograph._lazy import import_extra
 from aiograph._suggest import suggest
 from aiograph.graph._compiled import CompiledStateGraph
 from aiograph.graph.state import StateGraph
@@ -25,11 +26,12 @@ from aiograph.server._orders import Order
 from aiograph.server._problems import Problem
 from aiograph.server._runs import Strategy, Terms
 from aiograph.server._service import Service
-from aiograph.server._storage import Graph, Storage, Where
+from aiograph.server._site import Graph, Site, Where
+from aiograph.server._worker import Worker
 from aiograph.types import StreamMode
 
 if TYPE_CHECKING:
-    from aiograph.temporal._connection import Address
+    from aiograph._temporal import Address
 
 _OnDisconnect = Literal["cancel", "continue"]
 _OPTIONS = ("context", "interrupt_before", "interrupt_after", "durability", "on_unfinished", "output_keys")
@@ -62,15 +64,14 @@ class Server:
         if not isinstance(graphs, Mapping) or not graphs:
             raise TypeError("A Server takes its graphs by name, as in Server({'agent': graph}).")
         compiled = {name: _compiled(name, graph) for name, graph in graphs.items()}
-        self._assemble = partial(Service, compiled, limits=limits or Limits(), expose_errors=expose_errors)
+        self._worker: Callable[[Site], Worker] = Worker
         if temporal is not None:
+            import_extra("temporalio", "temporal")
             from aiograph.server._temporal import Forwarder
-            from aiograph.temporal._connection import Connection
 
-            worker = partial(Forwarder, connection=Connection(temporal))
-            self._assemble = partial(self._assemble, worker=worker)
-        self._new_storage = partial(Storage, db, compiled)
-        self._service = self._assemble(self._new_storage())
+            self._worker = partial(Forwarder, temporal=temporal)
+        self._new_site = partial(Site, db, compiled, limits or Limits(), expose_errors)
+        self._service = Service(self._new_site(), self._worker)
         self._guard = Guard(token, auth, allow_origins)
         self._app = build_app(self._started, self._guard, self.lifespan)
 
@@ -79,7 +80,7 @@ class Server:
 
     async def _started(self) -> Service:
         if self._service.outlived_its_loop():
-            self._service = self._assemble(self._service.storage)
+            self._service = Service(self._service.site, self._worker)
         await self._service.start()
         return self._service
 
@@ -96,7 +97,7 @@ class Server:
             try:
                 await service.stop()
             finally:
-                self._service = self._assemble(self._new_storage())
+                self._service = Service(self._new_site(), self._worker)
 
     @property
     def graphs(self) -> dict[str, Graph]:

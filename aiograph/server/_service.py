@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import ExitStack
+import signal
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from types import FrameType
+from typing import Any
 
 from aiograph.server._following import Following, ShuttingDownError
 from aiograph.server._ledger.runs import RunRow
-from aiograph.server._limits import Limits
 from aiograph.server._problems import Problem
 from aiograph.server._responses import EventStream, LateJson
 from aiograph.server._runs import Runs, Ticket
-from aiograph.server._signals import on_shutdown_signal
 from aiograph.server._site import Site
-from aiograph.server._storage import Graph, Storage
 from aiograph.server._threads import Threads
 from aiograph.server._worker import Worker
 
@@ -23,16 +24,8 @@ from aiograph.server._worker import Worker
 class Service:
     """It starts once and stops once, on one loop."""
 
-    def __init__(
-        self,
-        graphs: Mapping[str, Graph],
-        storage: Storage,
-        limits: Limits,
-        expose_errors: bool,
-        worker: Callable[[Site], Worker] = Worker,
-    ) -> None:
-        self.storage = storage
-        self.site = Site.of(graphs, storage, limits, expose_errors)
+    def __init__(self, site: Site, worker: Callable[[Site], Worker]) -> None:
+        self.site = site
         self._worker = worker(self.site)
         self.threads = Threads(self.site)
         self.runs = Runs(self.site, self.threads, self._worker)
@@ -64,7 +57,7 @@ class Service:
     async def _start(self) -> None:
         await self.site.saver.asetup()
         await self._worker.start()
-        self._signals.enter_context(on_shutdown_signal(self._begin_drain))
+        self._signals.enter_context(_on_shutdown_signal(self._begin_drain))
 
     def _begin_drain(self) -> asyncio.Future[None]:
         if self._draining is None:
@@ -80,7 +73,7 @@ class Service:
             await self._begin_drain()
         finally:
             self._signals.close()
-            await self.storage.close()
+            await self.site.close()
 
     async def cancel_and_wait(self, rows: Sequence[RunRow], action: str) -> None:
         await self.runs.cancel(rows, action)
@@ -107,3 +100,31 @@ class Service:
     def result(self, ticket: Ticket, headers: Mapping[str, str], *, cancel_on_disconnect: bool) -> LateJson:
         cancel = partial(self.runs.cancel_soon, ticket.row) if cancel_on_disconnect else None
         return LateJson(self.following.result(ticket), headers, self.site.limits.keepalive_seconds, cancel)
+
+
+@contextmanager
+def _on_shutdown_signal(callback: Callable[[], object]) -> Iterator[None]:
+    """Call `callback` on this loop at SIGTERM or SIGINT, as well as the handler that is there now.
+
+    An ASGI server ends the lifespan only after the last response, and a stream lasts as long as its run. So
+    a drain has to begin at the signal.
+    """
+    loop = asyncio.get_running_loop()
+    earlier: dict[int, Any] = {}
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(callback)
+        earlier[number](number, frame)
+
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGTERM, signal.SIGINT):
+            if callable(handler := signal.getsignal(number)):
+                earlier[number] = handler
+                signal.signal(number, handle)
+    try:
+        yield
+    finally:
+        for taken, handler in earlier.items():
+            if signal.getsignal(taken) is handle and threading.current_thread() is threading.main_thread():
+                signal.signal(taken, handler)

@@ -1,49 +1,110 @@
-"""What all the parts of one server share."""
+"""What all the parts of one server share: its graphs, and one database for the saver, store and ledger."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import os
+import sqlite3
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+from uuid import NAMESPACE_URL, uuid5
 
 from aiograph._db.base import Database
-from aiograph._facade import mentions, plan_of
+from aiograph._db.postgres import PostgresDatabase
+from aiograph._db.sqlite import SqliteDatabase
+from aiograph._facade import SERVER_KEY, mentions, plan_of
 from aiograph._inspection.history import History
-from aiograph.checkpoint._envelope import Envelope
+from aiograph._suggest import suggest
+from aiograph.checkpoint._open import saver_at
+from aiograph.checkpoint._sql import SqlBackend
 from aiograph.checkpoint.base import BaseCheckpointSaver, ThreadInfo, threads_of
-from aiograph.server._assistants import Assistant, Assistants
+from aiograph.errors import StorageError
+from aiograph.graph._compiled import CompiledStateGraph
+from aiograph.runtime import ServerInfo
+from aiograph.server._ledger.schema import schema
 from aiograph.server._limits import Limits
 from aiograph.server._metrics import Metrics
-from aiograph.server._pacer import Pacer
-from aiograph.server._storage import Graph, Storage
+from aiograph.server._problems import Problem, logger
+from aiograph.store._beside import store_beside
+from aiograph.store._sql import SqlStore
 from aiograph.store.base import BaseStore
+
+Graph: TypeAlias = CompiledStateGraph[Any, Any, Any, Any]
+Where: TypeAlias = str | os.PathLike[str] | BaseCheckpointSaver | None
+
+DEFAULT_PATH = "aiograph.db"
 
 
 @dataclass(frozen=True, slots=True)
-class Site:
-    assistants: Assistants
-    saver: BaseCheckpointSaver
-    store: BaseStore
-    ledger: Database
-    envelope: Envelope
-    """The saver's envelope for bytes, so that its cipher covers the ledger too."""
-    limits: Limits
-    metrics: Metrics
-    expose_errors: bool
-    pacer: Pacer = field(default_factory=Pacer)
+class Assistant:
+    name: str
+    id: str
+    """A UUID made from the name. Clients may use either."""
+    graph: Graph
+    created_at: float
 
-    @staticmethod
-    def of(graphs: Mapping[str, Graph], storage: Storage, limits: Limits, expose_errors: bool) -> Site:
-        assistants = Assistants({name: storage.equip(graph) for name, graph in graphs.items()})
-        saver = storage.saver
-        return Site(
-            assistants,
-            saver,
-            storage.store,
-            storage.ledger,
-            threads_of(saver).envelope,
-            limits,
-            Metrics(),
-            expose_errors,
+    def called_by(self, owner: str) -> dict[str, ServerInfo]:
+        """The part of `configurable` that keeps a call to what `owner` may use of stores and caches."""
+        return {SERVER_KEY: ServerInfo(self.id, self.name, owner or None)}
+
+
+class Assistants:
+    def __init__(self, graphs: Mapping[str, Graph]) -> None:
+        self.by_name = {
+            name: Assistant(name, str(uuid5(NAMESPACE_URL, f"aiograph:{name}")), graph, time.time())
+            for name, graph in graphs.items()
+        }
+        self._by_id = {assistant.id: assistant for assistant in self}
+
+    def __iter__(self) -> Iterator[Assistant]:
+        return iter(self.by_name.values())
+
+    def get(self, name_or_id: str) -> Assistant | None:
+        return self.by_name.get(name_or_id) or self._by_id.get(name_or_id)
+
+    def find(self, name_or_id: str) -> Assistant:
+        if (assistant := self.get(name_or_id)) is None:
+            raise Problem(404, f"There is no assistant {name_or_id!r}. {suggest(name_or_id, self.by_name)}")
+        return assistant
+
+
+class Site:
+    """Nothing is opened until it is used."""
+
+    def __init__(self, db: Where, graphs: Mapping[str, Graph], limits: Limits, expose_errors: bool) -> None:
+        self.limits, self.expose_errors, self.metrics = limits, expose_errors, Metrics()
+        own = {
+            threads_of(saver).backend.name: saver
+            for graph in graphs.values()
+            if isinstance(saver := graph.checkpointer, BaseCheckpointSaver)
+            and not threads_of(saver).backend.in_memory
+        }
+        if db is None and len(own) > 1:
+            raise ValueError(f"The graphs have savers on {' and '.join(own)}. Choose one database with db=.")
+        db = next(iter(own.values()), DEFAULT_PATH) if db is None else db
+        self._to_close: list[BaseCheckpointSaver | SqlStore] = []
+        if not isinstance(db, BaseCheckpointSaver):
+            savers = [graph.checkpointer for graph in graphs.values()]
+            if (db := saver_at(db, savers)) not in savers:
+                self._to_close.append(db)
+        self.saver: BaseCheckpointSaver = db
+        self.envelope = threads_of(db).envelope
+        """The saver's, so that its cipher covers the ledger too."""
+        for name in own.keys() - {threads_of(db).backend.name}:
+            logger.warning(
+                "Threads are kept in %s, not in the graph's own %s.", threads_of(db).backend.name, name
+            )
+        self.ledger, store = ledger_beside(db), store_beside(db)
+        assert store is not None
+        self._to_close.append(store)
+        self.store: BaseStore = next((g.store for g in graphs.values() if g.store is not None), store)
+        """What the API's store routes use, and graphs that have none of their own."""
+        self.assistants = Assistants({name: self._equip(graph) for name, graph in graphs.items()})
+
+    def _equip(self, graph: Graph) -> Graph:
+        return graph.copy(
+            {"checkpointer": self.saver, "store": self.store if graph.store is None else graph.store}
         )
 
     async def assistant_for(self, info: ThreadInfo) -> Assistant | None:
@@ -58,3 +119,28 @@ class Site:
             return len(nodes.difference(plan.nodes)) + len(keys.difference(plan.schema.keys))
 
         return min(named, key=lacks)
+
+    async def close(self) -> None:
+        await self.ledger.aclose()
+        for part in self._to_close:
+            await part.aclose()
+
+
+def ledger_beside(saver: BaseCheckpointSaver) -> Database:
+    backend = threads_of(saver).backend
+    database = backend.database if isinstance(backend, SqlBackend) else None
+    if isinstance(database, PostgresDatabase):
+        lock = int.from_bytes(b"aioserve")
+        return PostgresDatabase(
+            database.address, schema("BYTEA"), 2, own_writer=True, stall=10, write_lock=lock
+        )
+    if database is None and not backend.in_memory:
+        raise TypeError(
+            f"A server cannot keep its runs beside {saver!r}. Pass db= a path or a postgresql:// URL."
+        )
+    if sqlite3.sqlite_version_info < (3, 33):  # The ledger needs UPDATE ... FROM.
+        raise StorageError(
+            f"A server needs SQLite 3.33 or newer, and this Python has {sqlite3.sqlite_version}. Use a newer "
+            "Python, or pass db= a postgresql:// URL."
+        )
+    return SqliteDatabase(":memory:" if backend.in_memory else backend.name, schema("BLOB"))

@@ -9,14 +9,13 @@ from typing import Any
 
 import msgspec
 
+from aiograph._json import encode
 from aiograph.checkpoint._upkeep import get_threads
 from aiograph.checkpoint.base import ThreadInfo, threads_of
-from aiograph.server._assistants import Assistant
-from aiograph.server._json import contains, encode
 from aiograph.server._ledger import threads
 from aiograph.server._ledger.threads import Selection, ThreadRow
 from aiograph.server._problems import Problem, check_id, no_thread
-from aiograph.server._site import Site
+from aiograph.server._site import Assistant, Site
 from aiograph.types import StateSnapshot
 
 _PAGE = 200
@@ -183,3 +182,12 @@ class Threads:
         if self.assistant(row) is None:
             return False
         return contains(msgspec.json.decode(encode((await self.state(row, {})).values)), values)
+
+
+def contains(value: Any, part: Any) -> bool:
+    """Whether `value` has all that `part` has, at any depth."""
+    if isinstance(part, dict):
+        return isinstance(value, dict) and all(k in value and contains(value[k], part[k]) for k in part)
+    if isinstance(part, list):
+        return isinstance(value, list) and all(any(contains(item, each) for item in value) for each in part)
+    return bool(value == part) and isinstance(value, bool) == isinstance(part, bool)

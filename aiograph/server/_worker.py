@@ -16,8 +16,9 @@ from aiograph._background import Background
 from aiograph.checkpoint._owners import new_owner
 from aiograph.runtime import RunControl
 from aiograph.server._execution import Execution
-from aiograph.server._ledger import events, runs, workers
+from aiograph.server._ledger import runs, workers
 from aiograph.server._ledger.runs import RunRow
+from aiograph.server._log import Pacer
 from aiograph.server._orders import Order
 from aiograph.server._problems import Problem, logger
 from aiograph.server._site import Site
@@ -36,7 +37,7 @@ class Worker:
         self.name = ""
         """What the ledger records as the `worker` of this process's runs."""
         self._site = site
-        self._control = RunControl()
+        self._control, self._pacer = RunControl(), Pacer()
         self._executions: dict[str, Execution] = {}
         self._queued: dict[str, Execution] = {}
         self._strays: set[str] = set()
@@ -69,7 +70,9 @@ class Worker:
 
     def take(self, row: RunRow, order: Order | None, *, background: bool = False) -> Execution | None:
         """See to a run that the ledger has accepted. Returns its execution, if that is here."""
-        execution = self._executions[row.run_id] = Execution(self._site, row, order, self._control)
+        execution = self._executions[row.run_id] = Execution(
+            self._site, row, order, self._control, self._pacer
+        )
         if self._control.drain_requested:
             execution.hand_back()
         if row.status == "pending":
@@ -130,7 +133,7 @@ class Worker:
             and (block := execution.log.unstored(run_id, self._site.envelope))
         ]
         if due:
-            await ledger.awrite(events.append, [block for _, block in due])
+            await ledger.awrite(runs.append_events, [block for _, block in due])
             for log, block in due:
                 log.stored_id = max(log.stored_id, block.last_id)
 

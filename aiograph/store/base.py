@@ -7,7 +7,13 @@ from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import Any, Final, Literal, TypeVar
 
-from aiograph.store._index import AEmbeddingsFunc, EmbeddingsFunc, ensure_embeddings
+from aiograph.store._index import (
+    AEmbeddingsFunc,
+    EmbeddingsFunc,
+    ensure_embeddings,
+    get_text_at_path,
+    tokenize_path,
+)
 from aiograph.store._ops import (
     GetOp,
     IndexConfig,
@@ -25,7 +31,6 @@ from aiograph.store._ops import (
     TTLConfig,
     validate_op_namespace,
 )
-from aiograph.store._paths import get_text_at_path, tokenize_path
 
 __all__ = [
     "NOT_PROVIDED",

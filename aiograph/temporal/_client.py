@@ -18,6 +18,7 @@ from aiograph._facade import (
     plan_of,
     thread_of,
 )
+from aiograph._temporal import Address, Connection
 from aiograph._waits import iterate, run_sync
 from aiograph.checkpoint._codec.encode import dumps
 from aiograph.checkpoint._stored import check_text
@@ -25,7 +26,6 @@ from aiograph.graph._calls import Config, Modes, Version
 from aiograph.graph._history import History
 from aiograph.temporal._calls import Call, Graph, read_chunks, types_of
 from aiograph.temporal._catalog import check_graph
-from aiograph.temporal._connection import Address, Connection
 from aiograph.temporal._jobs import Jobs, unwrap
 from aiograph.temporal._mailbox import Mailbox
 from aiograph.types import Command

@@ -12,12 +12,12 @@ from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
 from temporalio.exceptions import CancelledError, TerminatedError
 from temporalio.service import RPCError, RPCStatusCode
 
+from aiograph import _temporal
+from aiograph._temporal import Connection, TemporalAway, reaching
 from aiograph._waits import all_ended
 from aiograph.checkpoint._codec.decode import loads
 from aiograph.checkpoint._records import new_id
 from aiograph.errors import StorageError
-from aiograph.temporal import _workflow
-from aiograph.temporal._connection import Connection, TemporalAway, reaching
 from aiograph.temporal._errors import Failure, RemoteError, RunCancelledError
 from aiograph.temporal._mailbox import Mailbox
 
@@ -48,14 +48,14 @@ class Jobs:
         keep: bool = False,
     ) -> AsyncIterator[str]:
         """The id of a new job. Unless it is to `keep`, leaving the block stops the job and removes it."""
-        ticket = _workflow.Ticket(kind, new_id(), self.graph, self.mailbox.lease)
+        ticket = _temporal.Ticket(kind, new_id(), self.graph, self.mailbox.lease)
         client = await self._connection.client()
 
         async def submit() -> None:
             await self.mailbox.post(ticket.id, client.namespace, body, thread_id, parent)
             while True:
                 try:
-                    return await _workflow.start(client, ticket, queue)
+                    return await _temporal.start(client, ticket, queue)
                 except TemporalAway:
                     if parent is None or not submitting_is_wanted:  # A run under way outlasts an outage.
                         raise
@@ -83,7 +83,7 @@ class Jobs:
     async def ended(self, id: str) -> BaseException | None:
         """Wait for the job's workflow, and return why it did not complete."""
         client = await self._connection.client()
-        workflow = client.get_workflow_handle(_workflow.workflow_id(id))
+        workflow = client.get_workflow_handle(_temporal.workflow_id(id))
         while True:
             try:
                 with reaching(client):
@@ -107,7 +107,7 @@ class Jobs:
             )
         while trouble is not None and trouble.__cause__ is not None:
             trouble = trouble.__cause__
-        raise RemoteError(f"Temporal gave up on the workflow {_workflow.workflow_id(id)}: {trouble}")
+        raise RemoteError(f"Temporal gave up on the workflow {_temporal.workflow_id(id)}: {trouble}")
 
     async def chunks(self, id: str, ending: asyncio.Future[Any]) -> AsyncGenerator[bytes, None]:
         """What the job sends, in blocks, until `ending` is done."""
@@ -132,14 +132,14 @@ class Jobs:
         client = await self._connection.client()
         for id in ids:
             with suppress(RPCError):  # It has ended, or will as soon as a worker reads the mailbox.
-                await client.get_workflow_handle(_workflow.workflow_id(id)).terminate(reason="Cancelled")
+                await client.get_workflow_handle(_temporal.workflow_id(id)).terminate(reason="Cancelled")
 
     async def sweep(self) -> None:
         """Remove the rows that nobody came for."""
         client = await self._connection.client()
         for id in await self.mailbox.expire(client.namespace, _KEEP_SECONDS):
             try:
-                status = (await client.get_workflow_handle(_workflow.workflow_id(id)).describe()).status
+                status = (await client.get_workflow_handle(_temporal.workflow_id(id)).describe()).status
             except RPCError as error:
                 if error.status != RPCStatusCode.NOT_FOUND:
                     raise

@@ -15,6 +15,7 @@ from typing import Any
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from aiograph._facade import dispatcher, plan_of
+from aiograph._temporal import Ticket
 from aiograph._waits import all_ended
 from aiograph.checkpoint._codec.decode import loads
 from aiograph.checkpoint._codec.encode import dumps
@@ -28,7 +29,6 @@ from aiograph.temporal._dispatch import Dispatcher
 from aiograph.temporal._errors import Failure, RemoteError
 from aiograph.temporal._jobs import Jobs
 from aiograph.temporal._mailbox import Turn
-from aiograph.temporal._workflow import Ticket
 
 MAX_CRASHES = 5
 """A job whose worker died this often is not started again: it may be the cause."""

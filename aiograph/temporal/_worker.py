@@ -18,18 +18,17 @@ from aiograph._background import Background
 from aiograph._facade import plan_of
 from aiograph._lazy import import_extra
 from aiograph._suggest import suggest
+from aiograph._temporal import NAME, Address, Connection, JobWorkflow, Ticket
 from aiograph._waits import all_ended
 from aiograph.runtime import RunControl
 from aiograph.temporal._calls import Graph
 from aiograph.temporal._catalog import Catalog, check_graph
-from aiograph.temporal._connection import Address, Connection
 from aiograph.temporal._jobs import Jobs
 from aiograph.temporal._mailbox import Mailbox
 from aiograph.temporal._turns import Turns, try_again
-from aiograph.temporal._workflow import NAME, JobWorkflow, Ticket
 
 if TYPE_CHECKING:
-    from aiograph.server._temporal import Stations
+    from aiograph.temporal._served import Stations
 
 logger = logging.getLogger("aiograph.temporal")
 
@@ -180,7 +179,7 @@ class Worker:
     def _server_stations(self) -> Stations:
         if self._stations is None:
             import_extra("starlette", "server")
-            from aiograph.server._temporal import Stations
+            from aiograph.temporal._served import Stations
 
             self._stations = Stations(self._graphs, self._drain_seconds)
         return self._stations

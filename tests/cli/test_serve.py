@@ -134,7 +134,7 @@ def test_a_missing_extra_gives_the_install_command(project, module):
 
 
 def test_a_server_and_a_worker_drain_equally_long():
-    from aiograph.cli._commands.worker import worker
+    from aiograph.cli._commands.serving import worker
     from aiograph.server import Limits
     from aiograph.temporal import Worker
 

@@ -15,15 +15,14 @@ from starlette.testclient import TestClient
 
 from aiograph import _threads, func
 from aiograph._db.base import Database
+from aiograph._json import encode
 from aiograph.checkpoint.codec import AESCipher
 from aiograph.checkpoint.sqlite import SqliteSaver
 from aiograph.config import get_stream_writer
 from aiograph.errors import StorageError
 from aiograph.graph import START, StateGraph
 from aiograph.server import Limits, Server
-from aiograph.server._json import encode
-from aiograph.server._log import Cursor, EventLog
-from aiograph.server._pacer import Pacer
+from aiograph.server._log import Cursor, EventLog, Pacer
 from aiograph.types import Send, interrupt
 from tests.postgres_server import execute, shared_server
 from tests.server import graphs

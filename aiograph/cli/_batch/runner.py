@@ -13,9 +13,8 @@ from aiograph.checkpoint.base import BaseCheckpointSaver
 from aiograph.cli._batch.results import Results
 from aiograph.cli._batch.rows import Row
 from aiograph.cli._exits import CommandError, Exit
-from aiograph.cli._faults import print_traceback
 from aiograph.cli._loading import Graph
-from aiograph.cli._printing import brief, tell
+from aiograph.cli._printing import brief, print_traceback, tell
 from aiograph.cli._running import new_runner
 from aiograph.errors import ClaimLostError
 from aiograph.graph._drawing import printable

@@ -12,10 +12,9 @@ from aiograph.graph._json_schema import json_schema
 from aiograph.server._api.parsing import Fields, Limit, Object, Offset
 from aiograph.server._api.routing import Call, Routes
 from aiograph.server._api.views import selected
-from aiograph.server._assistants import Assistant
-from aiograph.server._json import contains
 from aiograph.server._responses import Json
-from aiograph.server._storage import Graph
+from aiograph.server._site import Assistant, Graph
+from aiograph.server._threads import contains
 
 routes = Routes()
 

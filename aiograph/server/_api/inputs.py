@@ -10,7 +10,7 @@ import msgspec
 from aiograph._facade import POSITION_KEYS, RECURSION_LIMIT, builder_of, fields_of, plan_of
 from aiograph.server._api.parsing import Fields, Object
 from aiograph.server._problems import Problem, check_id
-from aiograph.server._storage import Graph
+from aiograph.server._site import Graph
 from aiograph.types import Command, Send
 
 _OWN_KEYS = frozenset((*POSITION_KEYS, "thread_id", "run_id", "assistant_id", "graph_id"))

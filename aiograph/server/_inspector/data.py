@@ -11,9 +11,8 @@ from anyio.to_thread import run_sync
 
 from aiograph._facade import Plan, mentions, not_found, plan_of
 from aiograph._inspection.changes import changes
-from aiograph._inspection.history import History
+from aiograph._inspection.history import History, describe_thread
 from aiograph._inspection.steps import describe_step, parent_of, unfinished_paths, values_of
-from aiograph._inspection.threads import describe_thread
 from aiograph.checkpoint._records import ThreadStatus
 from aiograph.checkpoint.base import ThreadInfo
 from aiograph.constants import ROOT, START
@@ -21,7 +20,7 @@ from aiograph.server._api.parsing import Fields, Object
 from aiograph.server._inspector.layout import lay_out, observed
 from aiograph.server._inspector.view import View
 from aiograph.server._problems import Problem
-from aiograph.server._storage import Graph
+from aiograph.server._site import Graph
 
 MOST_TASKS = 200
 _OBSERVED_STEPS = 1000

@@ -8,8 +8,7 @@ from typing import Any
 from aiograph.checkpoint.base import BaseCheckpointSaver, ThreadInfo
 from aiograph.server._ledger import threads
 from aiograph.server._problems import Problem
-from aiograph.server._site import Site
-from aiograph.server._storage import Graph
+from aiograph.server._site import Graph, Site
 
 _FIRST_SCAN = 256
 

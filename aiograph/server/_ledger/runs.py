@@ -1,4 +1,7 @@
-"""Runs. A thread's unfinished runs are its queue, in the order of their places; a finished run has none."""
+"""Runs and their stored events.
+
+A thread's unfinished runs are its queue, in the order of their places. A finished run has no place.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,25 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from aiograph._db.base import Sql
-from aiograph.server._ledger import events, threads
+from aiograph.server._ledger import threads
+
+
+class Block(NamedTuple):
+    """Events of one run, with consecutive ids."""
+
+    run_id: str
+    last_id: int
+    frames: bytes
+    keep_from: int = 0
+    """If not 0, blocks that end before this id have left the buffer."""
+
+
+def append_events(sql: Sql, blocks: Sequence[Block]) -> None:
+    rows = [block[:3] for block in blocks]
+    sql.for_rows("INSERT INTO aiograph_server_events VALUES {} ON CONFLICT DO NOTHING", rows)
+    for run_id, _, _, keep_from in blocks:
+        if keep_from:
+            sql.run("DELETE FROM aiograph_server_events WHERE run_id = ? AND last_id < ?", run_id, keep_from)
 
 
 class RunRow(NamedTuple):
@@ -54,7 +75,7 @@ class Ending(NamedTuple):
     stored_at: float = 0.0
     """For the thread's row, if the saver has the thread."""
     outcome: bytes = b""
-    block: events.Block | None = None
+    block: Block | None = None
     last_event: int = 0
     expires_at: float = 0.0
     drained: int = 0
@@ -90,9 +111,10 @@ def counts(sql: Sql) -> dict[str, int]:
     return dict(sql.all("SELECT status, count(*) FROM aiograph_server_runs WHERE place > 0 GROUP BY status"))
 
 
-def with_events(sql: Sql, run_id: str, after: int) -> tuple[RunRow | None, list[events.Block]]:
+def with_events(sql: Sql, run_id: str, after: int) -> tuple[RunRow | None, list[Block]]:
     """The row is read first, so if it has finished, these are all its events."""
-    return get(sql, run_id), events.after(sql, run_id, after)
+    statement = "SELECT * FROM aiograph_server_events WHERE run_id = ? AND last_id > ? ORDER BY last_id"
+    return get(sql, run_id), [Block(*row) for row in sql.all(statement, run_id, after)]
 
 
 def watch(sql: Sql, run_id: str) -> None:
@@ -116,7 +138,7 @@ def end(sql: Sql, endings: list[Ending]) -> list[bool]:
     holders = dict(sql.for_keys(statement, [ending.run_id for ending in endings]))
     valid = [ending for ending in endings if holders.get(ending.run_id) == ending.worker]
     now = time.time()
-    events.append(sql, [ending.block for ending in valid if ending.block])
+    append_events(sql, [ending.block for ending in valid if ending.block])
     sql.for_rows(
         """UPDATE aiograph_server_runs SET place = 0, worker = '', status = v.column2, body = v.column3,
             last_event = v.column4, expires_at = v.column5, updated_at = v.column6

@@ -1,0 +1,181 @@
+"""The commands that run a graph."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import ExitStack, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from aiograph._inspection.history import History
+from aiograph._waits import run_blocking
+from aiograph.checkpoint._records import new_id
+from aiograph.checkpoint.base import threads_of
+from aiograph.cli._batch.results import Results
+from aiograph.cli._batch.runner import Batch
+from aiograph.cli._batch.source import Source
+from aiograph.cli._databases import check_thread_id, equip, own_saver, position, saver_for
+from aiograph.cli._exits import CommandError, Exit
+from aiograph.cli._loading import load_one
+from aiograph.cli._options import (
+    At,
+    Compat,
+    Config,
+    Context,
+    GraphDb,
+    GraphName,
+    Input,
+    Json,
+    Progress,
+    Subgraph,
+    Thread,
+)
+from aiograph.cli._printing import counted, lines, print_json, tell
+from aiograph.cli._running import resume_command, run_to_end
+from aiograph.cli._values import check_keys, input_keys, read_answer, read_call, read_json
+from aiograph.types import Command
+
+if TYPE_CHECKING:
+    from aiograph.cli._loading import Graph
+
+
+def run(
+    graph: GraphName,
+    *,
+    input: Input = "{}",
+    db: GraphDb = None,
+    thread: str | None = None,
+    context: Context = None,
+    config: Config = None,
+    progress: Progress = False,
+    json: Json = False,
+    compat: Compat = False,
+) -> Exit:
+    """Run a graph, show its steps and tokens, and print its final state.
+
+    Parameters
+    ----------
+    thread
+        The thread to start or to add to. The default is a new one.
+    """
+
+    value = read_json("--input", input)
+    loaded = load_one(graph, compat=compat)
+    check_keys("--input", value, input_keys(loaded))
+    settings, given = read_call(loaded, config, context)
+    where = settings["configurable"]
+    thread = str(where.get("thread_id") or new_id()) if thread is None else thread
+    where["thread_id"] = check_thread_id(thread)
+    with saver_for(loaded, db, create=True) as saver:
+        tell(f"Thread {thread} in {threads_of(saver).backend.name}")
+        resume = resume_command(graph, thread, db, context, config, compat)
+        loaded = equip(loaded, saver)
+        return run_to_end(loaded, value, settings, given, resume=resume, progress=progress, json=json)
+
+
+def resume(
+    graph: GraphName,
+    thread: Thread,
+    *,
+    answer: str | None = None,
+    question: str | None = None,
+    at: At = None,
+    subgraph: Subgraph = "",
+    db: GraphDb = None,
+    context: Context = None,
+    config: Config = None,
+    progress: Progress = False,
+    json: Json = False,
+    compat: Compat = False,
+) -> Exit:
+    """Continue a thread that paused, failed or was stopped. With --at, fork it from a past step.
+
+    Parameters
+    ----------
+    answer
+        The answer to its question: JSON, or else text.
+    question
+        The id of the question that is answered, where several wait.
+    """
+
+    if answer is None and question is not None:
+        raise CommandError("--question says what --answer is for. Give both.")
+    if answer is not None and (at is not None or subgraph):
+        raise CommandError("--answer is for the thread as it is now. Fork it first, and it will ask again.")
+    loaded = load_one(graph, compat=compat)
+    settings, given = read_call(loaded, config, context)
+    with saver_for(loaded, db) as saver:
+        loaded = equip(loaded, saver)
+        settings["configurable"].update(run_blocking(position(History(saver, thread, subgraph), at)))
+        input: Command[Any] | None = None
+        if answer is not None:
+            input = Command(resume={_question(loaded, thread, question): read_answer(answer)})
+        again = resume_command(graph, thread, db, context, config, compat)
+        return run_to_end(loaded, input, settings, given, resume=again, progress=progress, json=json)
+
+
+def _question(graph: Graph, thread: str, named: str | None) -> str:
+    ids = [question.id for question in graph.get_state({"thread_id": thread}).interrupts]
+    if not ids:
+        raise CommandError(f"No question waits in thread {thread!r}. Leave --answer out to continue it.")
+    if named not in ids and (named is not None or len(ids) > 1):
+        raise CommandError(f"Say with --question which of the waiting questions it is: {', '.join(ids)}.")
+    return named or ids[0]
+
+
+def batch(
+    graph: GraphName,
+    file: Path,
+    *,
+    output: Path,
+    db: str | None = None,
+    concurrency: int = 16,
+    retry_failed: bool = False,
+    encoding: str | None = None,
+    decimal: Literal[".", ","] | None = None,
+    context: Context = None,
+    config: Config = None,
+    json: Json = False,
+    compat: Compat = False,
+) -> Exit:
+    """Run each row of a file through a graph. Run again, it continues where it stopped.
+
+    Parameters
+    ----------
+    file
+        JSON Lines, a JSON array or CSV.
+    output
+        The JSON Lines file that gets one line for each row.
+    db
+        A path or URL at which each row gets a thread, so that a stopped row keeps its finished steps.
+    concurrency
+        How many rows run at once.
+    retry_failed
+        Run the rows that failed last time again.
+    encoding
+        The file's encoding, if it is not Unicode, such as cp1252.
+    decimal
+        The decimal mark of numbers in CSV, where they leave it open.
+    """
+
+    if concurrency < 1:
+        raise CommandError(f"--concurrency is at least 1, not {concurrency}.")
+    loaded = load_one(graph, compat=compat)
+    settings, given = read_call(loaded, config, context)
+    source = Source(file, loaded, encoding, decimal)
+    if output.exists() and output.samefile(file):
+        raise CommandError("--output is the input file. Choose another.")
+    with ExitStack() as stack, redirect_stdout(sys.stderr):
+        if db is None and own_saver(loaded) is None:
+            loaded = loaded.copy({"checkpointer": None})  # One in memory would grow with every row.
+        else:
+            loaded = equip(loaded, stack.enter_context(saver_for(loaded, db, create=True)))
+        results = stack.enter_context(Results(output, keeps_threads=loaded.checkpointer is not None))
+        results.reconcile(source.rows(), retry_failed=retry_failed)
+        source.remark()
+        Batch(loaded, results, settings, given).run(source.rows(), concurrency)
+    if json:
+        print_json({"rows": results.total, "done": results.done, "failed": results.failed})
+    else:
+        print(lines(f"{counted(results.total, 'row')}: {results.done:,} done, {results.failed:,} failed."))
+    return Exit.FAILED if results.failed else Exit.OK
