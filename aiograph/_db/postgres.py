@@ -81,8 +81,13 @@ class PostgresSql(Sql):
         self._connection.send(statement, parameters)
         return self._connection.round_trip()[0]
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether no transaction has begun on the server."""
+        return bool(self._begin)
+
     def commit(self) -> None:
-        if not self._begin:
+        if not self.is_idle:
             self.all("COMMIT")
 
 

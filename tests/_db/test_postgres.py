@@ -3,7 +3,8 @@
 import asyncio
 import socket
 import threading
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -20,17 +21,18 @@ class Relay:
     """Passes bytes between clients and the tests' server while `passing` is set, and counts the answers."""
 
     def __init__(self, url):
+        self._port = urlsplit(url).port
         self.passing, self.round_trips = threading.Event(), 0
         self.passing.set()
         self._sockets = [socket.create_server(("127.0.0.1", 0))]
-        self.url = url.replace(f":{shared_server().port}/", f":{self._sockets[0].getsockname()[1]}/")
+        self.url = url.replace(f":{self._port}/", f":{self._sockets[0].getsockname()[1]}/")
         threading.Thread(target=self._accept, daemon=True).start()
 
     def _accept(self):
         with suppress(OSError):
             while True:
                 client = self._sockets[0].accept()[0]
-                server = socket.create_connection(("127.0.0.1", shared_server().port))
+                server = socket.create_connection(("127.0.0.1", self._port))
                 self._sockets += client, server
                 for ends in ((client, server), (server, client)):
                     threading.Thread(target=self._pass, args=ends, daemon=True).start()
@@ -125,3 +127,16 @@ async def test_a_worker_that_freezes_in_a_commit_holds_up_only_its_own_threads(u
                     await echo(saver).ainvoke({}, thread(wanted), on_busy="reject")
                 gate.open.set()
                 assert await other == {"log": ["gate"]}
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+def test_a_step_is_committed_in_one_round_trip(url, pooled):
+    def count(state):
+        seen.append(relay.round_trips)
+
+    with ExitStack() as stack:
+        url = stack.enter_context(shared_server().pooler(url)) if pooled else url
+        relay, seen = stack.enter_context(closing(Relay(url))), []
+        saver = stack.enter_context(PostgresSaver(relay.url, lease=1000))
+        line(*((str(n), count) for n in range(10))).compile(saver).invoke({}, thread(), durability="sync")
+        assert seen == [*range(seen[0], seen[0] + 10)]

@@ -140,6 +140,8 @@ def test_every_commit_loses_its_connection_once(url, applied, monkeypatch):
 
     def breaking(method):
         def commit(sql, *statement):
+            if sql.is_idle and not statement:
+                return None
             commits.append(None)
             if len(commits) % 2:
                 if applied:
@@ -152,7 +154,8 @@ def test_every_commit_loses_its_connection_once(url, applied, monkeypatch):
     reference = tangle(InMemorySaver(), rounds=1)
     expected = reference.invoke({"round": 0}, thread())
     with PostgresSaver(url) as saver:
-        monkeypatch.setattr(PostgresSql, "commit", breaking(PostgresSql.commit))
+        for name in ("commit", "only"):
+            monkeypatch.setattr(PostgresSql, name, breaking(getattr(PostgresSql, name)))
         graph = tangle(saver, rounds=1)
         assert graph.invoke({"round": 0}, thread()) == expected
         assert history(graph) == history(reference)

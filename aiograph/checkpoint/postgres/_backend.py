@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import lru_cache
-from itertools import chain, starmap
-from operator import itemgetter
+from itertools import chain, islice, starmap
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from aiograph._db.postgres import PostgresDatabase
@@ -24,6 +24,11 @@ _TYPES = {
 }
 """The other columns are `bigint`."""
 _SOME_THREADS = f"{THREADS} WHERE thread_id = ANY (?::text[])"
+_HELD = """held AS (SELECT count(*) = cardinality($1::bigint[]) AS is_so FROM (
+    SELECT FROM aiograph_threads t
+    JOIN unnest($1::bigint[], $2::text[], $3::bigint[], $4::bigint[]) AS e (thread, claim, epoch, last_run)
+    USING (thread, epoch, last_run) WHERE t.claim IS NOT DISTINCT FROM e.claim FOR UPDATE OF t SKIP LOCKED
+) AS locked)"""
 _NEW_LOCKS = 256
 """How many new threads of one commit get an advisory lock. The server has room for a few thousand in all."""
 
@@ -145,3 +150,15 @@ class PostgresBackend(SqlBackend):
 
     def __init__(self, database: PostgresDatabase) -> None:
         super().__init__(database, PostgresRows)
+
+    def save_if(self, expected: Sequence[ThreadRow], batch: Batch, durable: bool) -> bool:
+        """One statement checks and saves, so it is one round trip, and no freeze can leave a lock held."""
+        columns = map(
+            list, zip(*map(attrgetter("thread", "claim", "epoch", "last_run"), expected), strict=True)
+        )
+        statements = [*islice(_inserts(batch, "(SELECT is_so FROM held)", *columns), 2)]
+        if len(statements) != 1:
+            return False
+        [(clauses, parameters)] = statements
+        with self.database.transaction(True) as sql:
+            return bool(sql.only(f"WITH {_HELD}, {clauses} SELECT is_so FROM held", *parameters)[0][0])
