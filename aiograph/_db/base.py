@@ -12,7 +12,7 @@ import random
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import lru_cache, partial
 from itertools import chain, count
@@ -51,7 +51,8 @@ class Sql(ABC):
         """Make a change, and return the number of rows changed."""
 
     @abstractmethod
-    def has_table(self, name: str) -> bool: ...
+    def has(self, name: str) -> bool:
+        """Whether there is a table or an index of this name."""
 
     # Each statement gives up the GIL and must win it back, so these two put many rows in one. They use few
     # different sizes, so that there are few statements to compile.
@@ -88,12 +89,12 @@ class Schema(NamedTuple):
     """Entry n leads from version n to n + 1. Append to this list; never edit an entry."""
     before_creating: Callable[[Sql, str], None] | None = None
     """Given the database's name, it raises if the tables must not be made there."""
-    oldest_readable: int | None = None
-    """The first version that can be read without migrating it, if that is not the newest."""
+    indexes: Mapping[str, str] = {}
+    """Each name with its table and columns. They only add speed, so they are no part of the format."""
 
     def version(self, sql: Sql, name: str) -> int:
         """Raises if the database is one that this aiograph must not touch."""
-        if not sql.has_table(self.version_table):
+        if not sql.has(self.version_table):
             if self.before_creating is not None:
                 self.before_creating(sql, name)
             return 0
@@ -110,8 +111,13 @@ class Schema(NamedTuple):
     def check_readable(self, sql: Sql, name: str) -> None:
         if not (version := self.version(sql, name)):
             raise FormatVersionError(f"{name} holds no aiograph threads.")
-        if version < (self.oldest_readable or len(self.migrations)):
+        if version < len(self.migrations):
             raise FormatVersionError(f"{name} is in an older format. Open it once for writing.")
+
+    def missing_indexes(self, sql: Sql) -> list[str]:
+        """The statements that make them."""
+        missing = (name for name in self.indexes if not sql.has(name))
+        return [f"CREATE INDEX IF NOT EXISTS {name} ON {self.indexes[name]}" for name in missing]
 
     def migrate(self, sql: Sql, name: str) -> None:
         """Call this under a lock that all processes share. One of them then does it, whole or not at all."""

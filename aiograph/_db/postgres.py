@@ -72,9 +72,13 @@ class PostgresSql(Sql):
         self._send(statement, parameters)
         return self._connection.round_trip()[1]
 
-    def has_table(self, name: str) -> bool:
-        where = "schemaname = ANY (current_schemas(false)) AND tablename = ?"
-        return bool(self.all(f"SELECT 1 FROM pg_tables WHERE {where}", name))
+    def has(self, name: str) -> bool:
+        tables = "pg_class JOIN pg_namespace n ON n.oid = relnamespace"
+        return bool(
+            self.all(
+                f"SELECT 1 FROM {tables} WHERE nspname = ANY (current_schemas(false)) AND relname = ?", name
+            )
+        )
 
     def only(self, statement: str, *parameters: object) -> list[Any]:
         """The transaction's one statement. It commits by itself, in one round trip."""
@@ -188,17 +192,20 @@ class PostgresDatabase(Database):
         return connection
 
     def _prepare(self) -> None:
+        schema = self.schema
         with self._preparing:
             if self._is_prepared:
                 return
             with self._transaction(_READ) as sql:  # So that a user who may not create tables can use them.
                 if self.read_only:
-                    self.schema.check_readable(sql, self.name)
-                is_ready = self.read_only or self.schema.version(sql, self.name) == len(
-                    self.schema.migrations
-                )
+                    schema.check_readable(sql, self.name)
+                is_ready = self.read_only or schema.version(sql, self.name) == len(schema.migrations)
+                indexes = [] if self.read_only else schema.missing_indexes(sql)
+            lock = [*self._begin_write, f"SELECT pg_advisory_xact_lock({_SETUP_LOCK})"]
             if not is_ready:
-                with self._transaction(self._begin_write) as sql:
-                    sql.run(f"SELECT pg_advisory_xact_lock({_SETUP_LOCK})")
-                    self.schema.migrate(sql, self.name)
+                with self._transaction(lock) as sql:
+                    schema.migrate(sql, self.name)
+            for statement in indexes:  # Only the tables' owner may make one. Others do without.
+                with suppress(UnavailableError), self._transaction(lock) as sql:
+                    sql.run(statement)
             self._is_prepared = True

@@ -97,6 +97,8 @@ class SqliteDatabase(Database):
                 if version < len(schema.migrations):
                     with _Write(file, self._synchronous, True) as sql:
                         schema.migrate(sql, self.name)
+                for statement in patiently(schema.missing_indexes, writer):
+                    patiently(writer.run, statement)
             self._prepared_in = file.generation
 
     async def _read_off_loop(self, job: Callable[[Sql], _T]) -> _T:

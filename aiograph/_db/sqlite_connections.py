@@ -132,8 +132,8 @@ class SqliteSql(Sql):
     def count(self, statement: str, *parameters: object) -> int:
         return self._cursor.execute(statement, parameters).rowcount
 
-    def has_table(self, name: str) -> bool:
-        return bool(self.all("SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?", name))
+    def has(self, name: str) -> bool:
+        return bool(self.all("SELECT 1 FROM sqlite_master WHERE name = ?", name))
 
     def end(self, statement: str) -> None:
         """Commit or roll back. A query that is read in part would keep its view of the database."""

@@ -16,6 +16,7 @@ THREADS = f"SELECT {', '.join(ThreadRow._fields)} FROM aiograph_threads"
 RUNS = f"SELECT {', '.join(RunRow._fields)} FROM aiograph_runs"
 _CHECKPOINTS = f"SELECT {', '.join(CheckpointRow._fields)} FROM aiograph_checkpoints"
 _TASKS = f"SELECT {', '.join(TaskRow._fields)} FROM aiograph_tasks"
+INDEXES = {"aiograph_threads_newest": "aiograph_threads (updated_at, thread)"}
 thread_row = partial(tuple.__new__, ThreadRow)  # A named tuple's own constructor takes three times as long.
 
 

@@ -50,4 +50,4 @@ def _served(saver: BaseCheckpointSaver) -> list[Any]:
     )
     backend, query = threads_of(saver).backend, f"SELECT {columns} FROM {_TABLE} WHERE transient = 0"
     assert isinstance(backend, SqlBackend)
-    return backend.database.read(lambda sql: sql.all(query) if sql.has_table(_TABLE) else [])
+    return backend.database.read(lambda sql: sql.all(query) if sql.has(_TABLE) else [])

@@ -140,3 +140,13 @@ def test_a_step_is_committed_in_one_round_trip(url, pooled):
         saver = stack.enter_context(PostgresSaver(relay.url, lease=1000))
         line(*((str(n), count) for n in range(10))).compile(saver).invoke({}, thread(), durability="sync")
         assert seen == [*range(seen[0], seen[0] + 10)]
+
+
+def test_only_the_tables_owner_adds_a_missing_index(url):
+    PostgresSaver(url).setup()
+    execute(url, "DROP INDEX aiograph_threads_newest; CREATE ROLE app LOGIN")
+    execute(url, "GRANT ALL ON ALL TABLES IN SCHEMA public TO app")
+    for user, indexes in (("app", 0), ("postgres", 1)):
+        with PostgresSaver(url.replace("postgres@", f"{user}@")) as saver:
+            assert echo(saver).invoke({}, thread(user)) == {"log": ["n"]}
+        assert len(execute(url, "SELECT 1 FROM pg_indexes WHERE indexname LIKE '%newest'")) == indexes

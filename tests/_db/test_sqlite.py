@@ -178,3 +178,22 @@ def test_reads_go_on_after_a_loop_ends_in_the_middle_of_one(tmp_path):
         print(asyncio.run(cache.aget([key]))[key])
     """
     assert run_python(program, str(tmp_path / "db")) == "True\n"
+
+
+def test_the_newest_threads_are_listed_without_reading_the_others(tmp_path, monkeypatch):
+    def counted(*args, **options):
+        (connection := real(*args, **options)).set_progress_handler(lambda: work.append(None), 100)
+        return connection
+
+    with SqliteSaver(path := tmp_path / "db") as saver:
+        echo(saver).invoke({}, thread())
+    with closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute("DROP INDEX aiograph_threads_newest")  # As in a file from before there was one.
+        old = "INSERT INTO aiograph_threads (thread_id, status, updated_at) VALUES (:n, 'done', :n)"
+        connection.executemany(old, ({"n": n} for n in range(2, 20_000)))
+    work, real = [], sqlite3.connect
+    monkeypatch.setattr(sqlite3, "connect", counted)
+    with SqliteSaver(path) as saver:
+        work.clear()
+        assert [info.thread_id for info in saver.list_threads(limit=2)] == ["1", "19999"]
+        assert len(work) < 10

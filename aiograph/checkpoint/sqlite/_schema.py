@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from aiograph._db.base import Schema, Sql
+from aiograph.checkpoint._sql import INDEXES
 from aiograph.errors import FormatVersionError
 
 MIGRATIONS: list[Sequence[str]] = [
@@ -41,4 +42,4 @@ def _refuse_langgraph(sql: Sql, name: str) -> None:
         )
 
 
-SCHEMA = Schema("aiograph_format", MIGRATIONS, _refuse_langgraph)
+SCHEMA = Schema("aiograph_format", MIGRATIONS, _refuse_langgraph, INDEXES)
