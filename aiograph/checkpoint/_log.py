@@ -17,6 +17,7 @@ from aiograph.checkpoint import _bodies
 from aiograph.checkpoint._bodies import COPY_ID, VIEW, CheckpointBody, RunBody, Stored, parse, parse_row
 from aiograph.checkpoint._codec.decode import Decoder
 from aiograph.checkpoint._codec.encode import Encoder, StoredKey, dumps
+from aiograph.checkpoint._codec.frozen import Promise
 from aiograph.checkpoint._codec.pieces import MissingPiece, reachable
 from aiograph.checkpoint._codec.watch import LARGE_BYTES, is_large
 from aiograph.checkpoint._codec.wire import NIL, pack
@@ -27,6 +28,7 @@ from aiograph.checkpoint._reads import Found, Reading
 from aiograph.checkpoint._records import (
     CheckpointEntry,
     Entry,
+    InPlace,
     RunRecord,
     RunStatus,
     Saved,
@@ -67,6 +69,7 @@ class ThreadLog:
         metadata: Mapping[str, object],
         hold: bool,
         types: Sequence[object],
+        in_place: InPlace,
     ) -> None:
         row, run, known = lease.row, lease.run, lease.known
         assert row is not None and run is not None and known is not None
@@ -86,6 +89,10 @@ class ThreadLog:
         """Whether the last run before this one had never ended."""
         self.previous: RunRecord | None = None
         """The last run with this run's request key."""
+        known.pieces.trusts, self._checks = in_place == "never", in_place == "check"
+        promise, known.promise = known.promise, None
+        if promise is not None:
+            promise.check("in the result of an earlier call")
         run.number, run.last_seq = row.last_run + 1, row.last_seq
         run.last_piece = known.pieces.last = row.last_piece
         run.stored_head = run.body.checkpoint_id = known.head and known.head.checkpoint.id
@@ -271,7 +278,18 @@ class ThreadLog:
 class Journal:
     """The checkpoints and tasks of one graph run. Its methods encode at once and never wait."""
 
-    __slots__ = ("_base", "_base_id", "_codes", "_keys", "_log", "_metadata", "_newest", "_ns", "_viewed")
+    __slots__ = (
+        "_base",
+        "_base_id",
+        "_codes",
+        "_keys",
+        "_log",
+        "_metadata",
+        "_newest",
+        "_ns",
+        "_promise",
+        "_viewed",
+    )
 
     def __init__(
         self, log: ThreadLog, ns: str, base: Saved | None, metadata: Mapping[str, object] | None
@@ -286,6 +304,7 @@ class Journal:
         self._keys: dict[str, StoredKey] = {}
         self._viewed = self._base_id if base and base.view is not None else None
         """The last checkpoint that was given a view."""
+        self._promise = Promise(base.checkpoint.values) if log._checks and base else None
 
     def recorded(self) -> dict[str, object]:
         """A new copy of the values of the newest checkpoint, as they were when it was appended or loaded."""
@@ -325,6 +344,7 @@ class Journal:
                     log._queue(checkpoints, tasks)
             except BaseException:
                 self._base, self._keys, self._viewed, newest.id, newest.code = before
+                log._known.promise = None
                 pieces.drop({number for number, _ in pieces.fresh[older:]})
                 encoder.forget()
                 raise
@@ -362,6 +382,8 @@ class Journal:
             for record in entry.finished:
                 tasks.append((parent, record.key, _bodies.task_body(log._encoder, record)))
         try:
+            if log._checks:
+                self._check_promise(checkpoint.values)
             if checkpoint.source != "input" or not self._is_as_loaded(checkpoint.values):
                 self._keys, self._newest.code = log._encoder.state(
                     checkpoint.values, entry.written, self._keys
@@ -373,6 +395,13 @@ class Journal:
         checkpoint.run_id, checkpoint.metadata = log._run.body.run_id, self._metadata
         checkpoints.append((self._ns, checkpoint.id, pack(body)))
         self._base, self._newest.id = None, checkpoint.id
+
+    def _check_promise(self, values: dict[str, object]) -> None:
+        if self._promise is not None:
+            self._promise.check("by a node, a router or a reducer")
+        self._promise = Promise(values)
+        if not self._ns:
+            self._log._known.promise = self._promise
 
     def _is_as_loaded(self, values: dict[str, object]) -> bool:
         """An input's checkpoint has the state from before the input: what was loaded, unless tasks added."""

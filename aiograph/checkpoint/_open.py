@@ -41,6 +41,7 @@ def saver_at(
         like = threads_of(own[0])
         options["cipher"], options["listed_keys"] = like.envelope.cipher, like.listed_keys
         options["busy_timeout"], options["lease"] = like.busy_timeout, like.lease
+        options["in_place"] = like.in_place
     opened = open_saver(db, **options)
     backend = threads_of(opened).backend
     return next(

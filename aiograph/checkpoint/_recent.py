@@ -7,6 +7,7 @@ from collections import OrderedDict
 
 from msgspec import Struct
 
+from aiograph.checkpoint._codec.frozen import Promise
 from aiograph.checkpoint._codec.pieces import Pieces
 from aiograph.checkpoint._reads import Found
 from aiograph.checkpoint.backend import ThreadRow
@@ -21,6 +22,8 @@ class Known(Struct):
     row: ThreadRow
     head: Found | None
     pieces: Pieces
+    promise: Promise | None = None
+    """Under `in_place="check"`: the state that the last run ended with."""
 
     def is_true_of(self, row: ThreadRow) -> bool:
         """Whether nobody has written since. Each run is counted, and each change ends with a new epoch."""

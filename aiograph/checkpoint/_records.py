@@ -15,6 +15,7 @@ Source = Literal["input", "loop", "update", "fork"]
 TaskStatus = Literal["pending", "done", "interrupted", "failed"]
 RunStatus = Literal["running", "paused", "failed", "done"]
 ThreadStatus = Literal["running", "paused", "failed", "done", "orphaned"]
+InPlace = Literal["store", "never", "check"]
 Writes = Sequence[tuple[str, Any]]
 JoinState = tuple[str, Sequence[str], Sequence[str]]
 """A half-done join: its target, its sources, and the sources that have run."""

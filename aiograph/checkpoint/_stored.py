@@ -23,7 +23,7 @@ from aiograph.checkpoint._lease import Lease, RunRows
 from aiograph.checkpoint._log import ThreadLog
 from aiograph.checkpoint._reads import Reading, ThreadRows
 from aiograph.checkpoint._recent import Recent
-from aiograph.checkpoint._records import Saved
+from aiograph.checkpoint._records import InPlace, Saved
 from aiograph.checkpoint.backend import Backend, Rows, ThreadRow
 from aiograph.errors import StorageError, ThreadBusyError
 
@@ -46,9 +46,11 @@ class StoredThreads:
         busy_timeout: float,
         lease: float,
         read_only: bool,
+        in_place: InPlace,
     ) -> None:
         self.backend, self.envelope, self.listed_keys = backend, envelope, listed_keys
         self.busy_timeout, self.lease, self.read_only = busy_timeout, lease, read_only
+        self.in_place = in_place
         self._closed = False
         self._start()
         _open.add(self)
@@ -92,7 +94,7 @@ class StoredThreads:
         lease = await self.acquire(thread_id, wait, timeout, RunRows(body, request_key, graph))
         try:
             with Reading(self.backend.name, thread_id):
-                return ThreadLog(lease, self.committer, metadata or {}, hold, types)
+                return ThreadLog(lease, self.committer, metadata or {}, hold, types, self.in_place)
         except BaseException:
             self.committer.release(lease)
             raise

@@ -40,6 +40,7 @@ class SaverOptions(TypedDict, total=False):
     busy_timeout: float
     lease: float
     read_only: bool
+    in_place: Literal["store", "never", "check"]
 
 
 def _blocking(
@@ -60,6 +61,8 @@ class BaseCheckpointSaver(Generic[_Version]):
     `cipher` encrypts all that is stored except ids, names, statuses and a thread's times. `listed_keys`
     are the keys of `configurable` to store as metadata. A call waits `busy_timeout` seconds for a thread
     that another run holds. A process that stalls for `lease` seconds can lose its threads to another.
+    `in_place="never"` promises that no value of a state or a result is changed in place, which saves
+    looking for such changes. `"check"` raises where that promise would be broken.
     """
 
     def __init__(
@@ -71,6 +74,7 @@ class BaseCheckpointSaver(Generic[_Version]):
         busy_timeout: float = 300.0,
         lease: float = LEASE,
         read_only: bool = False,
+        in_place: Literal["store", "never", "check"] = "store",
         **unknown: object,
     ) -> None:
         for name in _NEVER_CALLED:
@@ -94,8 +98,10 @@ class BaseCheckpointSaver(Generic[_Version]):
             raise TypeError(f"listed_keys takes a list of keys, such as [{listed_keys!r}].")
         if not (busy_timeout >= 0 and lease > 0):
             raise ValueError("busy_timeout must be 0 or more seconds, and lease more than 0.")
+        if in_place not in ("store", "never", "check"):
+            raise ValueError(f'in_place is "store", "never" or "check", not {in_place!r}.')
         self._threads = StoredThreads(
-            backend, Envelope(cipher), tuple(listed_keys), busy_timeout, lease, read_only
+            backend, Envelope(cipher), tuple(listed_keys), busy_timeout, lease, read_only, in_place
         )
 
     def __repr__(self) -> str:

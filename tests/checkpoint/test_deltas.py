@@ -18,7 +18,9 @@ from langchain_core.messages import AIMessage
 
 from aiograph.checkpoint import InMemorySaver, SqliteSaver
 from aiograph.checkpoint._codec.decode import Decoder
+from aiograph.checkpoint._codec.watch import Watch
 from aiograph.checkpoint.sqlite._backend import SqliteRows
+from aiograph.errors import UnstorableValueError
 from aiograph.graph import END, START, MessagesState, StateGraph
 from aiograph.types import Command, interrupt
 from tests.checkpoint.programs import chat, history, text
@@ -386,3 +388,36 @@ def test_a_subgraphs_checkpoint_does_not_spell_out_the_namespace_of_each_parent(
         assert all(each.metadata["parents"].items() <= ids.items() for each in newest.values())
     with closing(sqlite3.connect(path)) as connection:
         assert connection.execute("SELECT max(length(body)) FROM aiograph_checkpoints").fetchone()[0] < 10_000
+
+
+@pytest.mark.parametrize("in_place", ["never", "check"])
+def test_a_program_that_keeps_its_promise_gets_the_same_thread(in_place, monkeypatch):
+    def edit(value, n):
+        return [*value[: n * 3], {"edited": n}, *value[n * 3 + 1 :], {"n": n, "text": text(n, 200)}]
+
+    histories = []
+    for saver in (InMemorySaver(), InMemorySaver(in_place=in_place)):
+        graph = looping(edit, 2, saver)
+        results = [graph.invoke({"value": [{"n": n} for n in range(200)], "n": 0}, thread())]
+        results += [graph.invoke({}, thread()) for _ in range(20)]
+        histories.append((results, history(graph)))
+        if in_place == "never":
+            monkeypatch.setattr(Watch, "is_quiet", None)
+    assert histories[0] == histories[1]
+
+
+def test_a_broken_promise_is_named():
+    def meddle(state):
+        if state.get("value"):
+            state["log"][0]["n"] = 2
+
+    graph = line(("meddle", meddle)).compile(checkpointer=InMemorySaver(in_place="check"))
+    graph.invoke({"log": [{"n": 1, "text": text(0)}]}, thread())["log"][0]["n"] = 3
+    with pytest.raises(UnstorableValueError, match=r"state\['log'\] was changed in place in the result"):
+        graph.invoke({}, thread())
+    with pytest.raises(
+        UnstorableValueError, match=r"'meddle'.*state\['log'\] was changed in place by a node"
+    ):
+        graph.invoke({"value": True}, thread())
+    with pytest.raises(ValueError, match="in_place is"):
+        InMemorySaver(in_place=False)

@@ -89,6 +89,8 @@ class Encoder:
             key = before.get(name)
             if key is None or key.value is not value:
                 key = StoredKey(value, self.encode(value, "state", name))
+            elif self.pieces and self.pieces.trusts and written is not None and name not in written:
+                pass
             elif type(value) not in ATOMS and not (key.watch is not None and key.watch.is_quiet()):
                 key = StoredKey(value, self.encode(value, "state", name))
                 # A key that is written now will be again, so only one at rest repays a watch.
@@ -105,7 +107,7 @@ class Encoder:
 
     def rest(self) -> None:
         """Call this once the program has run again, and may have changed what was encoded."""
-        self.memo.moment += 1
+        self.memo.moment += not (self.pieces and self.pieces.trusts)
         self._shared.clear()
 
     def forget(self) -> None:

@@ -84,6 +84,8 @@ class Pieces(Struct, eq=False):
     hints: Sequence[Any] = ()
     """Those under which the classes in `spares` were found."""
     size: int = 0
+    trusts: bool = False
+    """Whether the program has promised to change no value in place, so that nothing is looked over."""
 
     def add(self, code: bytes) -> int:
         number = self.numbers.get(code)
@@ -130,7 +132,8 @@ class Pieces(Struct, eq=False):
         spares = self.spares.get(blocks[at], [])
         for place, (segment, references, weight) in enumerate(spares):
             is_same = segment.blocks == blocks[at : at + len(segment.blocks)]
-            if is_same and segment.watch.references() == references and segment.watch.is_quiet():
+            watch = segment.watch
+            if is_same and (self.trusts or (watch.references() == references and watch.is_quiet())):
                 self.size -= weight
                 return spares.pop(place)
         return None
