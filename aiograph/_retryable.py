@@ -37,6 +37,14 @@ _LOST_CONNECTIONS = frozenset(
         ("requests", "Timeout"),
     }
 )
+_REFUSALS = frozenset({("openai", "ContentFilterFinishReasonError"), ("openai", "LengthFinishReasonError")})
+_OUR_FAULTS = (
+    "authentication_error",
+    "billing_error",
+    "invalid_request_error",
+    "not_found_error",
+    "permission_error",
+)
 
 
 def _lineage(error: BaseException) -> set[tuple[str, str]]:
@@ -53,11 +61,33 @@ def _status(error: BaseException, lineage: set[tuple[str, str]]) -> int | None:
     return next((code for code in candidates if isinstance(code, int) and 300 <= code < 600), None)
 
 
+def _type_in_stream(error: BaseException, lineage: set[tuple[str, str]]) -> object:
+    """An error in the middle of a model's stream comes after a 200, so only its type tells what it is."""
+    body = getattr(error, "body", None)
+    if lineage.isdisjoint({("anthropic", "APIError"), ("openai", "APIError")}) or not isinstance(body, dict):
+        return None
+    return (inner if isinstance(inner := body.get("error"), dict) else body).get("type")
+
+
+def _headers(error: BaseException) -> dict[str, str]:
+    found: Any = getattr(getattr(error, "response", None), "headers", None) or getattr(error, "headers", None)
+    return {str(name).lower(): str(value) for name, value in found.items()} if hasattr(found, "items") else {}
+
+
 def is_retryable(error: BaseException) -> bool:
-    """Whether `error` is a lost connection, a 408, a 429, a 5xx, or anything else not known to be a bug."""
+    """Whether `error` is a lost connection, a 408, a 429, a 5xx, or anything else not known to be a bug.
+
+    If the error or its response says whether to try again, that decides.
+    """
     lineage = _lineage(error)
+    if ("langchain_core", "ModelError") in lineage:
+        return bool(getattr(error, "is_retryable", False))
+    if (verdict := _headers(error).get("x-should-retry")) in ("true", "false"):
+        return verdict == "true"
     if (status := _status(error, lineage)) is not None:
         return status in (408, 429) or status >= 500
+    if not lineage.isdisjoint(_REFUSALS) or _type_in_stream(error, lineage) in _OUR_FAULTS:
+        return False
     if isinstance(error, ConnectionError) or not lineage.isdisjoint(_LOST_CONNECTIONS):
         return True
     if ("requests", "HTTPError") in lineage:  # Without a response, nothing says that it was our fault.
@@ -69,10 +99,7 @@ def is_retryable(error: BaseException) -> bool:
 
 def retry_after(error: BaseException) -> float | None:
     """The seconds that the server asked for in the response behind `error`, if it asked."""
-    found: Any = getattr(getattr(error, "response", None), "headers", None) or getattr(error, "headers", None)
-    if not hasattr(found, "items"):
-        return None
-    headers = {str(name).lower(): str(value) for name, value in found.items()}
+    headers = _headers(error)
     if (milliseconds := _number(headers.get("retry-after-ms", ""))) is not None:
         return milliseconds / 1000
     text = headers.get("retry-after", "")

@@ -14,6 +14,13 @@ from langchain_openai import ChatOpenAI
 URL = "http://model.invalid/v1"
 
 
+class Raw:
+    """A reply that is sent as it is: a whole body, or a stream's events."""
+
+    def __init__(self, content):
+        self.content = content
+
+
 class Model:
     """Each reply is a text, or a list of (tool, arguments). Like OpenAI, it refuses unanswered tool calls.
 
@@ -80,9 +87,12 @@ class Model:
             else:
                 owed = {call["id"] for call in message.get("tool_calls", ())}
         reply = self.replies.pop(0) if self.replies or not self.rule else self.rule(body["messages"])
-        words = [reply[:2], reply[2:]] if isinstance(reply, str) else []
-        calls = [] if words else [(f"call{len(self.requests)}_{n}", *call) for n, call in enumerate(reply)]
-        whole, events = (_anthropic if request.url.path.endswith("messages") else _openai)(words, calls)
+        if isinstance(reply, Raw):
+            whole = events = reply.content
+        else:
+            words = [reply[:2], reply[2:]] if isinstance(reply, str) else []
+            calls = [] if words else [(f"call{len(self.requests)}_{n}", *c) for n, c in enumerate(reply)]
+            whole, events = (_anthropic if request.url.path.endswith("messages") else _openai)(words, calls)
         if not body.get("stream"):
             return httpx2.Response(200, json=whole)
         named = [(f"event: {event['type']}\n" if "type" in event else "", event) for event in events]

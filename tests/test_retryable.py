@@ -9,9 +9,11 @@ import httpx2
 import openai
 import pytest
 import requests
+from langchain_core import exceptions
 from langgraph.types import RetryPolicy
 
 from aiograph._retryable import is_retryable, retry_after
+from tests.llm_server import Model, Raw
 
 URL = "http://example.invalid/"
 
@@ -76,3 +78,27 @@ def test_retry_after_a_date(monkeypatch):
     monkeypatch.setattr(time, "time", lambda: 1000.0)
     assert retry_after(error) == 30
     assert retry_after(ValueError()) is None
+
+
+def test_langchains_own_verdict_is_obeyed():
+    class ServerError(exceptions.ModelAPIError, ValueError):
+        pass
+
+    assert is_retryable(ServerError("down"))
+    assert not is_retryable(exceptions.ModelError("refused"))
+
+
+@pytest.mark.parametrize(("status", "verdict"), [(500, False), (400, True)])
+def test_the_servers_own_verdict_is_obeyed(status, verdict):
+    headers = {"x-should-retry": str(verdict).lower()}
+    assert {is_retryable(error) for error in errors(status, headers)} == {verdict}
+
+
+@pytest.mark.parametrize(("kind", "verdict"), [("overloaded_error", True), ("invalid_request_error", False)])
+def test_an_error_in_mid_stream_is_judged_by_its_type(kind, verdict):
+    events = [{"type": "error", "error": {"type": kind, "message": "no"}}]
+    with pytest.raises(anthropic.APIStatusError) as raised:
+        list(
+            Model(Raw(events)).anthropic().messages.create(model="m", messages=[], max_tokens=1, stream=True)
+        )
+    assert is_retryable(raised.value) == verdict

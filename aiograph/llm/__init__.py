@@ -25,6 +25,8 @@ def relay(response: Any) -> dict[str, Any]:
 
     `response` is what `chat.completions.create` or `messages.create` returned, with or without `stream=True`,
     or what their `stream` returned. The message is a dict in OpenAI's chat format, ready for `add_messages`.
+    A tool call that is not whole is in its `invalid_tool_calls`. A stream that ends before the model has
+    finished raises `ConnectionError`.
     """
     if inspect.isawaitable(response) or hasattr(response, "__aenter__"):
         raise TypeError("This response is from an async client. Use `await arelay(...)`.")
