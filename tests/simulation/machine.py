@@ -81,6 +81,7 @@ class Machine:
 
     def run(self, seed, main):
         """Call `main` in a thread. To the program it looks like a process that has just been forked."""
+        gc.collect(0 if self.pid % 100 else 2)  # What the last seed left.
         self.reset(seed)
         self.pid += 1
         random.seed(seed)
@@ -99,7 +100,6 @@ class Machine:
                 fiber = self.fibers[-1]
                 self._enter(fiber) if fiber else self.fibers.pop()
             self.ready, self.timers, self.alarms = [], [], {}
-            gc.collect(1 if self.pid % 200 else 2)
 
     def _enter(self, fiber):
         asyncio._set_running_loop(None)
