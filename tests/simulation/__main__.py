@@ -35,6 +35,7 @@ def main():
     add("--shrink", type=int, metavar="SEED", help="make a failing seed's scenario small, then replay that")
     add("--ignore", nargs="+", default=[], metavar="RULE", help="look past these rules, to find other faults")
     add("--without", nargs="+", default=[], metavar="NAME", help="leave out these operations, faults or acts")
+    add("--only", metavar="TEXT", help="skip the seeds whose scenario lacks this, such as served=True")
     add("--digests", action="store_true", help="print a digest of each seed's events, to compare two runs")
     options = parser.parse_args()
     if options.jobs > 1:
@@ -68,8 +69,10 @@ def scenario_of(options, seed):
 def sweep(options, run):
     broken, started = Counter(), time.process_time()
     for seed in range(options.first, options.first + options.seeds):
-        events = []
-        if violation := run(scenario_of(options, seed), events.append if options.digests else None):
+        scenario, events = scenario_of(options, seed), []
+        if options.only and options.only not in source_of(scenario):
+            continue
+        if violation := run(scenario, events.append if options.digests else None):
             broken[violation.rule] += 1
             print(f"seed {seed}: {violation}"[:300], flush=True)
         if options.digests:

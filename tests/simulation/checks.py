@@ -62,3 +62,24 @@ def a_fresh_process_reads_the_same(life, thread, view):
     if world.random.random() < 0.3:
         fresh = View.of(Process(life).graph.get_state(config_of(thread)))
         world.expect(fresh == view, "fresh", f"A live process reads {view}, and a fresh one {fresh}.")
+
+
+@check
+def the_server_agrees(life, thread, view):
+    if not life.is_served or world.random.random() < 0.5:
+        return
+    info = life.reader.saver.get_thread(thread.id)
+    status, shown = life.server.request("GET", f"/threads/{thread.id}")
+    if status == 404 or info is None:
+        gone = info is None and (status == 404 or (thread.on_server and not shown["values"]))
+        world.expect(gone, "server", f"The saver has {info}, and the server says {status} {shown}.")
+        return
+    asked = {each["id"]: each["value"] for task in shown["interrupts"].values() for each in task}
+    same = (shown["values"] or {}, asked) == (view.values, view.questions)
+    world.expect(same, "server", f"The saver shows {view}, and the server {shown}.")
+    wanted = {"done": ("idle",), "paused": ("interrupted",)}.get(info.status, ("error", "interrupted"))
+    if "Cancelled" in (info.error or ""):  # The API calls a thread idle once its run is cancelled.
+        wanted += ("idle",)
+    world.expect(
+        shown["status"] in wanted, "server", f"A {info.status} thread is served as {shown['status']}."
+    )

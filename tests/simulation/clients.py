@@ -14,6 +14,10 @@ from tests.simulation.world import Visit, world
 _STREAM = {"stream_mode": "values", "subgraphs": True}
 
 
+class Refused(Exception):
+    """The server did not take a run, or the run did not succeed."""
+
+
 class Process:
     """A saver, a graph that uses it, and an event loop."""
 
@@ -39,7 +43,9 @@ class Call:
 
     def __init__(self, life, operation, thread, input, fault=None, *, process=None, config=None, **options):
         self.life, self.thread, self.input, self.fault = life, thread, input, fault
-        self.process = process or life.process(operation.process)
+        self.process = process or (
+            life.server if operation.via == "server" else life.process(operation.process)
+        )
         self.via, self.durability = operation.via, operation.durability
         self.run_id = str(uuid.uuid4())
         where = {"thread_id": thread.id, "call": len(world.calls), **(config or {})}
@@ -91,10 +97,13 @@ class Call:
         world.say("   ", "raises" if self.error else "returns", repr(self.error or self.result)[:300])
         for visit in self._visits.values():
             visit.close()
+        self.forget_lost_keys()
+        return self
+
+    def forget_lost_keys(self):
         while self.loses_work and self.fragile_keys:
             thread, label = self.fragile_keys.pop()
             thread.keys.pop(label, None)
-        return self
 
     def read(self, chunk):
         """Take a chunk of a stream. Returns whether to stop."""

@@ -196,7 +196,8 @@ class Sqlite:
         return SqliteSaver(self._folder / name, lease=LEASE, synchronous="OFF")
 
     def _connect(self, path, **options):
-        link = self._links[Path(path).name.partition("?")[0]]
+        if (link := self._links.get(Path(path).name.partition("?")[0])) is None:
+            return _connect(path, **options)
         connection = _connect(self._file, **{**options, "factory": _Connection, "timeout": 0})
         connection.link = link
         return connection

@@ -19,16 +19,16 @@ class Kind(NamedTuple):
     usual_at: int
     raises: tuple
     """What a call that was struck may raise."""
-    on_disk: bool
-    """Whether it needs a database outside the process."""
+    needs: set
+    """"disk" for a database outside the process, "server" or "python" for that kind of call."""
 
 
 FAULTS = {}
 
 
-def fault(weight, usual_at, raises=(), on_disk=False):
+def fault(weight, usual_at, raises=(), needs=""):
     def register(arm):
-        FAULTS[arm.__name__] = Kind(arm, weight, usual_at, raises, on_disk)
+        FAULTS[arm.__name__] = Kind(arm, weight, usual_at, raises, {*needs.split()})
         return arm
 
     return register
@@ -62,22 +62,22 @@ def cancel_twice(call, at):
         cancel(call, at + 1 + at % 7)
 
 
-@fault(6, 30, (BaseException,), on_disk=True)
+@fault(6, 30, (BaseException,), needs="disk")
 def crash(call, at):
     _at_tick(call, at, lambda: (call.strike(loses_work=True), call.process.crash()))
 
 
-@fault(2, 2, (StorageError,), on_disk=True)
+@fault(2, 2, (StorageError,), needs="disk")
 def lose_commit(call, at):
     call.process.link.mishap = _on_chance(call, at, lambda: call.strike(loses_work=True) or "lose_commit")
 
 
-@fault(2, 2, (StorageError,), on_disk=True)
+@fault(2, 2, (StorageError,), needs="disk")
 def lose_reply(call, at):
     call.process.link.mishap = _on_chance(call, at, lambda: call.strike(loses_work=True) or "lose_reply")
 
 
-@fault(1, 30, on_disk=True)
+@fault(1, 30, needs="disk")
 def stall(call, at):
     """The process freezes for longer than its lease, but nobody takes its thread."""
     awake = call.process.link.awake
@@ -88,6 +88,19 @@ def stall(call, at):
         call.life.in_background(lambda: (time.sleep(2 * LEASE), awake.set()))
 
     _at_tick(call, at, freeze)
+
+
+@fault(0, 40, needs="disk server")
+def restart(call, at):
+    """The server is shut down and started again, and then once more while it continues the run."""
+
+    def shut_down():
+        call.strike(loses_work=True)
+        call.process.shut_down()
+
+    _at_tick(call, at, shut_down)
+    call.on_hazard = lambda: call.struck and next(again, False) and shut_down()
+    again = iter([False] * (at % 3) + [True])
 
 
 @fault(0, 0)
@@ -119,14 +132,14 @@ def fail_in_reducer(call, at):
     world.in_reducer = _on_chance(call, at, strike)
 
 
-@fault(2, 3)
+@fault(2, 3, needs="python")
 def leave(call, at):
     """The consumer of a stream stops reading it."""
     call.streams = True
     call.has_read_enough = _on_chance(call, at, lambda: call.strike() or True)
 
 
-@fault(2, 20, (GraphDrained,))
+@fault(2, 20, (GraphDrained,), needs="python")
 def drain(call, at):
     control = call.options["control"] = RunControl()
     _at_tick(call, at, lambda: (call.strike(harmless=True), control.request_drain()))

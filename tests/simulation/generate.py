@@ -23,6 +23,8 @@ class _Generator(random.Random):
         self._acts = self.sample([*ACTS], self.choice((0, 1, 1, 2, 3)))
         self._faults = self._some(FAULTS, 3)
         self._operations = [*self._some(OPERATIONS, 4), "go_on"]
+        self._served = self._chance(0.06)
+        self._faults += ["restart"] * self._served
         self._durabilities = self.choices(("async", "async", "sync", "exit"), k=2)
 
     def _some(self, kinds, count):
@@ -40,7 +42,10 @@ class _Generator(random.Random):
             self._seed,
             self._nodes(self.randint(1, 4), depth=0),
             (self._operation("new_input"), *life),
-            database=self._weighted(remote=45, brittle=30, memory=17, sqlite=8),
+            database=self._weighted(memory=1, sqlite=2)
+            if self._served
+            else self._weighted(remote=48, brittle=30, memory=18, sqlite=4),
+            served=self._served,
             latency=self.choice((0.0, 0.001, 0.01)),
             preemption=self.choice((0.0, 0.0, 0.2)),
             in_place=self._chance(0.4),
@@ -75,15 +80,20 @@ class _Generator(random.Random):
             )
         return Node(node.name, node.after, node.by, node.sync, tuple(acts), trouble, child, child_is)
 
+    def _client(self):
+        if self._served and self._chance(0.7):
+            return "server"
+        return self.choice(
+            ("invoke", "stream") if self._chance(self._sync or 0.1) else ("ainvoke", "astream")
+        )
+
     def _operation(self, name):
         kinds = self.choices(self._faults, k=self.choice((0, 0, 1, 1, 2, 3)))
         return Operation(
             name,
             thread=self._weighted(a=5, b=1),
             process=self.randrange(2),
-            via=self.choice(
-                ("invoke", "stream") if self._chance(self._sync or 0.1) else ("ainvoke", "astream")
-            ),
+            via=self._client(),
             durability=self.choice(self._durabilities),
             keyed=self._chance(0.4),
             faults=tuple(Fault(kind, int(self.expovariate(1) * FAULTS[kind].usual_at)) for kind in kinds),

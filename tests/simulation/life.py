@@ -5,12 +5,13 @@ import time
 
 from tests.simulation import program
 from tests.simulation.checks import CHECKS, config_of
-from tests.simulation.clients import Process
+from tests.simulation.clients import Process, Refused
 from tests.simulation.databases import DATABASES, LEASE
 from tests.simulation.faults import FAULTS
 from tests.simulation.machine import Stuck, machine
 from tests.simulation.operations import OPERATIONS, finish
 from tests.simulation.scenario import Operation
+from tests.simulation.server import Served
 from tests.simulation.world import View, Violation, world
 
 
@@ -22,10 +23,13 @@ class Life:
         self.backup = None
         self.may_redo = False
         self._processes = {}
+        self.is_served = scenario.database in ("memory", "sqlite") and scenario.served
         machine.preemption = 0.0 if scenario.database == "sqlite" else scenario.preemption
 
     def play(self):
         for operation in self.scenario.life:
+            if operation.via == "server" and not self.is_served:
+                continue
             world.say(operation)
             OPERATIONS[operation.name].play(self, operation, world.thread(operation.thread))
             world.raise_violation()
@@ -33,7 +37,7 @@ class Life:
         for thread in [*world.threads.values()]:
             world.say("finally", thread.id)
             self.look(thread)
-            finish(self, Operation("finish", thread.id, via=last.via), thread)
+            finish(self, Operation("finish", thread.id, via=last.via.replace("server", "ainvoke")), thread)
 
     def in_background(self, function):
         thread = threading.Thread(target=function)
@@ -47,13 +51,20 @@ class Life:
         return self._processes[number]
 
     @property
+    def server(self):
+        if "server" not in self._processes or self._processes["server"].link.cut:
+            self._processes["server"] = Served(self)
+        return self._processes["server"]
+
+    @property
     def reader(self):
         return self.process(world.random.randrange(2))
 
     def faults(self, operation):
         """The fault of each call that the operation makes, and then `None` for ever."""
-        on_disk = self.scenario.database != "memory"
-        yield from (fault for fault in operation.faults if on_disk or not FAULTS[fault.kind].on_disk)
+        given = {"server" if operation.via == "server" else "python"}
+        given.add("memory" if self.scenario.database == "memory" else "disk")
+        yield from (fault for fault in operation.faults if FAULTS[fault.kind].needs <= given)
         while True:
             yield None
 
@@ -61,12 +72,15 @@ class Life:
         """Wait for a call and for the dust to settle. It may raise only what its fault explains."""
         call.wait()
         allowed = (*refusals, *(FAULTS[call.fault.kind].raises if call.struck else ()))
+        if refusals or call.struck or str(call.error) == "repeat":
+            allowed += (Refused,)
         if call.error is not None and not isinstance(call.error, allowed):
             world.raise_violation()
             raise Violation("errors", f"The call raised {call.error!r}.") from call.error
         if call.struck:
             time.sleep(LEASE + 1 if call.loses_work else 0.2)
         self.may_redo = call.loses_work
+        call.process.link.mishap = world.in_reducer = lambda: None
         return call
 
     def read(self, thread):
@@ -93,6 +107,8 @@ def play(scenario, folder, ignored=(), trace=None):
         machine.run(scenario.seed, lambda: Life(scenario, folder).play())
     except Stuck as stuck:
         return world.violations[0] if world.violations else Violation("progress", str(stuck))
+    if world.violations:
+        return world.violations[0]
     for error in machine.uncaught:
         if isinstance(error, Violation):
             return error

@@ -1,5 +1,6 @@
 """What people do with a thread. Each operation does it for real, says what must follow, and looks."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -52,6 +53,7 @@ class Request:
     answers: Any = None
     """The questions that it answers, by their ids."""
     by_id: bool = True
+    via: str = ""
 
     def input(self, life):
         if self.turn:
@@ -64,7 +66,7 @@ class Request:
 
 
 def _request(op, thread, **what):
-    request = Request(f"key{len(world.calls)}" if op.keyed else None, **what)
+    request = Request(f"key{len(world.calls)}" if op.keyed else None, via=op.via, **what)
     if request.key or request.answers:
         thread.requests = [*thread.requests, request]
     return request
@@ -93,6 +95,7 @@ def _other(thread):
 
 
 def _start(life, op, thread, request, fault=None, **options):
+    thread.on_server |= op.via == "server"
     if request.key:
         options["request_key"] = request.key
     return Call(life, op, thread, request.input(life), fault, **options).start()
@@ -176,6 +179,9 @@ def repeat(life, op, thread):
     if old := [request for request in thread.requests if request.key or request.by_id]:
         refusals = UnfinishedThreadError, UnknownInterruptError, CheckpointNotFoundError
         request = old[op.pick % len(old)]
+        op = (
+            replace(op, via=request.via) if "server" in (op.via, request.via) else op
+        )  # Its keys are its own.
         if request.by_id or any(run.request_key == request.key for run in _runs(life, thread)):
             _send(life, op, thread, request, next(life.faults(op)), refusals)
 
@@ -326,6 +332,41 @@ def copy(life, op, thread):
         world.expect(same, "copy", f"The copy of {thread.view} shows {view}.")
 
 
+@operation(1)
+def copy_while_running(life, op, thread):
+    """The copy shows a state that the original passed through, and is nobody's orphan."""
+    if not thread.view.next or life.scenario.database == "memory":
+        return
+    request = _reply(op, thread)
+    call = _start(life, op, thread, request)
+    time.sleep(op.pick / 2000)
+    copied = _copy(life, op, thread)
+    life.wait(call)
+    _take_stock(life, thread, request)
+    copied.finished, copied.new_marks = copied.finished - thread.finished, set()
+    life.look(copied)
+    status = life.reader.saver.get_thread(copied.id).status
+    world.expect(status != "orphaned", "copy", "The copy of a running thread is an orphan.")
+
+
+@operation(2)
+def resume_orphans(life, op, thread):
+    """It continues the threads whose process died, and no others."""
+    process = life.process(op.process)
+    orphans = {info.thread_id for info in process.saver.list_threads(status="orphaned")}
+    call = Call(life, replace(op, durability="async"), thread, None, process=process)
+    call.finish(process.graph.resume_orphans({"configurable": {"call": call.config["configurable"]["call"]}}))
+    results = call.wait().result
+    fine = results.keys() == orphans and not any(isinstance(each, Exception) for each in results.values())
+    world.expect(fine, "orphans", f"The orphans are {orphans}, and resuming them gave {results}.")
+    for each in world.threads.values():
+        if each.id not in orphans:
+            _expect_unchanged(life, each, "resume_orphans")
+            continue
+        view = _take_stock(life, each, Request(None))
+        world.expect(view.questions or not view.next, "orphans", f"A resumed orphan shows {view}.")
+
+
 @operation(2)
 def prune(life, op, thread):
     life.process(op.process).saver.prune([thread.id], keep_last=1 + op.pick % 3)
@@ -344,7 +385,7 @@ def roll_back(life, op, thread):
     except ValueError:
         _expect_unchanged(life, thread, "a refused rollback")
     else:
-        world.threads[thread.id] = before
+        world.threads[thread.id], before.on_server = before, thread.on_server
         _expect_unchanged(life, before, "a rollback")
 
 
@@ -367,7 +408,7 @@ def back_up_or_restore(life, op, thread):
 @operation(2)
 def freeze(life, op, thread):
     """A process freezes in a node, and others take over. When it wakes, it changes nothing."""
-    if life.scenario.database == "memory":
+    if life.scenario.database == "memory" or op.via == "server":
         return
     request, process = _next_request(op, thread), Process(life)
     frozen = _start(life, op, thread, request, Fault("freeze", op.pick // 2 % 3), process=process)

@@ -97,6 +97,8 @@ class Thread:
     keys: dict = field(default_factory=dict)
     """The idempotency key of each label."""
     requests: list = field(default_factory=list)
+    on_server: bool = False
+    """Whether the server was asked for a run, and so may know the thread though nothing is stored."""
     before_last_run: Any = None
     """The last run's id, and this object as it was before that run."""
 
