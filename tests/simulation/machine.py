@@ -24,7 +24,7 @@ from greenlet import GreenletExit, getcurrent, greenlet
 TICK = 1e-6
 """The seconds that a wait or a turn of an event loop takes."""
 _EPOCH = 1_800_000_000
-_MOST_TICKS = 300_000
+_MOST_TICKS, _MOST_SECONDS = 100_000, 2000
 
 
 class Stuck(BaseException):
@@ -113,7 +113,7 @@ class Machine:
             if fiber.sleep == sleep:
                 self.now = max(self.now, when)
                 fiber.wake()
-        if self.ticks > _MOST_TICKS:
+        if self.ticks > _MOST_TICKS or self.now > _MOST_SECONDS:
             raise Stuck(f"It still runs after {self.now:.0f} s.")
         return self.ready.pop(int(self.random.random() * len(self.ready)))
 
