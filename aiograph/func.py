@@ -26,10 +26,11 @@ from aiograph._engine.run import PREVIOUS, Task
 from aiograph._waits import run_blocking
 from aiograph.graph._compiled import CompiledStateGraph
 from aiograph.graph._specs import name_of
-from aiograph.types import CachePolicy, Checkpointer, Command, RetryPolicy, TimeoutPolicy
+from aiograph.types import CachePolicy, Command, RetryPolicy, TimeoutPolicy
 
 if TYPE_CHECKING:
     from aiograph.cache.base import BaseCache
+    from aiograph.checkpoint.base import BaseCheckpointSaver
     from aiograph.limits import Limit
     from aiograph.store.base import BaseStore
 
@@ -142,7 +143,7 @@ class entrypoint:
 
     def __init__(
         self,
-        checkpointer: Checkpointer = None,
+        checkpointer: BaseCheckpointSaver | bool | None = None,
         store: BaseStore | None = None,
         cache: BaseCache | None = None,
         context_schema: type | None = None,

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import math
+import os
 import threading
 import time
 from collections import OrderedDict, deque
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from aiograph._waits import running_loop, wake
-
-if TYPE_CHECKING:
-    from aiograph._shared_window import SharedWindow
 
 __all__ = ["Limit"]
 
@@ -47,7 +45,7 @@ class _Window:
     """The weight that was spent in the last `per` seconds.
 
     A sliding window, because a token bucket lets through up to twice the rate in its first period.
-    Its methods are called under the limit's lock and must not block. `SharedWindow` has the same ones.
+    Its methods are called under the limit's lock and must not block. `_SharedWindow` has the same ones.
     """
 
     def __init__(self, rate: float, per: float) -> None:
@@ -82,6 +80,88 @@ class _Window:
             refund = min(-excess, charge.weight)
             charge.weight -= refund
             self._spent -= refund
+
+
+_LEAST_SLACK = 0.02
+_LONGEST_WAIT = 1.0
+"""Another process may get a refund at any time."""
+
+
+class _SharedWindow:
+    """The window of a `Limit` whose quota is in a database.
+
+    A thread takes an allowance for those that wait, lets them in, and gives back what is left, so no process
+    sits on quota. The table holds an allowance for `per` seconds plus the time within which it must be spent,
+    so however late an attempt starts, no period of `per` seconds sees more than the rate.
+    The limit's lock guards all of it.
+    """
+
+    def __init__(self, limit: Limit, database: str, name: str, rate: float) -> None:
+        from aiograph._quota import Quota
+
+        self._limit = limit
+        self._quota = Quota(database, name, rate, limit.per)
+        self._credit = self._wanted = self._excess = self._ask_at = 0.0
+        self._entry = 0
+        self._refunds: dict[int, float] = {}
+        self._slack = _LEAST_SLACK
+        self._working_in: int | None = None
+        """The process in which the thread runs: a forked child has none."""
+
+    def blocked_until(self, weight: float, now: float) -> float | None:
+        if weight <= self._credit * (1 + 1e-9):
+            return None
+        if now < self._ask_at:
+            return self._ask_at
+        self._wanted = weight
+        self._work()
+        return math.inf
+
+    def charge(self, weight: float, now: float) -> _Charge:
+        self._credit = max(0.0, self._credit - weight)
+        return _Charge(now + self._limit.per, weight, self._entry)
+
+    def correct(self, charge: _Charge, excess: float, now: float) -> None:
+        if excess > 0:
+            self._excess += excess
+        elif refund := min(-excess, charge.weight):
+            self._refunds[charge.entry] = self._refunds.get(charge.entry, 0.0) + refund
+            self._ask_at = 0.0
+        self._work()
+
+    def _work(self) -> None:
+        if self._working_in != os.getpid() and (self._wanted or self._excess or self._refunds):
+            threading.Thread(target=self._run, name="aiograph-limit", daemon=True).start()
+            self._working_in = os.getpid()
+
+    def _run(self) -> None:
+        limit = self._limit
+        while True:
+            with limit._lock:
+                least, refunds, excess = self._wanted, self._refunds, self._excess
+                self._wanted, self._refunds, self._excess = 0.0, {}, 0.0
+                most = limit._demand() if least else 0.0
+                if not (most or refunds or excess):
+                    self._working_in = None
+                    return
+            asked_at = limit._clock.now()
+            try:
+                allowance = self._quota.settle(
+                    refunds, excess, least, max(most, least) if most else 0, self._slack
+                )
+            except Exception as error:
+                limit._fail(error)
+                continue
+            with limit._lock:
+                now = limit._clock.now()
+                in_time, self._slack = now - asked_at <= self._slack, max(_LEAST_SLACK, 2 * (now - asked_at))
+                if most and not allowance.weight and not self._refunds:
+                    self._ask_at = now + min(allowance.wait, _LONGEST_WAIT)
+                self._entry, self._credit = allowance.entry, allowance.weight if in_time else 0.0
+                limit._serve()
+                left, self._credit = self._credit if in_time else allowance.weight, 0.0
+                if left > 1e-6 * allowance.weight:
+                    self._refunds[allowance.entry] = self._refunds.get(allowance.entry, 0.0) + left
 
 
 class _Grant:
@@ -150,13 +230,11 @@ class Limit:
         if not callable(weight):
             self._check(weight)
         self._clock = _Clock()
-        self._window: _Window | SharedWindow | None = None if rate is None else _Window(rate, per)
+        self._window: _Window | _SharedWindow | None = None if rate is None else _Window(rate, per)
         if db is not None:
             if rate is None or not name:
                 raise ValueError("A Limit with a db= shares a rate by its name. Give it rate= and name=.")
-            from aiograph import _shared_window
-
-            self._window = _shared_window.SharedWindow(self, db, name, rate)
+            self._window = _SharedWindow(self, db, name, rate)
         self._lock = threading.Lock()
         self._running = 0
         # The first owner is next, and goes to the back once it is served.

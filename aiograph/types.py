@@ -11,9 +11,6 @@ from typing_extensions import TypedDict, TypeVar
 
 from aiograph import _context
 
-if TYPE_CHECKING:
-    from aiograph.checkpoint.base import BaseCheckpointSaver
-
 __all__ = [
     "All",
     "CachePolicy",
@@ -66,10 +63,8 @@ if TYPE_CHECKING:  # A config passes to and from LangChain's TypedDict of this n
 else:
     RunnableConfig: TypeAlias = dict[str, Any]
 
-if TYPE_CHECKING:
-    Checkpointer: TypeAlias = BaseCheckpointSaver | bool | None
-else:
-    Checkpointer = Any
+Checkpointer: TypeAlias = Any
+"""A saver, `None`, or for a subgraph `True` or `False`."""
 
 
 class StreamPart(TypedDict, Generic[_T], total=False):

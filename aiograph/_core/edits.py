@@ -84,9 +84,17 @@ def reroute(wiring: Wiring, position: Position, node: Node, routes: Sequence[Tar
     due, joins, deferred = schedule(wiring, position, (), [*kept, *routes])
     routed = routed_by(node, Outcome(goto=kept, routes=routes))
     position = position._replace(joins=joins, deferred=deferred, routed=routed)
-    if not sends and [each.key for each in due] == [each.key for each in position.due]:
-        return position
-    return position._replace(due=due, origin="", outcomes=EMPTY)
+    return (
+        position if _same_tasks(due, position.due) else position._replace(due=due, origin="", outcomes=EMPTY)
+    )
+
+
+def _same_tasks(first: Sequence[Due], second: Sequence[Due]) -> bool:
+    """If so they keep their idempotency keys: a crash may hide that they have already begun."""
+    try:
+        return [(due.key, due.send) for due in first] == [(due.key, due.send) for due in second]
+    except ValueError:  # Arrays compare item by item.
+        return False
 
 
 def tasks_named(wiring: Wiring, position: Position, updates: Sequence[StateUpdate]) -> list[Sequence[Due]]:

@@ -182,7 +182,11 @@ class Policies:
 
     @staticmethod
     def of(
-        retry: Any = None, cache: Any = None, timeout: Any = None, handler: Any = None, limit: Any = None
+        retry: Any = None,
+        cache: CachePolicy | None = None,
+        timeout: Any = None,
+        handler: Any = None,
+        limit: Any = None,
     ) -> Policies:
         """Check the policy arguments of a node or a task."""
         if retry is not None:

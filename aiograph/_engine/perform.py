@@ -70,7 +70,8 @@ async def perform(task: Task, launcher: Launcher) -> None:
             if routes is None:
                 _accept(task, result)
         if routes is None:
-            routes = await ask_routers(task, _routers_view(task)) if node.routers else ()
+            follows_edges = node.routers and "handler" not in task.outcome.notes
+            routes = await _ask_routers(task, _routers_view(task)) if follows_edges else ()
         if task.calls is not None:
             await task.calls.join()
     except BaseException as raised:
@@ -177,7 +178,7 @@ def keeps_states(task: Task) -> bool:
     return task.node is task.run.plan.entry or (stream is not None and stream.keeps_states)
 
 
-async def ask_routers(task: Task, state: Values) -> list[Target]:
+async def _ask_routers(task: Task, state: Values) -> list[Target]:
     routes: list[Target] = []
     for router in task.node.routers:
         action, input = router.action, router.read(state, task.run.last_step - task.position.step)

@@ -26,6 +26,8 @@ def convert(message: Any) -> Any:
     if type(message) not in _whole:
         if not isinstance(message, BaseMessage):
             [message] = convert_to_messages([message])
+            if message.type == "ai" and (bad := message.additional_kwargs.pop("invalid_tool_calls", None)):
+                message.invalid_tool_calls = bad
         if isinstance(message, BaseMessageChunk):
             message = message_chunk_to_message(message)
         _whole.add(type(message))

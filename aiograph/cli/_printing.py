@@ -13,7 +13,7 @@ from typing import Any
 from aiograph import errors
 from aiograph._json import encode
 from aiograph.cli._exits import CommandError, Exit
-from aiograph.graph._drawing import printable
+from aiograph.graph._shapes import printable
 from aiograph.graph._graphviz import width
 
 _BRIEF = 160

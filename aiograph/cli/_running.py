@@ -15,7 +15,7 @@ from aiograph.cli._loading import Graph
 from aiograph.cli._printing import brief, explain, lines, print_json, print_state, tell, users_frames, whole
 from aiograph.cli._values import read_answer
 from aiograph.errors import InvalidUpdateError, is_invalid_resume
-from aiograph.graph._drawing import printable
+from aiograph.graph._shapes import printable
 from aiograph.types import Command, Interrupt
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from aiograph._context import require
 from aiograph._core.schema import Schema
@@ -16,8 +16,10 @@ from aiograph._waits import in_sync_call
 from aiograph.compat._names import ToolCallTransformer
 from aiograph.graph import state
 from aiograph.graph.message import close_tool_calls
-from aiograph.types import Checkpointer
 from aiograph.typing import ContextT, InputT, OutputT, StateT
+
+if TYPE_CHECKING:
+    from aiograph.checkpoint.base import BaseCheckpointSaver
 
 
 class RunnableCallable:
@@ -60,7 +62,11 @@ class StateGraph(state.StateGraph[StateT, ContextT, InputT, OutputT]):
         return super().add_conditional_edges(source, path, path_map)
 
     def compile(
-        self, checkpointer: Checkpointer = None, *, transformers: Sequence[Any] | None = None, **options: Any
+        self,
+        checkpointer: BaseCheckpointSaver | bool | None = None,
+        *,
+        transformers: Sequence[Any] | None = None,
+        **options: Any,
     ) -> state.CompiledStateGraph[StateT, ContextT, InputT, OutputT]:
         """`transformers` act only on version "v3" events, and a call that asks for those is refused.
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
-from aiograph.graph._drawing import Box, Drawing, Edge, Node, printable
 from aiograph.graph._graphviz import back_edges, render, width
+from aiograph.graph._shapes import Box, Edge, Node, Shapes, printable
 
 _COLUMN, _ROW = 8, 16  # The size of a character, in points.
 _HEADER = f"""
@@ -66,7 +66,7 @@ def _room(text: object) -> str:
     return f'label="{"n" * (width(printable(text)) + 2)}"'
 
 
-def draw(drawing: Drawing) -> str:
+def draw(drawing: Shapes) -> str:
     def node_style(node: Node) -> str:
         return f"width={(width(printable(node.name)) + 4) * _COLUMN / 72}"
 

@@ -18,11 +18,12 @@ from aiograph.graph._history import History
 from aiograph.graph._node import CompiledNode
 from aiograph.graph._runnable import RunnableMethods
 from aiograph.graph._upkeep import Upkeep
-from aiograph.types import Checkpointer, RunnableConfig
+from aiograph.types import RunnableConfig
 from aiograph.typing import ContextT, InputT, OutputT, StateT
 
 if TYPE_CHECKING:
     from aiograph.cache.base import BaseCache
+    from aiograph.checkpoint.base import BaseCheckpointSaver
     from aiograph.graph._drawing import Drawing
     from aiograph.store.base import BaseStore
 
@@ -66,12 +67,12 @@ class CompiledStateGraph(
         self._plan = replace(self._plan, name=name)
 
     @property
-    def checkpointer(self) -> Checkpointer:
+    def checkpointer(self) -> BaseCheckpointSaver | bool | None:
         """The saver that keeps its threads."""
         return self._plan.checkpointer
 
     @checkpointer.setter
-    def checkpointer(self, saver: Checkpointer) -> None:
+    def checkpointer(self, saver: BaseCheckpointSaver | bool | None) -> None:
         if not isinstance(saver, bool):
             _check_part("checkpointer", saver, "alist_runs", "InMemorySaver() or SqliteSaver('threads.db')")
         self._plan = replace(self._plan, checkpointer=saver)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from aiograph._core.schema import Reader, Schema
 from aiograph._core.wiring import Action, Join, Node, Router
@@ -11,21 +11,16 @@ from aiograph._engine.actions import NODE_PARAMETERS, Policies, make_body, to_ac
 from aiograph._engine.plan import HasPlan, Plan, plan_of
 from aiograph._suggest import suggest
 from aiograph.constants import END, ROOT, START
-from aiograph.graph._specs import NodeSpec
-
-if TYPE_CHECKING:
-    from aiograph.graph.state import StateGraph
-
-    Builder = StateGraph[Any, Any, Any, Any]
+from aiograph.graph._specs import Blueprint, NodeSpec
 
 
-def fixed_edges(builder: Builder) -> Iterator[tuple[str, str]]:
+def fixed_edges(builder: Blueprint) -> Iterator[tuple[str, str]]:
     yield from builder.edges
     for sources, target in builder._joins:
         yield from ((source, target) for source in sources)
 
 
-def possible_edges(builder: Builder) -> Iterator[tuple[str, str | None, Any]]:
+def possible_edges(builder: Blueprint) -> Iterator[tuple[str, str | None, Any]]:
     """Where routers and commands may lead, with a label. A target of `None` could be any node."""
     for source, specs in builder.branches.items():
         for spec in specs.values():
@@ -37,7 +32,7 @@ def possible_edges(builder: Builder) -> Iterator[tuple[str, str | None, Any]]:
         yield from ((source, target, label) for target, label in (node.ends or {}).items())
 
 
-def check_wiring(builder: Builder) -> None:
+def check_wiring(builder: Blueprint) -> None:
     nodes = builder.nodes
     edges = [*fixed_edges(builder), *((source, target) for source, target, _ in possible_edges(builder))]
     for source, target in edges:
@@ -57,7 +52,7 @@ def check_wiring(builder: Builder) -> None:
         )
 
 
-def make_plan(builder: Builder, schema: Schema) -> Plan:
+def make_plan(builder: Blueprint, schema: Schema) -> Plan:
     readers: dict[tuple[int, bool], Reader] = {}
 
     def reader(cls: Any, every_key: bool = False) -> Reader:
@@ -132,7 +127,7 @@ def _node(name: str, spec: NodeSpec, defaults: Policies, schema: Schema, read: R
     return Node(name, body, read, defer=spec.defer, metadata=spec.metadata, trace_policy=spec.trace_policy)
 
 
-def _former_names(builder: Builder, nodes: dict[str, Node]) -> dict[str, Node]:
+def _former_names(builder: Blueprint, nodes: dict[str, Node]) -> dict[str, Node]:
     former: dict[str, Node] = {}
     for name, spec in builder.nodes.items():
         for old in spec.former_names:
@@ -141,7 +136,7 @@ def _former_names(builder: Builder, nodes: dict[str, Node]) -> dict[str, Node]:
     return former
 
 
-def _upstream(builder: Builder, sources: tuple[str, ...], target: str) -> dict[str, frozenset[str]]:
+def _upstream(builder: Blueprint, sources: tuple[str, ...], target: str) -> dict[str, frozenset[str]]:
     """For each source of a join, the nodes that can reach it without passing through the join's target."""
     before: dict[str | None, set[str]] = {}
     for start, end in (*fixed_edges(builder), *(edge[:2] for edge in possible_edges(builder))):
@@ -159,7 +154,7 @@ def _upstream(builder: Builder, sources: tuple[str, ...], target: str) -> dict[s
     return found
 
 
-def _check_subgraphs(builder: Builder, schema: Schema) -> None:
+def _check_subgraphs(builder: Blueprint, schema: Schema) -> None:
     fed = {target for _, target in fixed_edges(builder)}
     for name, spec in builder.nodes.items():
         if not isinstance(spec.runnable, HasPlan):

@@ -2,50 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from aiograph.constants import END, START
-
-
-class Edge(NamedTuple):
-    """An arrow between two node ids. `data` is its label."""
-
-    source: str
-    target: str
-    data: Any = None
-    conditional: bool = False
-
-
-class Node(NamedTuple):
-    """A node. Inside a subgraph, its `id` is the path of names joined by colons."""
-
-    id: str
-    name: str
-    data: Any
-    metadata: dict[str, Any] | None
-
-
-class Outline(NamedTuple):
-    """What a compiled graph tells of itself. `nodes` leaves out START and END, and `edges` does not."""
-
-    nodes: Mapping[str, Mapping[str, Any] | None]
-    edges: Sequence[Edge]
-    subgraphs: Mapping[str, Callable[[], Outline]]
-
-
-@dataclass
-class Box:
-    """A graph or a subgraph, with the ids of its own nodes and the subgraphs inside it."""
-
-    id: str = ""
-    name: str = ""
-    metadata: dict[str, Any] | None = None
-    nodes: list[str] = field(default_factory=list)
-    boxes: list[Box] = field(default_factory=list)
+from aiograph.graph._shapes import Box, Node, Outline, Shapes
 
 
 def build(outline: Outline, xray: bool | int = False) -> Drawing:
@@ -93,13 +56,11 @@ def _add_node(drawing: Drawing, box: Box, id: str, name: str, metadata: dict[str
     return id
 
 
-class Drawing:
+class Drawing(Shapes):
     """A graph's structure. Every picture is made on this machine; all but Mermaid need the `draw` extra."""
 
     def __init__(self) -> None:
-        self.nodes: dict[str, Node] = {}
-        self.edges: list[Edge] = []
-        self._root = Box()
+        super().__init__()
         self._taken: set[str] = set()
 
     def __repr__(self) -> str:
@@ -202,13 +163,3 @@ class Drawing:
         except ModuleNotFoundError:  # JupyterLab and VS Code draw Mermaid themselves.
             bundle["text/markdown"] = f"```mermaid\n{self.draw_mermaid()}```"
         return bundle
-
-
-def printable(text: object) -> str:
-    """`text` on one line, with its control characters spelled out."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
-
-
-def notes(metadata: Mapping[str, Any] | None) -> list[str]:
-    """The lines that are shown under a name."""
-    return [printable(f"{key} = {value}") for key, value in (metadata or {}).items()]

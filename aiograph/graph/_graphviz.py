@@ -11,7 +11,7 @@ from unicodedata import combining, east_asian_width
 
 from aiograph._lazy import import_extra
 from aiograph.constants import END, START
-from aiograph.graph._drawing import Box, Drawing, Edge, Node, notes, printable
+from aiograph.graph._shapes import Box, Edge, Node, Shapes, notes, printable
 
 _FONTS = "Helvetica,Arial,Liberation Sans,DejaVu Sans,sans-serif"
 _lock = threading.Lock()
@@ -22,7 +22,7 @@ def width(text: str) -> int:
     return sum(0 if combining(char) else 2 if east_asian_width(char) in "WF" else 1 for char in text)
 
 
-def back_edges(drawing: Drawing) -> set[int]:
+def back_edges(drawing: Shapes) -> set[int]:
     """The indexes of the edges that close a loop, seen from START. They are laid out in reverse."""
     outgoing: dict[str, list[tuple[int, str]]] = {id: [] for id in drawing.nodes}
     for index, edge in enumerate(drawing.edges):
@@ -42,7 +42,7 @@ def back_edges(drawing: Drawing) -> set[int]:
 
 
 def render(
-    drawing: Drawing,
+    drawing: Shapes,
     format: str,
     header: str,
     node_style: Callable[[Node], str],
@@ -90,7 +90,7 @@ class _Labels:
         return re.sub(r">(\d+)n*</text>", lambda match: f">{escape(self._lines[match[1]])}</text>", svg)
 
 
-def svg(drawing: Drawing, background: str = "white", padding: int = 10) -> str:
+def svg(drawing: Shapes, background: str = "white", padding: int = 10) -> str:
     if not re.fullmatch(r"#?\w+", background):
         raise ValueError(f"background_color must be a name or a hex colour, not {background!r}.")
     label = _Labels()
@@ -116,6 +116,6 @@ def svg(drawing: Drawing, background: str = "white", padding: int = 10) -> str:
     return label.restore(re.sub(r'font-family="[^"]*"', f'font-family="{_FONTS}"', text))
 
 
-def png(drawing: Drawing, background: str, padding: int) -> bytes:
+def png(drawing: Shapes, background: str, padding: int) -> bytes:
     text = svg(drawing, background, padding)
     return bytes(import_extra("resvg_py", "draw").svg_to_bytes(svg_string=text, dpi=144))

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from aiograph.constants import END, START
-from aiograph.graph._drawing import Box, Drawing, notes, printable
+from aiograph.graph._shapes import Box, Shapes, notes, printable
 
 _STYLES = {"default": "fill:#f2f0ff,line-height:1.2", "first": "fill-opacity:0", "last": "fill:#bfb6fc"}
 _KEYWORD = re.compile(
@@ -49,7 +49,7 @@ class _Ids(dict[tuple[str, str], str]):
         return id
 
 
-def _declare(drawing: Drawing, box: Box, ids: _Ids, styled: bool) -> Iterator[str]:
+def _declare(drawing: Shapes, box: Box, ids: _Ids, styled: bool) -> Iterator[str]:
     for node in map(drawing.nodes.__getitem__, box.nodes):
         id, label = ids["node", node.id], _label(node.name, node.metadata)
         if node.id in (START, END):
@@ -65,7 +65,7 @@ def _declare(drawing: Drawing, box: Box, ids: _Ids, styled: bool) -> Iterator[st
 
 
 def flowchart(
-    drawing: Drawing, styled: bool, curve: Any, colors: Any, wrap: int, frontmatter: Mapping[str, Any] | None
+    drawing: Shapes, styled: bool, curve: Any, colors: Any, wrap: int, frontmatter: Mapping[str, Any] | None
 ) -> str:
     ids = _Ids()
     lines = list(_declare(drawing, drawing._root, ids, styled))

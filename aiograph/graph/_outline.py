@@ -8,7 +8,7 @@ from typing import Any
 from aiograph._engine.discovery import graphs_in
 from aiograph.constants import END, START
 from aiograph.graph._compiler import fixed_edges, possible_edges
-from aiograph.graph._drawing import Edge, Outline
+from aiograph.graph._shapes import Edge, Outline
 
 
 def _pauses(plan: Any, name: str) -> dict[str, str]:

@@ -10,7 +10,7 @@ from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 from aiograph._core.hints import fields_of, hints_of
-from aiograph._engine.actions import Policies, function_of
+from aiograph._engine.actions import NO_POLICIES, Policies, function_of
 from aiograph.types import Command, TracePolicy
 
 
@@ -34,6 +34,21 @@ class BranchSpec:
     path: Any
     ends: Mapping[Hashable, str] | None
     input_schema: Any
+
+
+class Blueprint:
+    """The base of the builder: all that the compiler reads."""
+
+    def __init__(self, state: Any, context: Any, input: Any, output: Any) -> None:
+        self.state_schema: Any = state
+        self.context_schema: Any = context
+        self.input_schema: Any = input or state
+        self.output_schema: Any = output or state
+        self.nodes: dict[str, NodeSpec] = {}
+        self.edges: set[tuple[str, str]] = set()
+        self.branches: dict[str, dict[str, BranchSpec]] = {}
+        self._joins: dict[tuple[tuple[str, ...], str], str] = {}
+        self._defaults = NO_POLICIES
 
 
 def plain_name(name: Any) -> Any:

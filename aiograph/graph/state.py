@@ -20,7 +20,7 @@ from typing import (
 from typing_extensions import TypedDict, TypeVar
 
 from aiograph._core.schema import Schema
-from aiograph._engine.actions import NO_POLICIES, Policies, check_action
+from aiograph._engine.actions import Policies, check_action
 from aiograph._engine.options import check_choice, pause_targets
 from aiograph._engine.plan import HasPlan, OnBusy, OnUnfinished
 from aiograph._suggest import suggest
@@ -28,6 +28,7 @@ from aiograph.constants import END, INTERRUPT, START
 from aiograph.graph import _compiler
 from aiograph.graph._compiled import CompiledStateGraph
 from aiograph.graph._specs import (
+    Blueprint,
     BranchSpec,
     NodeSpec,
     annotations_of,
@@ -36,11 +37,12 @@ from aiograph.graph._specs import (
     name_of,
     plain_name,
 )
-from aiograph.types import All, CachePolicy, Checkpointer, RetryPolicy, TimeoutPolicy, TracePolicy
+from aiograph.types import All, CachePolicy, RetryPolicy, TimeoutPolicy, TracePolicy
 from aiograph.typing import ContextT, InputT, OutputT, StateT
 
 if TYPE_CHECKING:
     from aiograph.cache.base import BaseCache
+    from aiograph.checkpoint.base import BaseCheckpointSaver
     from aiograph.limits import Limit
     from aiograph.store.base import BaseStore
 
@@ -80,7 +82,7 @@ class _NodeArguments(_PolicyArguments, total=False):
     task_queue: str | None
 
 
-class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
+class StateGraph(Blueprint, Generic[StateT, ContextT, InputT, OutputT]):
     """A graph whose nodes read a shared state and return partial updates to it.
 
     `state_schema` is a `TypedDict`, a dataclass, a Pydantic model or plain `dict`. `input_schema` and
@@ -100,16 +102,13 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
             raise TypeError(
                 f"The state schema must be a class, such as a TypedDict, not {state_schema!r:.100}."
             )
-        self.state_schema: Any = state_schema
-        self.context_schema: Any = context_schema or early.pop("config_schema", None)
-        self.input_schema: Any = input_schema or early.pop("input", None) or state_schema
-        self.output_schema: Any = output_schema or early.pop("output", None) or state_schema
+        super().__init__(
+            state_schema,
+            context_schema or early.pop("config_schema", None),
+            input_schema or early.pop("input", None),
+            output_schema or early.pop("output", None),
+        )
         _refuse_unknown("StateGraph", early, ("context_schema", "input_schema", "output_schema"))
-        self.nodes: dict[str, NodeSpec] = {}
-        self.edges: set[tuple[str, str]] = set()
-        self.branches: dict[str, dict[str, BranchSpec]] = {}
-        self._joins: dict[tuple[tuple[str, ...], str], str] = {}
-        self._defaults = NO_POLICIES
 
     @overload
     def add_node(
@@ -283,7 +282,7 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
 
     def compile(
         self,
-        checkpointer: Checkpointer = None,
+        checkpointer: BaseCheckpointSaver | bool | None = None,
         *,
         cache: BaseCache | None = None,
         store: BaseStore | None = None,

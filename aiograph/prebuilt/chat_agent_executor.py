@@ -14,13 +14,14 @@ from pydantic import BaseModel, create_model
 
 from aiograph._core.hints import fields_of
 from aiograph._marks import inline
+from aiograph.checkpoint.base import BaseCheckpointSaver
 from aiograph.constants import END, START
 from aiograph.graph.message import add_messages
 from aiograph.graph.state import CompiledStateGraph, StateGraph
 from aiograph.managed import RemainingSteps
 from aiograph.prebuilt._agent_model import AgentModel
 from aiograph.prebuilt._routing import field_of
-from aiograph.types import Checkpointer, Send
+from aiograph.types import Send
 
 __all__ = [
     "AgentState",
@@ -67,7 +68,7 @@ def create_react_agent(
     post_model_hook: Any = None,
     state_schema: Any = None,
     context_schema: Any = None,
-    checkpointer: Checkpointer = None,
+    checkpointer: BaseCheckpointSaver | bool | None = None,
     store: Any = None,
     interrupt_before: Sequence[str] | None = None,
     interrupt_after: Sequence[str] | None = None,

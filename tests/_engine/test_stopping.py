@@ -134,11 +134,14 @@ def test_a_handler_and_a_router_do_not_get_the_results_of_their_nodes_calls(save
             raise ConnectionError
         return [] if echo("router").result() == "router" else "unknown"
 
-    graph = line(("n", node), error_handler=handler).add_conditional_edges("n", router).compile(saver)
-    graph.invoke({}, T)
+    builder = side_by_side(("n", node), ("m", lambda _: echo("m").result() and None), error_handler=handler)
+    graph = (
+        builder.add_conditional_edges("m", router).add_conditional_edges("n", lambda _: "m").compile(saver)
+    )
     with pytest.raises(ConnectionError):
-        graph.invoke(Command(resume="yes"), T)
-    assert graph.invoke(None, T) == {"log": ["handler", "yes"]}
+        graph.invoke({}, T)
+    graph.invoke(None, T)
+    assert graph.invoke(Command(resume="yes"), T) == {"log": ["handler", "yes"]}
 
 
 def test_a_subgraph_that_stores_nothing_finishes_before_a_drain(saver):

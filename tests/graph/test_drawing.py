@@ -7,7 +7,8 @@ import pytest
 
 import aiograph.graph
 from aiograph.constants import END, START
-from aiograph.graph._drawing import Edge, Outline, build
+from aiograph.graph._drawing import build
+from aiograph.graph._shapes import Edge, Outline
 
 NAMES = [
     "end",

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from aiograph.constants import START
-from aiograph.graph._drawing import Box, Drawing, Edge, Outline, build, printable
+from aiograph.graph._drawing import Drawing, build
 from aiograph.graph._graphviz import render, width
+from aiograph.graph._shapes import Box, Edge, Outline, outermost_box, printable
 from aiograph.server._problems import Problem
 
 MOST_NODES, MOST_EDGES = 300, 1000
@@ -82,7 +83,7 @@ def lay_out(drawing: Drawing) -> dict[str, Any]:
         return {"path": path, "label": _label(path[-1]), "x": x, "y": y, "width": wide, "height": high}
 
     nodes, boxes, edges = [], [], []
-    for box, path, name in _walk(drawing._root, (), "cluster"):
+    for box, path, name in _walk(outermost_box(drawing), (), "cluster"):
         if path:
             left, bottom, right, top = map(float, objects[name]["bb"].split(","))
             boxes.append(shape(path, left, down - top, right - left, top - bottom))
