@@ -46,7 +46,6 @@ class SyncLoop:
         """The asyncio task that made the sync call, as a notebook's cell does."""
         self.private: _PrivateLoop | None = None
         self._running = False
-        self._async_calls = 0
         self._ready: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
         self._timers: list[tuple[float, int, _Timer]] = []
         self._serials = count()
@@ -118,7 +117,7 @@ class SyncLoop:
     def _idle(self, seconds: float | None) -> None:
         """Wait for a callback. It says how to wake it first and looks for one second, so none is missed."""
         try:
-            if self._async_calls and self.private is not None:
+            if self.private is not None:
                 self._wake = self.private.stop
                 if not self._ready:
                     self.private.run(seconds)
@@ -146,16 +145,12 @@ class SyncLoop:
         self.private = self.private or _PrivateLoop.borrow()
         task, ended = self.private.loop.create_task(call()), self.create_future()
         task.add_done_callback(tell)
-        self._async_calls += 1
-        try:
-            while not task.done():
-                try:
-                    await ended
-                except asyncio.CancelledError:
-                    task.cancel()
-                    ended = self.create_future()
-        finally:
-            self._async_calls -= 1
+        while not task.done():
+            try:
+                await ended
+            except asyncio.CancelledError:
+                task.cancel()
+                ended = self.create_future()
         result, error = task.result()
         if error is not None:
             raise error

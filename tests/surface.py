@@ -25,9 +25,9 @@ from starlette.testclient import TestClient
 import aiograph
 from aiograph.cli._commands import COMMANDS
 from aiograph.graph._drawing import Drawing
-from aiograph.graph._shapes import Edge, Node
 from aiograph.graph._node import CompiledNode
 from aiograph.graph._runnable import _BORROWED
+from aiograph.graph._shapes import Edge, Node
 from aiograph.server import Server
 from tests.support import ROOT, line
 

@@ -11,12 +11,14 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableLambda
+from langchain_core.tools import tool
 
 from aiograph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from aiograph.prebuilt import ToolNode
 from aiograph.types import Command, interrupt
 from tests.llm_server import Model
 from tests.postgres_server import missing
-from tests.support import ROOT, Counted, add, line, run_python, side_by_side, thread
+from tests.support import ROOT, Counted, Gate, add, line, run_python, side_by_side, thread
 
 
 def test_a_lone_sync_node_runs_on_the_callers_thread_and_may_run_a_loop():
@@ -218,3 +220,20 @@ def test_playwrights_sync_api_is_shared_by_nodes(tmp_path):
             print(line(*nodes).compile(SqliteSaver(sys.argv[1])).invoke({}, thread()))
     """
     assert run_python(code, tmp_path / "t.db", program) == "{'log': ['hi']}\n"
+
+
+def test_calls_that_an_async_node_leaves_on_its_loop_are_wound_up():
+    gate = Gate()
+
+    async def node(state):
+        running = asyncio.ensure_future(ToolNode([tool("wait", description="Wait.")(wait)]).ainvoke(calls))
+        await gate.reached.wait()
+        raise ValueError(running.done())
+
+    async def wait():
+        await gate(None)
+
+    calls = [{"name": "wait", "args": {}, "id": "1", "type": "tool_call"}]
+    with pytest.raises(ValueError, match="False"):
+        line(("n", node)).compile().invoke({})
+    assert gate.cancelled

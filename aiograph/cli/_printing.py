@@ -13,8 +13,8 @@ from typing import Any
 from aiograph import errors
 from aiograph._json import encode
 from aiograph.cli._exits import CommandError, Exit
-from aiograph.graph._shapes import printable
 from aiograph.graph._graphviz import width
+from aiograph.graph._shapes import printable
 
 _BRIEF = 160
 
