@@ -1,7 +1,7 @@
 """PostgreSQL: a few connections that any thread may use.
 
-Nothing outlives a transaction on the server (no prepared statement, session lock or setting), so a pooler
-in transaction mode may stand in between.
+No lock or setting outlives a transaction, and behind a pooler no statement is prepared. So a pooler in
+transaction mode may stand in between.
 """
 
 from __future__ import annotations
@@ -183,6 +183,7 @@ class PostgresDatabase(Database):
             return self._idle.pop()
         try:
             connection = Connection(self._parameters, min(max(self.patience, _LEAST_SILENCE), 30))
+            connection.allow_preparing()
         except BrokenOffError as error:
             if self._was_reached:
                 raise

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import selectors
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from aiograph._db.errors import BrokenOffError, TooLongError, UnavailableError
@@ -26,6 +26,8 @@ _DEFAULTS = {
     "fallback_application_name": "aiograph",
 }
 _PSYCOPG_ONLY = ("autocommit", "context", "cursor_factory", "prepare_threshold", "row_factory")
+_PREPARED, _FEW_PARAMETERS = 500, 100
+"""How many statements a connection prepares. Larger ones seldom come twice."""
 _LONGEST_STATEMENT = 3600.0
 """The seconds that a silent connection is waited for while the server answers on others."""
 
@@ -99,6 +101,17 @@ class Connection:
         self._selector = selectors.DefaultSelector()
         self._socket = self._selector.register(self._libpq.socket, selectors.EVENT_READ).fd
         self._is_waiting = False
+        self._prepared: dict[tuple[str, Sequence[int] | None], bytes] = {}
+        self._names: Iterator[bytes] = iter(())
+
+    def allow_preparing(self) -> None:
+        """Planning costs more than most statements do, but a pooler may lose what was prepared.
+
+        A pooler gives its clients process ids of its own, which tells it from the server.
+        """
+        self.send("SELECT pg_backend_pid()")
+        if self.round_trip()[0] == [(self._libpq.backend_pid,)]:
+            self._names = (b"aiograph_%d" % number for number in range(_PREPARED))
 
     @property
     def closed(self) -> bool:
@@ -114,7 +127,15 @@ class Connection:
         try:
             values = types.dump_sequence(parameters, [psycopg.adapt.PyFormat.AUTO] * len(parameters))
             self._is_waiting = True
-            self._libpq.send_query_params(statement.encode(), values, types.types, types.formats, 1)
+            name = self._prepared.get(key := (statement, types.types))
+            is_common = 0 < len(values) <= _FEW_PARAMETERS and not statement.startswith("DECLARE")
+            if name is None and is_common and (name := next(self._names, None)):
+                self._prepared[key] = name
+                self._libpq.send_prepare(name, statement.encode(), types.types)
+            if name is None:
+                self._libpq.send_query_params(statement.encode(), values, types.types, types.formats, 1)
+            else:
+                self._libpq.send_query_prepared(name, values, types.formats, 1)
         except psycopg.OperationalError as error:
             raise self._lost(str(error)) from error
         except psycopg.Error as error:
@@ -130,6 +151,7 @@ class Connection:
         self._is_waiting = False
         for result in results:
             if result.status == pq.ExecStatus.FATAL_ERROR:
+                self._prepared.clear()  # Those that were queued after the error were skipped.
                 state = result.error_field(pq.DiagnosticField.SQLSTATE) or b"08"
                 text = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or result.error_message
                 raise self._explain(state.decode(), text.decode(errors="replace"))

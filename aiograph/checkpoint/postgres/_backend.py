@@ -24,11 +24,10 @@ _TYPES = {
 }
 """The other columns are `bigint`."""
 _SOME_THREADS = f"{THREADS} WHERE thread_id = ANY (?::text[])"
-_HELD = """held AS (SELECT count(*) = cardinality($1::bigint[]) AS is_so FROM (
-    SELECT FROM aiograph_threads t
-    JOIN unnest($1::bigint[], $2::text[], $3::bigint[], $4::bigint[]) AS e (thread, claim, epoch, last_run)
-    USING (thread, epoch, last_run) WHERE t.claim IS NOT DISTINCT FROM e.claim FOR UPDATE OF t SKIP LOCKED
-) AS locked)"""
+_HELD = """held AS (SELECT count(*) = {} AS is_so
+    FROM (VALUES {}) AS e (thread, claim, epoch, last_run), LATERAL (
+        SELECT FROM aiograph_threads t WHERE (t.thread, t.epoch, t.last_run) = (e.thread, e.epoch, e.last_run)
+        AND t.claim IS NOT DISTINCT FROM e.claim FOR UPDATE SKIP LOCKED) AS locked)"""
 _NEW_LOCKS = 256
 """How many new threads of one commit get an advisory lock. The server has room for a few thousand in all."""
 
@@ -153,12 +152,11 @@ class PostgresBackend(SqlBackend):
 
     def save_if(self, expected: Sequence[ThreadRow], batch: Batch, durable: bool) -> bool:
         """One statement checks and saves, so it is one round trip, and no freeze can leave a lock held."""
-        columns = map(
-            list, zip(*map(attrgetter("thread", "claim", "epoch", "last_run"), expected), strict=True)
-        )
-        statements = [*islice(_inserts(batch, "(SELECT is_so FROM held)", *columns), 2)]
+        known = chain.from_iterable(map(attrgetter("thread", "claim", "epoch", "last_run"), expected))
+        statements = [*islice(_inserts(batch, "(SELECT is_so FROM held)", *known), 2)]
         if len(statements) != 1:
             return False
-        [(clauses, parameters)] = statements
+        [(clauses, parameters)], count = statements, len(expected)
+        held = _HELD.format(count, _marks(0, ("bigint", "text", "bigint", "bigint"), count))
         with self.database.transaction(True) as sql:
-            return bool(sql.only(f"WITH {_HELD}, {clauses} SELECT is_so FROM held", *parameters)[0][0])
+            return bool(sql.only(f"WITH {held}, {clauses} SELECT is_so FROM held", *parameters)[0][0])
