@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import os
 import time
@@ -10,6 +11,7 @@ from typing import Any
 
 from aiograph._db.base import Schema, Sql
 from aiograph._db.sqlite import SqliteDatabase
+from aiograph._waits import blocks
 from aiograph.cache.base import BaseCache, FullKey, Namespace, ValueT
 
 __all__ = ["SqliteCache"]
@@ -27,8 +29,9 @@ _MIGRATIONS = [
         "CREATE INDEX aiograph_cache_expiry ON aiograph_cache (expires_at) WHERE expires_at IS NOT NULL",
     ]
 ]
-_GET = """SELECT tag, value FROM aiograph_cache
-          WHERE namespace = ? AND key = ? AND (expires_at IS NULL OR expires_at > ?)"""
+_FIND = """SELECT key, tag, value FROM aiograph_cache
+    WHERE namespace = ? AND (expires_at IS NULL OR expires_at > ?) AND key IN {}"""
+_Records = dict[FullKey, tuple[str, bytes]]
 
 
 class SqliteCache(BaseCache[ValueT]):
@@ -40,24 +43,37 @@ class SqliteCache(BaseCache[ValueT]):
         super().__init__(serde=serde)
         # A power cut may cost the last results, which can be computed again. So no write waits for the disk.
         self._database = SqliteDatabase(path, Schema("aiograph_cache_version", _MIGRATIONS), "NORMAL")
+        self._lookups: dict[object, tuple[list[FullKey], asyncio.Task[_Records]]] = {}
+        """For each loop, the keys of a read that has yet to begin. The tasks of a wide step share one."""
 
     def get(self, keys: Sequence[FullKey]) -> dict[FullKey, ValueT]:
-        return self._database.read(self._find, keys)
+        return self._values(keys, self._database.read(self._find, keys))
 
     async def aget(self, keys: Sequence[FullKey]) -> dict[FullKey, ValueT]:
-        return await self._database.aread(self._find, keys)
+        async def look_up() -> _Records:
+            return await self._database.aread(self._find, self._lookups.pop(loop)[0])
+
+        if blocks() or type(self).get is not SqliteCache.get:
+            return await super().aget(keys)
+        if (loop := asyncio.get_running_loop()) not in self._lookups:
+            self._lookups[loop] = (
+                [],
+                asyncio.Task(look_up()),
+            )  # Not by the loop's factory, which may be eager.
+        wanted, lookup = self._lookups[loop]
+        wanted += keys
+        return self._values(keys, await asyncio.shield(lookup))
 
     def set(self, pairs: Mapping[FullKey, tuple[ValueT, float | None]]) -> None:
-        self._database.write(self._insert, self._records(pairs))
+        self._database.write(self._insert, [self._records(pairs)])
 
     async def aset(self, pairs: Mapping[FullKey, tuple[ValueT, float | None]]) -> None:
-        await self._database.awrite(self._insert, self._records(pairs))
+        if blocks() or type(self).set is not SqliteCache.set:
+            return await super().aset(pairs)
+        await self._database.write_with_others(self._insert, self._records(pairs))
 
     def clear(self, namespaces: Sequence[Namespace] | None = None) -> None:
         self._database.write(_delete, namespaces)
-
-    async def aclear(self, namespaces: Sequence[Namespace] | None = None) -> None:
-        await self._database.awrite(_delete, namespaces)
 
     def close(self) -> None:
         """Close the file. Every write was committed when its call returned."""
@@ -74,16 +90,23 @@ class SqliteCache(BaseCache[ValueT]):
             for (namespace, key), (value, ttl) in pairs.items()
         ]
 
-    def _find(self, sql: Sql, keys: Sequence[FullKey]) -> dict[FullKey, ValueT]:
+    def _values(self, keys: Sequence[FullKey], found: _Records) -> dict[FullKey, ValueT]:
+        return {key: self.serde.loads_typed(found[key]) for key in keys if key in found}
+
+    def _find(self, sql: Sql, keys: Sequence[FullKey]) -> _Records:
+        wanted: dict[Namespace, list[str]] = {}
+        for namespace, key in keys:
+            wanted.setdefault(namespace, []).append(key)
         return {
-            key: self.serde.loads_typed(record)
-            for key in keys
-            for record in sql.all(_GET, json.dumps(key[0]), key[1], self._now())
+            (namespace, key): (tag, value)
+            for namespace, some in wanted.items()
+            for key, tag, value in sql.for_keys(_FIND, some, json.dumps(namespace), self._now())
         }
 
-    def _insert(self, sql: Sql, records: list[tuple[Any, ...]]) -> None:
+    def _insert(self, sql: Sql, calls: list[list[tuple[Any, ...]]]) -> list[None]:
         sql.run("DELETE FROM aiograph_cache WHERE expires_at <= ?", self._now())
-        sql.for_rows("REPLACE INTO aiograph_cache VALUES {}", records)
+        sql.for_rows("REPLACE INTO aiograph_cache VALUES {}", [each for records in calls for each in records])
+        return [None] * len(calls)
 
 
 def _delete(sql: Sql, namespaces: Sequence[Namespace] | None) -> None:

@@ -155,27 +155,24 @@ def test_the_async_methods_need_no_loop_in_a_sync_call(tmp_path):
 def test_reads_go_on_after_a_loop_ends_in_the_middle_of_one(tmp_path):
     program = """
         import asyncio, sys, threading
-        from aiograph.cache.sqlite import SqliteCache
+        from aiograph._db.base import Schema
+        from aiograph._db.sqlite import SqliteDatabase
 
-        class Slow:
-            def dumps_typed(self, value):
-                return "", b""
-
-            def loads_typed(self, data):
-                reading.set()
-                return go_on.wait()
+        def slow(sql):
+            reading.set()
+            return go_on.wait()
 
         async def abandon():
-            read = asyncio.ensure_future(cache.aget([key]))
+            read = asyncio.ensure_future(database.aread(slow))
             await asyncio.to_thread(reading.wait)
             threading.Timer(0.1, go_on.set).start()
 
         threading.excepthook = print
-        reading, go_on, key = threading.Event(), threading.Event(), (("a",), "k")
-        cache = SqliteCache(sys.argv[1], serde=Slow())
-        cache.set({key: (1, None)})
+        reading, go_on = threading.Event(), threading.Event()
+        database = SqliteDatabase(sys.argv[1], Schema("version", [[]]))
+        database.read(lambda sql: None)
         asyncio.run(abandon())
-        print(asyncio.run(cache.aget([key]))[key])
+        print(asyncio.run(database.aread(slow)))
     """
     assert run_python(program, str(tmp_path / "db")) == "True\n"
 
