@@ -14,7 +14,7 @@ from aiograph.errors import StorageError, ThreadBusyError
 from aiograph.store.postgres import PostgresStore
 from tests.checkpoint.programs import echo
 from tests.postgres_server import PostgresServer, execute, shared_server
-from tests.support import Gate, line, thread
+from tests.support import Gate, line, run_python, thread
 
 
 class Relay:
@@ -150,3 +150,30 @@ def test_only_the_tables_owner_adds_a_missing_index(url):
         with PostgresSaver(url.replace("postgres@", f"{user}@")) as saver:
             assert echo(saver).invoke({}, thread(user)) == {"log": ["n"]}
         assert len(execute(url, "SELECT 1 FROM pg_indexes WHERE indexname LIKE '%newest'")) == indexes
+
+
+def test_greenlets_share_savers_stores_and_a_cache(url, tmp_path):
+    pytest.importorskip("gevent")
+    program = """
+        from gevent import monkey; monkey.patch_all()
+        import sys, gevent
+        from aiograph.cache.sqlite import SqliteCache
+        from aiograph.checkpoint import open_saver
+        from aiograph.store._beside import store_beside
+        from aiograph.types import CachePolicy
+        from tests.support import line, thread
+
+        def remember(state, store):
+            store.put(("seen",), state["log"][0], {})
+            gevent.sleep(0.001)
+            return {"log": [store.get(("seen",), state["log"][0]).key]}
+
+        for where in sys.argv[1:]:
+            saver, cache = open_saver(where), SqliteCache(sys.argv[1])
+            cache.clear()
+            builder = line(("remember", remember), cache_policy=CachePolicy())
+            graph = builder.compile(saver, store=store_beside(saver), cache=cache)
+            calls = [gevent.spawn(graph.invoke, {"log": [name]}, thread(name)) for name in "abcdefgh"]
+            print("".join(call.get()["log"][1] for call in calls), len(saver.list_threads()))
+    """
+    assert run_python(program, str(tmp_path / "db"), url) == "abcdefgh 8\n" * 2
