@@ -371,7 +371,7 @@ def test_a_turn_decodes_only_what_the_last_turns_added(monkeypatch):
     monkeypatch.setattr(Decoder, "_piece", lambda *args: decoded.append(args[1]) or real(*args))
     for _ in range(5):
         result = graph.invoke({}, thread())
-    assert len(result["log"]) == 1009 and len(decoded) < 500
+    assert len(result["log"]) == 1009 and len(decoded) < 100
 
 
 def test_a_subgraphs_checkpoint_does_not_spell_out_the_namespace_of_each_parent(path):

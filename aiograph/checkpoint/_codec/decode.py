@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 from msgspec.msgpack import Ext
+from msgspec.structs import replace
 
 from aiograph.checkpoint._codec import objects, standard, wire
 from aiograph.checkpoint._codec.pieces import (
@@ -177,49 +178,46 @@ class Decoder:
             return [*chain.from_iterable(map(self._decode, (*map(self._piece, blocks), tail)))]
         self._depth += 1
         items: list[Any] = []
-        found: list[tuple[int, Segment]] = []
-        at = 0
-        while at < len(blocks):
-            segment, is_watched = self._segment(blocks, at)
-            at += len(segment.blocks)
-            if is_watched:  # The memo gets lists of its own, since an encoder changes them.
-                is_closed = at < len(blocks) or len(segment.items) >= SEGMENT_ITEMS
-                watch = segment.watch if is_closed else segment.watch.copy()
-                found.append(
-                    (len(items), Segment(watch, segment.items[:], segment.blocks[:], segment.size, is_closed))
-                )
+        at, rest, is_closed = 0, bytes(tail), True
+        while is_closed:
+            segment, is_watched = self._segment(blocks, at, rest)
+            at, start, is_closed = at + len(segment.blocks), len(items), segment.closed
             items += segment.items
-        if not found or found[-1][1].closed:
-            found.append((len(items), Segment(Watch())))
-        last, size, noted = found[-1][1], self._size, self._noted
-        items += (rest := self._decode(tail))
-        last.count, last.tail = wire.split_array(bytes(tail))
-        if not (noted == self._noted and last.add(rest, self._size - size) and last.items):
-            found.pop()
-        for start, segment in found:
-            memo.segments[segment_key(items, start)], segment.checked = segment, memo.moment
-            memo.size += segment.size + 200 * len(segment.items)
+            if is_watched and segment.items:  # The memo gets lists of its own, since an encoder changes them.
+                watch = segment.watch if is_closed else segment.watch.copy()
+                memo.segments[segment_key(items, start)] = replace(
+                    segment,
+                    watch=watch,
+                    items=segment.items[:],
+                    blocks=segment.blocks[:],
+                    checked=memo.moment,
+                )
+                memo.size += segment.size + 200 * len(segment.items)
         self._depth, self._noted = self._depth - 1, self._noted + 1
         return items
 
-    def _segment(self, blocks: list[int], at: int) -> tuple[Segment, bool]:
+    def _segment(self, blocks: list[int], at: int, tail: bytes) -> tuple[Segment, bool]:
         """The items of the next few blocks, and whether they are watched. A spare saves decoding them."""
-        spare = self._pieces.take_spare(blocks, at)
+        spare = self._pieces.take_spare(blocks, at, tail)
         segment = spare[0] if spare else Segment(Watch())
         self._size += segment.size
         size, noted = self._size, self._noted
         new: list[Any] = []
-        for place in range(at + len(segment.blocks), len(blocks)):
-            is_full, number = len(segment.items) + len(new) >= SEGMENT_ITEMS, blocks[place]
-            if segment.blocks and (is_full or self._is_joined(number) or number in self._pieces.spares):
+        for place in range(at + len(segment.blocks), len(blocks) + 1):
+            number = blocks[place] if place < len(blocks) else 0
+            is_full = len(segment.items) + len(new) >= SEGMENT_ITEMS
+            is_start = self._is_joined(number) or number in self._pieces.spares
+            segment.closed = bool(segment.blocks) and not segment.count and (is_full or is_start)
+            if segment.closed:
                 break
-            new += self._decode(self._piece(number))
-            segment.blocks.append(number)
+            count, code = wire.split_array(self._piece(number) if number else tail)
+            new += self._decode(wire.array_header(count - segment.count) + code[len(segment.tail) :])
+            segment.count, segment.tail = (0, b"") if number else (count, code)
+            segment.blocks += [number] if number else []
         if new or not spare:
-            # An item with a long collection inside is not watched: that has segments of its own.
-            if noted != self._noted:
+            if noted != self._noted:  # An item has a long collection inside, with segments of its own.
                 segment.items += new
-            if noted != self._noted or not segment.add(new, self._size - size):
+            if noted != self._noted or not new or not segment.add(new, self._size - size):
                 return segment, False
             del new  # Only the segment may refer to the items when their references are counted.
             spare = segment, segment.watch.references(), segment.weight()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import chain
 from types import NoneType
 from typing import Any
@@ -25,6 +26,7 @@ _SHORT_DICT = 12
 _SHORT_STRING = 1536
 _NUMBERS = {int, float, bool, NoneType}
 _SCALARS = {str, *_NUMBERS}
+_PLAIN = {str, bytes, list, dict}
 _COLLECTIONS: dict[type, int] = {tuple: wire.TUPLE, set: wire.SET, frozenset: wire.FROZENSET}
 _are_scalars = _SCALARS.issuperset
 _MIXER = 0x9E3779B97F4A7C15
@@ -155,7 +157,7 @@ class Encoder:
         self.size = size = self.size + len(code)
         if len(code) >= _PIECE_BYTES and self.pieces is not None:
             code = wire.ref(self.pieces.add(code))
-        if size - before > 1024:
+        if size - before > 1024 or (depth <= 2 and kind not in _PLAIN):  # A write, and then the state.
             if size > MAX_SIZE:
                 raise Refused(_TOO_BIG)
             self._shared[id(value)] = value, code, size - before, depth
@@ -163,8 +165,13 @@ class Encoder:
 
     def _array(self, items: Iterable[Any], depth: int) -> bytes:
         codes = []
-        for item in items:
-            codes.append(self._value(item, depth))
+        for item in items:  # Most parts of a message are nothing, a word or empty.
+            kind = type(item)
+            is_word = kind is str and len(item) < _INLINE_TEXT and item.isascii()
+            if is_word or item is None or ((kind is dict or kind is list) and not item and depth < MAX_DEPTH):
+                codes.append(pack(item))
+            else:
+                codes.append(item.code if kind is Coded else self._value(item, depth))
         return array_header(len(codes)) + b"".join(codes)
 
     def _list(self, value: Any, depth: int) -> bytes:
@@ -199,8 +206,8 @@ class Encoder:
         shape, parts = objects.split(value, self._can_store)
         code = self._shapes.get(shape)
         if code is None:
-            cls, kind, names, given = shape
-            code = tagged(wire.CLASS, pack([kind, classes.spell(cls), names, sorted(given)]))
+            code = _shape_code(shape)
+            classes.last_stored[classes.name_of(shape[0])] = shape[0]
             if self.pieces is not None:
                 code = wire.ref(self.pieces.add(code))
             self._shapes[shape] = code
@@ -308,6 +315,12 @@ class _Trial(Encoder):
 
     def _can_store(self, value: Any) -> bool:
         return True
+
+
+@lru_cache(maxsize=1024)
+def _shape_code(shape: objects.Shape) -> bytes:
+    cls, kind, names, given = shape
+    return tagged(wire.CLASS, pack([kind, classes.spell(cls), names, sorted(given)]))
 
 
 def _index(pieces: Pieces, numbers: list[int]) -> bytes:

@@ -79,8 +79,8 @@ class Pieces(Struct, eq=False):
     """By its first number: how a level of an index began, and the pieces that this was grouped into."""
     leaves: dict[int, list[int]] = {}
     """For a piece of an index that was decoded: the blocks below it."""
-    spares: dict[int, list[tuple[Segment, list[int], int]]] = {}
-    """By their first block: decoded segments, each with its `references` when new, and its weight."""
+    spares: dict[int | bytes, list[tuple[Segment, list[int], int]]] = {}
+    """By their first block or bytes: decoded segments, with their `references` when new and their weight."""
     hints: Sequence[Any] = ()
     """Those under which the classes in `spares` were found."""
     size: int = 0
@@ -101,8 +101,13 @@ class Pieces(Struct, eq=False):
         if len(blocks) == 1 or not all(map(self.codes.__contains__, blocks)):
             return blocks
         counts, codes = zip(*(wire.split_array(self.codes[number]) for number in blocks), strict=True)
-        self.drop_spares(blocks[:1])
-        return [self.add(wire.array_header(sum(counts)) + b"".join(codes))]
+        joined = self.add(wire.array_header(sum(counts)) + b"".join(codes))
+        for spare in self.spares.pop(blocks[0], ()):
+            self.size -= spare[2]
+            if spare[0].blocks == blocks and not spare[0].tail:
+                spare[0].blocks = [joined]
+                self.keep_spare(spare)
+        return [joined]
 
     def learn(self, codes: Mapping[int, bytes]) -> None:
         for number, code in codes.items():
@@ -114,32 +119,47 @@ class Pieces(Struct, eq=False):
     def drop(self, numbers: set[int]) -> None:
         """Forget these pieces, to which no other that is kept may refer."""
         if numbers:
-            self.drop_spares([first for first in self.spares if first in numbers])
+            self.drop_spares(
+                [
+                    key
+                    for key, spares in self.spares.items()
+                    if any(s.tail or not numbers.isdisjoint(s.blocks) for s, _, _ in spares)
+                ]
+            )
             self.fresh = [piece for piece in self.fresh if piece[0] not in numbers]
             codes = {number: code for number, code in self.codes.items() if number not in numbers}
             self.codes, self.numbers, self.strings, self.groups, self.leaves = {}, {}, {}, {}, {}
             self.size = sum(weight for spares in self.spares.values() for *_, weight in spares)
             self.learn(codes)
 
-    def drop_spares(self, firsts: Iterable[int]) -> None:
+    def drop_spares(self, firsts: Iterable[int | bytes]) -> None:
         self.size -= sum(weight for first in firsts for *_, weight in self.spares.pop(first, ()))
 
-    def take_spare(self, blocks: list[int], at: int) -> tuple[Segment, list[int], int] | None:
-        """The items of the blocks from `at` on, as an earlier load decoded them.
+    def take_spare(self, blocks: list[int], at: int, tail: bytes) -> tuple[Segment, list[int], int] | None:
+        """The first items of the blocks from `at` on and the `tail`, as an earlier load decoded them.
 
         They are as good as new if the program no longer refers to any part of them, and changed none.
         """
-        spares = self.spares.get(blocks[at], [])
-        for place, (segment, references, weight) in enumerate(spares):
-            is_same = segment.blocks == blocks[at : at + len(segment.blocks)]
-            watch = segment.watch
-            if is_same and (self.trusts or (watch.references() == references and watch.is_quiet())):
+        first = self.codes.get(blocks[at], b"\x90") if at < len(blocks) else tail
+        keys: list[int | bytes] = [*blocks[at : at + 1], wire.split_array(first[:9])[1][:4]]
+        for key, spare in [(each, kept) for each in keys for kept in self.spares.get(each, ())]:
+            segment, references, weight = spare
+            end, watch = at + len(segment.blocks), segment.watch
+            if segment.blocks != blocks[at:end]:
+                continue
+            if segment.tail:
+                after = self.codes.get(blocks[end], b"\x90") if end < len(blocks) else tail
+                if not wire.split_array(after)[1].startswith(segment.tail):
+                    continue
+            if self.trusts or (watch.references() == references and watch.is_quiet()):
                 self.size -= weight
-                return spares.pop(place)
+                self.spares[key].remove(spare)
+                return spare
         return None
 
     def keep_spare(self, spare: tuple[Segment, list[int], int]) -> None:
-        spares = self.spares.setdefault(spare[0].blocks[0], [])
+        segment = spare[0]
+        spares = self.spares.setdefault(segment.blocks[0] if segment.blocks else segment.tail[:4], [])
         spares.append(spare)
         self.size += spare[2] - (spares.pop(0)[2] if len(spares) > _SPARES else 0)
 

@@ -43,8 +43,10 @@ def small_map_header(count: int) -> bytes:
 
 def split_array(code: bytes) -> tuple[int, bytes]:
     """The number of items in an array's code, and the code of the items."""
-    if code[0] < 0xDC:
+    if 0x90 <= code[0] <= 0x9F:
         return code[0] - 0x90, code[1:]
+    if code[0] not in (0xDC, 0xDD):
+        raise ValueError("an array was expected")
     end = 3 if code[0] == 0xDC else 5
     return int.from_bytes(code[1:end]), code[end:]
 
