@@ -11,7 +11,7 @@ from itertools import chain
 from typing import Any
 
 from aiograph._core.copies import Copy, apart
-from aiograph._core.position import EMPTY, Finished, Outcome, Position, Routed, Target, Write, with_due
+from aiograph._core.position import EMPTY, Finished, Outcome, Position, Routed, Target, Write
 from aiograph._core.schema import Reducer, Schema, Values
 from aiograph._core.updates import describe, to_writes
 from aiograph._core.wiring import Due, Join, Node, Wiring
@@ -26,7 +26,7 @@ Reduced = tuple[Values, Collection[str]]
 OWN_WRITES = "__writes__"
 """In `Position.hidden`: what a subgraph with `echo=False` will hand to its parent."""
 
-_ORDER = operator.attrgetter("order")
+_ORDER, _DUE = operator.attrgetter("order"), operator.attrgetter("due")
 _NEVER_OVERWRITE = frozenset((list, str, int, float, tuple, set, bool, type(None)))
 
 
@@ -62,15 +62,16 @@ def advance(wiring: Wiring, position: Position, finished: Finished, values: Valu
     step, hidden, routed = position.step + 1, position.hidden, None
     if len(finished) == 1:
         ((only, outcome),) = finished
-        writers = [outcome.notes.get("handler", only.node.name)]
+        writers = [outcome.notes.get("handler", only.node.name) if outcome.notes else only.node.name]
         if only.node.routers:
             routed = routed_by(only.node, outcome)
     else:
-        writers = [*dict.fromkeys(o.notes.get("handler", due.node.name) for due, o in finished)]
+        writers = [*{each.notes.get("handler", due.node.name): None for due, each in finished}]
     if wiring.reports_to is not None:
         hidden = {**hidden, OWN_WRITES: _own_writes(wiring, wiring.reports_to, hidden, finished)}
-    origin = f"{position.branch}.{step}"
-    return Position(values, step, due, position.branch, origin, joins, deferred, hidden, writers, routed)
+    branch = position.branch
+    fields = values, step, due, branch, f"{branch}.{step}", joins, deferred, hidden, writers, routed, EMPTY
+    return tuple.__new__(Position, fields)  # Its own constructor takes three times as long.
 
 
 def with_finished_work(schema: Schema, position: Position) -> Values:
@@ -181,15 +182,15 @@ def schedule(
     nodes: list[Node] = []
     sends: list[Send] = []
     joins, deferred = position.joins, position.deferred
-    arrivals: list[tuple[Join, str]] = []
+    arrivals: dict[Join, list[str]] = {}
     if also:
         _follow(wiring, also, nodes, sends)
     for due, outcome in finished:
         node = due.node
         if "handler" not in outcome.notes:
             nodes += node.successors
-            if node.joins:
-                arrivals += [(join, node.name) for join in node.joins]
+            for join in node.joins:
+                arrivals.setdefault(join, []).append(node.name)
         if outcome.goto:
             _follow(wiring, outcome.goto, nodes, sends)
         if outcome.routes:
@@ -203,11 +204,10 @@ def schedule(
             break
     if deferred and not nodes and not sends:
         nodes, deferred = [*deferred], ()
-    if len(nodes) == 1:
-        tasks = [nodes[0].due]
-    else:
-        tasks = [node.due for node in sorted(dict.fromkeys(nodes), key=_ORDER)]
-    return with_due(wiring, tasks, sends) if sends else tasks, joins, deferred
+    tasks = [nodes[0].due] if len(nodes) == 1 else [*map(_DUE, sorted(dict.fromkeys(nodes), key=_ORDER))]
+    for number, send in enumerate(sends) if sends else ():
+        tasks.append(tuple.__new__(Due, (wiring.find(send.node), f"{send.node}:{number}", send, number)))
+    return tasks, joins, deferred
 
 
 def _follow(wiring: Wiring, targets: Iterable[Target], nodes: list[Node], sends: list[Send]) -> None:
@@ -221,23 +221,20 @@ def _follow(wiring: Wiring, targets: Iterable[Target], nodes: list[Node], sends:
 def _fire_joins(
     wiring: Wiring,
     before: Mapping[Join, frozenset[str]],
-    arrivals: Sequence[tuple[Join, str]],
+    arrivals: Mapping[Join, Sequence[str]],
     nodes: list[Node],
     sends: Sequence[Send],
     deferred: Sequence[Node],
 ) -> Mapping[Join, frozenset[str]]:
     """Add the targets of the joins that are ready to `nodes`, and return the joins that still wait."""
-    arrived: dict[Join, set[str]] = {}
-    for join, source in arrivals:
-        arrived.setdefault(join, set()).add(source)
     joins = {**before}
-    for join, sources in arrived.items():
-        joins[join] = joins.get(join, frozenset()) | sources
+    for join, sources in arrivals.items():
+        joins[join] = joins.get(join, frozenset()).union(sources)
         if len(joins[join]) == len(join.sources):
             del joins[join]
             nodes.append(join.target)
     # A `wait="taken"` join is also ready if nothing that is still to run can reach its other sources.
-    if taken := [join for join in joins if join.upstream is not None]:
+    if joins and (taken := [join for join in joins if join.upstream is not None]):
         live = {node.name for node in (*nodes, *deferred)} | {wiring.find(s.node).name for s in sends}
         coming = live | {join.target.name for join in taken}
         ready = [
@@ -253,7 +250,10 @@ def _fire_joins(
 
 def routed_by(node: Node, outcome: Outcome) -> Routed:
     """The nodes that only a task's routers lead to, and the number of their `Send`s."""
-    names = [target for target in outcome.routes if isinstance(target, str)]
+    names = []
+    for target in outcome.routes:
+        if isinstance(target, str):
+            names.append(target)
     sends = len(outcome.routes) - len(names)
     if outcome.goto or node.successors:
         others = [*outcome.goto, *(successor.name for successor in node.successors)]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from contextvars import Context, copy_context
 from functools import partial
 from typing import Any
 
 from aiograph._core.wiring import Node
 from aiograph._engine.run import Task
+from aiograph._sync_loop import SyncLoop
 from aiograph._waits import Loop, all_ended
 
 Body = Callable[[Task, "Launcher"], Coroutine[Any, Any, None]]
@@ -25,11 +26,11 @@ class Launcher:
     __slots__ = (
         "_body",
         "_limit",
-        "_lines",
         "_live",
         "_on_end",
         "_settled",
         "halted",
+        "lines",
         "loop",
         "troubled",
         "unsettled",
@@ -45,14 +46,11 @@ class Launcher:
         """The tasks of a step that ended with an error, in that order. A question is no error."""
         self._body, self._limit, self._on_end = body, limit, on_end
         self._live: dict[Task, asyncio.Future[None] | None] = {}
-        self._lines: dict[Node | None, _Line] | None = None
+        self.lines: dict[Node | None, _Line] | None = None
+        """The tasks that wait for room, once any has come under a limit."""
         self._settled: asyncio.Future[None] | None = None
 
-    @property
-    def is_limited(self) -> bool:
-        return self._lines is not None
-
-    def launch(self, tasks: list[Task]) -> asyncio.Future[None]:
+    def launch(self, tasks: Sequence[Task]) -> asyncio.Future[None]:
         """Start a step. The future is done when all of `tasks` have ended, or one has failed."""
         self._settled = settled = self.loop.create_future()
         self.unsettled = len(tasks)
@@ -75,17 +73,17 @@ class Launcher:
             self._line_up(task, context)
 
     def _line_up(self, task: Task, context: Context) -> None:
-        if self._lines is None:
-            self._lines = {}
+        if self.lines is None:
+            self.lines = {}
         window = task.node.body.window
         node = None if window is None else task.node
-        if (line := self._lines.get(node)) is None:
-            line = self._lines[node] = _Line(window)
+        if (line := self.lines.get(node)) is None:
+            line = self.lines[node] = _Line(window)
         line.waiting.append((task, context))
         self._fill()
 
     def _fill(self) -> None:
-        for line in [*(self._lines or {}).values()]:
+        for line in [*(self.lines or {}).values()]:
             while line.waiting and line.room != 0 and len(self._live) != self._limit and not self.halted:
                 task, context = line.waiting.popleft()
                 if line.room is not None:
@@ -100,6 +98,8 @@ class Launcher:
         handle = loop.create_task(self._body(task, self), context=context)
         if task in live:  # Under an eager task factory it may have ended already.
             live[task] = handle
+            if type(loop) is not SyncLoop:
+                task.strand = task.strand or handle
 
     def settle(self, task: Task) -> None:
         """The last thing that a task's body does."""
@@ -110,8 +110,8 @@ class Launcher:
         elif task.error is not None and not isinstance(task.error, asyncio.CancelledError):
             self.troubled += (task,)
             self.halted = self.halted or task.outcome.status == "failed"
-        if self._lines is not None:
-            if (line := self._lines.get(task.node)) is not None and line.room is not None:
+        if self.lines is not None:
+            if (line := self.lines.get(task.node)) is not None and line.room is not None:
                 line.room += 1
             if isinstance(self.loop, asyncio.AbstractEventLoop) and self.loop.get_task_factory() is not None:
                 self.loop.call_soon(self._fill)  # Tasks that end as they start would recurse.
@@ -123,7 +123,7 @@ class Launcher:
     def cancel(self) -> list[asyncio.Future[None]]:
         """Start nothing more, and cancel every live task that is not marked to finish. Return them all."""
         self.halted = True
-        for line in (self._lines or {}).values():
+        for line in (self.lines or {}).values():
             while line.waiting:
                 self._never_started(line.waiting.popleft()[0])
         handles = []
@@ -143,6 +143,7 @@ class Launcher:
 
     def _never_started(self, task: Task) -> None:
         self._live.pop(task, None)
+        task.strand = None
         if self._on_end is not None:
             self._on_end(task)
 

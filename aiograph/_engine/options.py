@@ -110,6 +110,8 @@ class Settings(NamedTuple):
 def settings_of(
     plan: Plan, config: RunnableConfig, options: Options, outer: Settings | None, is_subgraph: bool
 ) -> Settings:
+    if outer is None and config is NO_CONFIG and options is DEFAULTS and plan.store is plan.cache is None:
+        return _UNSET
     outer = outer or _UNSET
     store, user = plan.store, outer.user
     if (server := config["configurable"].get(SERVER_KEY)) is not None:

@@ -6,6 +6,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from contextvars import copy_context
+from functools import partial
 from types import CoroutineType, coroutine
 from typing import Any, TypeVar
 
@@ -36,6 +37,7 @@ from aiograph.types import Interrupt
 
 _T = TypeVar("_T")
 Call = Callable[[Any, Task], Awaitable[Any]]
+_AFTER_GOTO = NOT_STARTED[3:]  # Every task makes two outcomes, and `_replace` would take five times as long.
 
 
 async def perform(task: Task, launcher: Launcher) -> None:
@@ -46,10 +48,11 @@ async def perform(task: Task, launcher: Launcher) -> None:
     started_at = 0.0 if run.recorder is None else time.time()
     try:
         current.set(task)
-        task.strand = strand()
+        if task.strand is None:
+            task.strand = strand()
         for observer in run.observers:
             observer.task_started(task)
-        if launcher.is_limited and (log := run.shared.log) is not None and log.behind:
+        if launcher.lines is not None and (log := run.shared.log) is not None and log.behind:
             await log.catch_up()  # Or a wide step would outrun the disk, and a crash repeat much of it.
         if task.outcome.writes is None:
             try:
@@ -60,7 +63,7 @@ async def perform(task: Task, launcher: Launcher) -> None:
                 else:
                     result, routes = await call_sync(task, _stays_on_loop(task), _node_and_routers, task)
                     if type(result) is CoroutineType:
-                        result = await call_async(task, lambda: result)
+                        result = await _finish_coroutine(task, result)
             except ParentCommand as raised:
                 if node.gives_result:
                     raise
@@ -118,9 +121,15 @@ async def perform_alone(tasks: Sequence[Task]) -> None:
         await all_ended([handle for launcher in launchers for handle in launcher.cancel()])
 
 
+def _finish_coroutine(task: Task, work: Awaitable[_T]) -> Awaitable[_T]:
+    """A sync node has returned a coroutine. That gets a task of the loop, which an inline node lacks."""
+    waiting = call_async(task, lambda: work)
+    return running_loop().create_task(waiting) if _stays_on_loop(task) else waiting
+
+
 def _stays_on_loop(task: Task) -> bool:
     node = task.node
-    return node.body.action.inline and all(router.action.inline for router in node.routers)
+    return node.body.action.inline and (not node.routers or all(each.action.inline for each in node.routers))
 
 
 def _node_and_routers(task: Task) -> tuple[Any, Sequence[Target] | None]:
@@ -149,7 +158,7 @@ def _accept(task: Task, result: Any) -> None:
     if task.pushed:
         writes[:0] = task.pushed
     if task.outcome is NOT_STARTED and not upward:
-        task.outcome = Outcome("pending", writes, goto)
+        task.outcome = tuple.__new__(Outcome, ("pending", writes, goto, *_AFTER_GOTO))
     else:
         outcome = task.outcome._replace(writes=writes, goto=goto, result=None)
         task.outcome = outcome.noting("parent", upward) if upward else outcome
@@ -218,8 +227,8 @@ def _end(
     task.ended, task.last, task.strand = True, last, None
     finished_at = started_at and time.time()
     if error is None:
-        times = before.started_at or started_at, finished_at
-        task.outcome = tuple.__new__(Outcome, ("done", before[1], before[2], routes, *times, *before[6:]))
+        done = "done", before.writes, before.goto, routes, before.started_at or started_at, finished_at
+        task.outcome = tuple.__new__(Outcome, done + before[6:])
     else:
         _classify(task, error)
         task.outcome = task.outcome._replace(started_at=started_at, finished_at=finished_at)
@@ -285,7 +294,7 @@ def call_action(action: Action, input: Any, task: Task) -> Awaitable[Any]:
     if not action.is_async:
         return _call_sync_action(action, input, task)
     if action.needs_asyncio and type(task.loop) is SyncLoop:
-        return call_async(task, lambda: action.invoke(input, task))
+        return call_async(task, partial(action.invoke, input, task))
     awaitable: Awaitable[Any] = action.invoke(input, task)
     return awaitable
 

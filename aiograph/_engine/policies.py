@@ -14,6 +14,7 @@ from aiograph._core.wiring import Action
 from aiograph._engine.attempt import Attempt, begun
 from aiograph._engine.perform import Call, call_action, call_async, save
 from aiograph._engine.run import Task
+from aiograph._sync_loop import SyncLoop
 from aiograph._waits import sleep
 from aiograph.errors import GraphBubbleUp, NodeError, NodeTimeoutError, StorageError, is_invalid_resume
 from aiograph.types import RetryPolicy, TimeoutPolicy
@@ -83,13 +84,13 @@ async def _timed(call: Call, policy: TimeoutPolicy, input: Any, task: Task) -> A
 
 def with_timeout(action: Action, default: TimeoutPolicy | None) -> Call:
     """The innermost part of every node's call. The timeout of a task's `Send` goes before its node's."""
-    call = partial(call_action, action)
+    call, invoke, is_async = partial(call_action, action), action.invoke, action.is_async
 
     def start(input: Any, task: Task) -> Awaitable[Any]:
         send = task.due.send
-        if (policy := default if send is None else send.timeout or default) is None:
-            return call_action(action, input, task)
-        return call_async(task, lambda: _timed(call, policy, input, task))
+        if (policy := default if send is None else send.timeout or default) is not None:
+            return call_async(task, partial(_timed, call, policy, input, task))
+        return invoke(input, task) if is_async and type(task.loop) is not SyncLoop else call(input, task)
 
     return start
 

@@ -10,6 +10,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from operator import attrgetter
 from typing import Any
 
 from aiograph._core.copies import containers_apart
@@ -32,6 +33,7 @@ from aiograph.errors import GraphDrained, GraphInterrupt, GraphRecursionError, P
 _DIRECT_STEPS = 64
 """Inline nodes skip the event loop, but every so many steps one does not, so that other work gets a turn."""
 _NOTED_FAILURES = 10
+_FINISHED = attrgetter("due", "outcome")
 
 
 def new_run(plan: Plan, config: Any, options: Options, place: Place) -> Run:
@@ -79,7 +81,7 @@ async def execute(run: Run, input: Any) -> None:
                 _check_may_go_on(run)
             for observer in run.observers:
                 observer.step_started(run)
-            tasks = [t for t in run.tasks if t.status == "pending"] if run.position.outcomes else [*run.tasks]
+            tasks = [t for t in run.tasks if t.status == "pending"] if run.position.outcomes else run.tasks
             has_worked = True
             try:
                 if len(tasks) == 1 and _runs_here(run, tasks[0]):
@@ -161,7 +163,7 @@ def _all_finished(tasks: Sequence[Task]) -> bool:
 def _pass_barrier(run: Run) -> bool:
     """Reduce the step's writes, move to the next position and store it. True if that must be committed."""
     plan, before, tasks, recorder = run.plan, run.position, run.tasks, run.recorder
-    finished, first, waits = [(task.due, task.outcome) for task in tasks], tasks[0], False
+    finished, first, waits = [*map(_FINISHED, tasks)], tasks[0], False
     try:
         values, written = first.reduced or reduce(
             plan.schema, before.values, finished, containers_apart if keeps_states(first) else None
@@ -201,7 +203,7 @@ def _reject(run: Run, raised: Exception) -> Exception:
     else:
         details = getattr(error := raised, "errors", None)  # Pydantic's ValidationError names its fields.
         fields = {detail["loc"][0] for detail in details() if detail["loc"]} if callable(details) else set()
-        finished = [(task.due, task.outcome) for task in run.tasks]
+        finished = [*map(_FINISHED, run.tasks)]
         keys = {due.key for due in (run.position.due if len(finished) == 1 else writers_of(finished, fields))}
     culprits = [task for task in run.tasks if task.due.key in keys]
     for task in culprits:
