@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable, Generator, Sequence
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from aiograph._context import current
@@ -160,7 +161,10 @@ class Calls:
         elif task.ended and self._may_repeat():
             task.run.call_outcomes[task.due.key] = task.outcome._replace(result=afresh(task.outcome.result))
         self._open[task](task)
-        del self._open[task]
+        with self._lock:
+            del self._open[task]
+            if not self._open:
+                self._launchers = {}  # They refer back to this object.
         self._changed.set()
 
     def _resolve(self, task: Task) -> None:
@@ -266,7 +270,10 @@ def _invoke(fn: Callable[[], Awaitable[Any]], _task: Task) -> Awaitable[Any]:
     return fn()
 
 
-_BODIES = [Body(Action(_invoke, is_async=True), call) for call in (_invoke, finishing(_invoke))]
+@lru_cache(maxsize=1024)
+def _node_for(name: str, finish_on_cancel: bool) -> Node:
+    body = Body(Action(_invoke, is_async=True), finishing(_invoke) if finish_on_cancel else _invoke)
+    return Node(name.replace("|", "_").replace(":", "_"), body, gives_result=True, hidden=True)
 
 
 async def gather_calls(calls: Sequence[Call]) -> list[Any]:
@@ -280,12 +287,7 @@ async def gather_calls(calls: Sequence[Call]) -> list[Any]:
     children, loop, tasks = Calls.of(owner), running_loop(), []
     races = owner.races and not owner.is_format_1
     for call in calls:
-        node = Node(
-            call.name.replace("|", "_").replace(":", "_"),
-            _BODIES[call.finish_on_cancel],
-            gives_result=True,
-            hidden=True,
-        )
+        node = _node_for(call.name, call.finish_on_cancel)
         name = f"{node.name}:{call.key}" if call.key else node.name
         number, _ = owner.number(name, (name, call.content), races)
         tasks.append(task := children.new_task(node, f"{name}:{number}", 0 if races else number, call.fn))

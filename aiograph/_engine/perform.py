@@ -88,6 +88,7 @@ async def perform(task: Task, launcher: Launcher) -> None:
     except BaseException as raised:
         task.outcome, task.error = task.outcome.failing(raised), raised
     finally:
+        task.let_go()
         launcher.settle(task)
 
 
@@ -224,7 +225,7 @@ def _end(
     The `last` task of a step to finish is stored with the checkpoint that follows at once.
     """
     run, before = task.run, task.outcome
-    task.ended, task.last, task.strand = True, last, None
+    task.ended, task.last = True, last
     finished_at = started_at and time.time()
     if error is None:
         done = "done", before.writes, before.goto, routes, before.started_at or started_at, finished_at

@@ -335,6 +335,10 @@ class Task:
         if outcome.status not in ("done", "pending") and not waits:
             self.outcome = outcome._replace(status="pending", started_at=0.0, finished_at=0.0)
 
+    def let_go(self) -> None:
+        """Drop what refers back to it, so that its state is freed without the garbage collector."""
+        self.calls = self.strand = self._config = None
+
     # Who it is.
 
     @property
