@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing, suppress
 from typing import Any
 
-import anyio
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
@@ -38,50 +38,57 @@ class OpenResponse(Response):
         self._parts = parts
         self._keepalive = keepalive
         self._on_disconnect = on_disconnect
+        self._timer: asyncio.TimerHandle | None = None
+        self._filling: asyncio.Future[None] | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        client_left, failure = True, None
+        client_left = True
         try:
-            async with anyio.create_task_group() as group:
-                group.start_soon(self._listen, receive, send, group.cancel_scope)
+            async with asyncio.timeout(None) as connection:
+                listener = asyncio.ensure_future(_listen(receive, connection))
                 try:
                     await self._send_all(send)
                     client_left = False
-                except ShuttingDownError:
-                    client_left = (
-                        False  # The body is left unfinished, which is what makes a client reconnect.
-                    )
-                except Exception as error:
-                    failure = error  # Raised below, since the group would wrap it.
-                group.cancel_scope.cancel()
+                finally:
+                    listener.cancel()
+        except ShuttingDownError:
+            client_left = False  # The body is left unfinished, which is what makes a client reconnect.
+        except OSError:  # The listener's TimeoutError is one, and so is a send to a closed connection.
+            pass
         finally:
             if client_left and self._on_disconnect is not None:
                 self._on_disconnect()
-        if failure is not None and not isinstance(failure, OSError):  # That is a closed connection.
-            raise failure
         if self.background is not None:
             await self.background()
 
     async def _send_all(self, send: Send) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-        async with aclosing(self._parts) as parts:
-            async for part in parts:
-                if part:
-                    await send({"type": "http.response.body", "body": part, "more_body": True})
-        self._keepalive = 0
+        self._timer = asyncio.get_running_loop().call_later(self._keepalive, self._keep_alive, send)
+        try:
+            async with aclosing(self._parts) as parts:
+                async for part in parts:
+                    if part:
+                        await send({"type": "http.response.body", "body": part, "more_body": True})
+        finally:
+            self._timer.cancel()
+            if self._filling is not None:
+                self._filling.cancel()
         await send({"type": "http.response.body", "body": b""})
 
-    async def _listen(self, receive: Receive, send: Send, response: anyio.CancelScope) -> None:
-        """Send keep-alives until the client goes, and then end the response."""
+    def _keep_alive(self, send: Send) -> None:
+        self._timer = asyncio.get_running_loop().call_later(self._keepalive, self._keep_alive, send)
+        if self._filling is None or self._filling.done():
+            self._filling = asyncio.ensure_future(self._fill(send))
+
+    async def _fill(self, send: Send) -> None:
         with suppress(OSError):
-            while True:
-                with anyio.move_on_after(self._keepalive or None):
-                    while (await receive())["type"] != "http.disconnect":
-                        pass
-                    break
-                if self._keepalive:  # It is 0 once the body is complete.
-                    await send({"type": "http.response.body", "body": self.filler, "more_body": True})
-        response.cancel()
+            await send({"type": "http.response.body", "body": self.filler, "more_body": True})
+
+
+async def _listen(receive: Receive, connection: asyncio.Timeout) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+    connection.reschedule(0)
 
 
 class EventStream(OpenResponse):
