@@ -28,6 +28,7 @@ from aiograph._db.sqlite_connections import (
     connect,
     connect_read_only,
     explain,
+    is_locked,
     is_tied_to_its_thread,
     locked,
     patiently,
@@ -169,7 +170,11 @@ class _File:
             # Chosen once, or a second reader would take the first one's log for a writer's.
             target = self._target or (read_only_target(name) if self.place.read_only else name)
             if target != name and target.endswith("immutable=1"):
-                with _unchanged(name), closing(connect(target)) as alone, _snapshot(SqliteSql(alone)) as sql:
+                with (
+                    _unchanged(name),
+                    closing(connect(target)) as alone,
+                    _snapshot(SqliteSql(alone), name) as sql,
+                ):
                     yield sql
                 return
             self._target = target
@@ -178,7 +183,7 @@ class _File:
             except IndexError:
                 sql = SqliteSql((connect_read_only if self.place.read_only else connect)(target))
             try:
-                with _snapshot(sql):
+                with _snapshot(sql, name):
                     yield sql
             finally:
                 self._idle.append(sql)
@@ -222,11 +227,14 @@ def _inode(path: str) -> int | None:
 
 
 @contextmanager
-def _snapshot(sql: SqliteSql) -> Iterator[Sql]:
+def _snapshot(sql: SqliteSql, name: str) -> Iterator[Sql]:
     try:
         sql.run("BEGIN")
-        patiently(sql.all, "PRAGMA schema_version")  # The one point at which a reader can find a lock.
         yield sql
+    except sqlite3.OperationalError as error:
+        if is_locked(error):  # Only the first statement can find it so, as when another recovers the log.
+            raise BrokenOffError(f"Another connection keeps {name} locked. End it.") from error
+        raise
     finally:
         with suppress(sqlite3.Error):
             sql.end("ROLLBACK")

@@ -67,7 +67,7 @@ def patiently(action: Callable[..., _T], *args: object) -> _T:
             return action(*args)
         except sqlite3.OperationalError as error:
             deadline = deadline or time.monotonic() + LOCK_SECONDS
-            if not _is_locked(error) or time.monotonic() > deadline:
+            if not is_locked(error) or time.monotonic() > deadline:
                 raise
         time.sleep(0.001)
 
@@ -76,7 +76,7 @@ def _code(error: BaseException) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
-def _is_locked(error: BaseException) -> bool:
+def is_locked(error: BaseException) -> bool:
     return _code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
 
 
@@ -88,7 +88,7 @@ def locked(name: str) -> UnavailableError:
 
 def explain(error: BaseException, name: str) -> StorageError:
     code = _code(error)
-    if _is_locked(error):
+    if is_locked(error):
         return locked(name)
     if code == sqlite3.SQLITE_NOTADB:
         return FormatVersionError(f"{name} is not a SQLite database. Check the path, or restore a backup.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import json
 import os
 import time
@@ -10,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from aiograph._db.base import Schema, Sql
+from aiograph._db.lookups import Lookups
 from aiograph._db.sqlite import SqliteDatabase
 from aiograph._waits import blocks
 from aiograph.cache.base import BaseCache, FullKey, Namespace, ValueT
@@ -31,7 +31,7 @@ _MIGRATIONS = [
 ]
 _FIND = """SELECT key, tag, value FROM aiograph_cache
     WHERE namespace = ? AND (expires_at IS NULL OR expires_at > ?) AND key IN {}"""
-_Records = dict[FullKey, tuple[str, bytes]]
+_Records = Mapping[FullKey, tuple[str, bytes]]
 
 
 class SqliteCache(BaseCache[ValueT]):
@@ -43,26 +43,17 @@ class SqliteCache(BaseCache[ValueT]):
         super().__init__(serde=serde)
         # A power cut may cost the last results, which can be computed again. So no write waits for the disk.
         self._database = SqliteDatabase(path, Schema("aiograph_cache_version", _MIGRATIONS), "NORMAL")
-        self._lookups: dict[object, tuple[list[FullKey], asyncio.Task[_Records]]] = {}
-        """For each loop, the keys of a read that has yet to begin. The tasks of a wide step share one."""
+        self._lookups = Lookups[FullKey, tuple[str, bytes]](
+            lambda keys: self._database.aread(self._find, keys)
+        )
 
     def get(self, keys: Sequence[FullKey]) -> dict[FullKey, ValueT]:
         return self._values(keys, self._database.read(self._find, keys))
 
     async def aget(self, keys: Sequence[FullKey]) -> dict[FullKey, ValueT]:
-        async def look_up() -> _Records:
-            return await self._database.aread(self._find, self._lookups.pop(loop)[0])
-
         if blocks() or type(self).get is not SqliteCache.get:
             return await super().aget(keys)
-        if (loop := asyncio.get_running_loop()) not in self._lookups:
-            self._lookups[loop] = (
-                [],
-                asyncio.Task(look_up()),
-            )  # Not by the loop's factory, which may be eager.
-        wanted, lookup = self._lookups[loop]
-        wanted += keys
-        return self._values(keys, await asyncio.shield(lookup))
+        return self._values(keys, await self._lookups.get(keys))
 
     def set(self, pairs: Mapping[FullKey, tuple[ValueT, float | None]]) -> None:
         self._database.write(self._insert, [self._records(pairs)])

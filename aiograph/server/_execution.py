@@ -197,7 +197,7 @@ class Execution:
             outcome.checkpoint_id = None
         else:
             with suppress(StorageError):  # Then the next request for the thread finds it out.
-                info = await self._site.saver.aget_thread(row.thread_id)
+                info = (await self._site.stored_threads.get([row.thread_id])).get(row.thread_id)
                 if info is not None and info.status != "running":
                     ending = ending._replace(stored_at=info.created_at)
         return ending, outcome

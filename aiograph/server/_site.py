@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from uuid import NAMESPACE_URL, uuid5
 
 from aiograph._db.base import Database
+from aiograph._db.lookups import Lookups
 from aiograph._db.postgres import PostgresDatabase
 from aiograph._db.sqlite import SqliteDatabase
 from aiograph._facade import SERVER_KEY, mentions, plan_of
@@ -18,8 +19,9 @@ from aiograph._inspection.history import History
 from aiograph._suggest import suggest
 from aiograph.checkpoint._open import saver_at
 from aiograph.checkpoint._sql import SqlBackend
+from aiograph.checkpoint._upkeep import get_threads
 from aiograph.checkpoint.base import BaseCheckpointSaver, ThreadInfo, threads_of
-from aiograph.errors import StorageError
+from aiograph.errors import DamagedDataError, StorageError
 from aiograph.graph._compiled import CompiledStateGraph
 from aiograph.runtime import ServerInfo
 from aiograph.server._ledger.schema import schema
@@ -100,12 +102,22 @@ class Site:
         self._to_close.append(store)
         self.store: BaseStore = next((g.store for g in graphs.values() if g.store is not None), store)
         """What the API's store routes use, and graphs that have none of their own."""
+        self.stored_threads = Lookups(self._read_threads)
+        """Where the saver's threads stand. One that is damaged has `None`."""
         self.assistants = Assistants({name: self._equip(graph) for name, graph in graphs.items()})
 
     def _equip(self, graph: Graph) -> Graph:
         return graph.copy(
             {"checkpointer": self.saver, "store": self.store if graph.store is None else graph.store}
         )
+
+    async def _read_threads(self, thread_ids: list[str]) -> Mapping[str, ThreadInfo | None]:
+        try:
+            return await get_threads(threads_of(self.saver), thread_ids)
+        except DamagedDataError:  # It can still be deleted, and it spoils no other's request.
+            if len(thread_ids) == 1:
+                return {thread_ids[0]: None}
+        return {id: info for each in thread_ids for id, info in (await self._read_threads([each])).items()}
 
     async def assistant_for(self, info: ThreadInfo) -> Assistant | None:
         """For a thread that a program stored: the graph of its name or, of several, the best fit."""

@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
+from aiograph._db.lookups import Lookups
 from aiograph._json import encode
-from aiograph.checkpoint._upkeep import get_threads
-from aiograph.checkpoint.base import ThreadInfo, threads_of
+from aiograph.checkpoint.base import ThreadInfo
 from aiograph.server._ledger import threads
 from aiograph.server._ledger.threads import Selection, ThreadRow
 from aiograph.server._problems import Problem, check_id, no_thread
@@ -34,6 +34,7 @@ class Threads:
         self._site = site
         self._ledger = site.ledger
         self._discovered = False
+        self._rows = Lookups[str, ThreadRow](lambda ids: site.ledger.aread(threads.by_id, ids))
 
     def new(
         self,
@@ -58,10 +59,12 @@ class Threads:
 
     async def lookup(self, thread_id: str) -> ThreadRow | None:
         """Anybody's thread. One that a program stored without the server belongs to no named caller."""
-        row = await self._ledger.aread(threads.get, check_id("thread_id", thread_id))
+        row = (await self._rows.get([check_id("thread_id", thread_id)])).get(thread_id)
         if row is not None and (found := await self._current([row])):
             return found[0]
-        if (info := await self._site.saver.aget_thread(thread_id)) is None:
+        if thread_id not in await self._site.stored_threads.get([thread_id]):
+            return None
+        if (info := await self._site.saver.aget_thread(thread_id)) is None:  # This raises if it is damaged.
             return None
         await self.add(await self._from_saver(info))
         return next(iter(await self._current(await self._ledger.aread(threads.find, [thread_id]))), None)
@@ -71,10 +74,13 @@ class Threads:
 
         The rows must be read first. A row that names a stored thread then proves that the saver had it.
         """
-        infos = await get_threads(threads_of(self._site.saver), [row.thread_id for row in rows])
+        infos = await self._site.stored_threads.get([row.thread_id for row in rows])
         current, deleted, stored = [], [], []
         for row in rows:
-            if row.is_deleted(info := infos.get(row.thread_id)):
+            if (info := infos.get(row.thread_id)) is None and row.thread_id in infos:
+                current.append(row._replace(status=row.status or "error"))
+                continue
+            if row.is_deleted(info):
                 deleted.append(row)
                 continue
             current.append(row := row._replace(status=row.status or _status(info)))

@@ -1,6 +1,8 @@
 """The server beside programs that use its saver directly."""
 
 import asyncio
+import sqlite3
+from contextlib import closing
 
 import httpx
 import pytest
@@ -102,3 +104,15 @@ async def test_a_run_finishes_after_two_restarts_during_one_long_step(saver):
                 gate.open.set()
                 assert (await client.runs.join("t", run["run_id"]))["log"] == ["in", "quick", "gate", "pay"]
                 assert (await client.runs.get("t", run["run_id"]))["status"] == "success"
+
+
+async def test_a_damaged_thread_can_be_deleted_and_spoils_no_other_request(tmp_path):
+    async with in_process({"graph": line("a")}, path := tmp_path / "db", auth=lambda _: "ann") as client:
+        for name in ("damaged", "whole"):
+            await client.runs.wait(name, "graph", input={}, if_not_exists="create")
+        with closing(sqlite3.connect(path)) as connection, connection:
+            connection.execute("UPDATE aiograph_threads SET body = x'00' WHERE thread_id = 'damaged'")
+        found = await client.threads.search(select=["thread_id", "status"])
+        assert {each["thread_id"]: each["status"] for each in found} == {"damaged": "error", "whole": "idle"}
+        await client.threads.delete("damaged")
+        assert await client.threads.count() == 1

@@ -40,6 +40,10 @@ def find(sql: Sql, thread_ids: Sequence[str]) -> list[ThreadRow]:
     return [ThreadRow(*row) for row in sql.for_keys(_SELECT + " WHERE thread_id IN {}", thread_ids)]
 
 
+def by_id(sql: Sql, thread_ids: Sequence[str]) -> dict[str, ThreadRow]:
+    return {row.thread_id: row for row in find(sql, thread_ids)}
+
+
 def get(sql: Sql, thread_id: str) -> ThreadRow | None:
     return next(iter(find(sql, [thread_id])), None)
 
