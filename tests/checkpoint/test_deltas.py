@@ -421,3 +421,32 @@ def test_a_broken_promise_is_named():
         graph.invoke({"value": True}, thread())
     with pytest.raises(ValueError, match="in_place is"):
         InMemorySaver(in_place=False)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_many_turns_that_add_cut_and_meddle_while_the_caller_keeps_parts_of_results(seed):
+    chance, kept = random.Random(seed), []
+
+    def item():
+        plain = {"n": chance.random(), "text": text(chance.random(), chance.choice([2, 150])), "parts": []}
+        return any_value(chance, 2) if chance.random() < seed % 4 / 100 else plain
+
+    def change(value, n):
+        for each in kept:
+            disturb(each, chance)
+        assert picture(value) == expected[n]
+        value = value[chance.choice([*[0] * 12, 1, 9]) : chance.choice([*[None] * 12, -1, -9])]
+        value += (item() for _ in range(chance.choice([0, 1, 2, 4, 20])))
+        if chance.random() < 0.15:
+            disturb(value, chance)
+        expected[n + 1] = picture(value)
+        return value
+
+    expected = {0: picture([])}
+    graph = looping(change, 1 + seed % 2, InMemorySaver())
+    graph.invoke({"value": [], "n": 0}, thread())
+    for _ in range(40):
+        result = graph.invoke({}, thread(), durability=chance.choice(["async", "async", "exit"]))["value"]
+        kept[:] = chance.choice([[], [], kept, [result], chance.choices(result or [[]], k=2)])
+        del result
+    assert all(picture(values["value"]) == expected[values["n"]] for values in history(graph) if values)

@@ -193,3 +193,28 @@ def transactions_are_whole_and_isolated(backend: Backend) -> None:
         expect("after a failed transaction", (rows.threads(["undone"]), _stored(rows, thread)), ([], Batch()))
         elsewhere.submit(_save, backend, _sample(thread)).result()
         expect("a read that began before a write", _stored(rows, thread), Batch())
+
+
+@_check
+def only_free_threads_are_claimable(backend: Backend) -> None:
+    _save(backend, Batch([_threads(backend, "free", "held")[1]._replace(claim="another")]))
+    with backend.write(False) as rows:
+        found = rows.claimable(["free", "held", "new"], lambda row: row.claim is None)
+    expect("the claimable threads", sorted(row.thread_id for row in found), ["free", "new"])
+
+
+@_check
+def save_if_changes_nothing_unless_every_thread_is_as_expected(backend: Backend) -> None:
+    one, other = _threads(backend, "one", "other")
+    for stale in (other._replace(claim="c"), other._replace(epoch=1), other._replace(last_run=1)):
+        batch = _sample(one.thread)
+        batch.threads = [one._replace(epoch=2), other._replace(epoch=2)]
+        expect("a save over a changed thread", backend.save_if([one, stale], batch, True), False)
+    is_saved = backend.save_if([one, other], batch, True)
+    with backend.read() as rows:
+        expect(
+            "the threads",
+            sorted(rows.threads(["one", "other"])),
+            sorted(batch.threads if is_saved else [one, other]),
+        )
+        expect("the rows", _stored(rows, one.thread), _sample(one.thread) if is_saved else Batch())
