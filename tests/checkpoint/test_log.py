@@ -125,7 +125,7 @@ def test_greenlets_share_a_saver_with_no_event_loop(path):
         import asyncio, gevent, sys
         from aiograph._waits import run_blocking
         from aiograph.checkpoint import SqliteSaver
-        from aiograph.checkpoint.conformance._threads import _append
+        from aiograph.checkpoint.conformance import _append
         asyncio.BaseEventLoop.run_forever = None
         saver = SqliteSaver(sys.argv[1])
         def work(n):
