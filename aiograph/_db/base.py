@@ -111,7 +111,7 @@ class Schema(NamedTuple):
     def check_readable(self, sql: Sql, name: str) -> None:
         if not (version := self.version(sql, name)):
             raise FormatVersionError(f"{name} holds no aiograph threads.")
-        if version < len(self.migrations):
+        if any(self.migrations[version:]):
             raise FormatVersionError(f"{name} is in an older format. Open it once for writing.")
 
     def missing_indexes(self, sql: Sql) -> list[str]:

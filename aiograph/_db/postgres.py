@@ -128,7 +128,7 @@ class PostgresDatabase(Database):
         ]
         self.read_only = read_only
         self._own_writer = own_writer
-        self._is_prepared = self._was_reached = False
+        self._can_read = self._can_write = self._was_reached = False
         self._idle: list[Connection] = []
         super().__init__(name_of(parameters), schema, connections, reconnect_timeout)
 
@@ -158,8 +158,8 @@ class PostgresDatabase(Database):
     def transaction(self, write: bool, durable: bool = True) -> Iterator[PostgresSql]:
         # Always durable: the processes that hold claims outlive a crash of the server.
         with self._writers_place if write else self._places:
-            if not self._is_prepared:
-                self._prepare()
+            if not (self._can_write if write else self._can_read):
+                self._prepare(write)
             with self._transaction(self._begin_write if write else _READ) as sql:
                 yield sql
 
@@ -192,21 +192,23 @@ class PostgresDatabase(Database):
         self._was_reached = True
         return connection
 
-    def _prepare(self) -> None:
+    def _prepare(self, write: bool) -> None:
         schema = self.schema
         with self._preparing:
-            if self._is_prepared:
+            if self._can_write if write else self._can_read:
                 return
             with self._transaction(_READ) as sql:  # So that a user who may not create tables can use them.
                 if self.read_only:
                     schema.check_readable(sql, self.name)
-                is_ready = self.read_only or schema.version(sql, self.name) == len(schema.migrations)
+                missing = schema.migrations[schema.version(sql, self.name) :]
                 indexes = [] if self.read_only else schema.missing_indexes(sql)
             lock = [*self._begin_write, f"SELECT pg_advisory_xact_lock({_SETUP_LOCK})"]
-            if not is_ready:
+            # A user who may only read can do so, as long as the tables are the same.
+            if missing and (write or any(missing)):
                 with self._transaction(lock) as sql:
                     schema.migrate(sql, self.name)
+                missing = ()
             for statement in indexes:  # Only the tables' owner may make one. Others do without.
                 with suppress(UnavailableError), self._transaction(lock) as sql:
                     sql.run(statement)
-            self._is_prepared = True
+            self._can_read, self._can_write = True, not missing

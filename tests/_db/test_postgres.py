@@ -177,3 +177,14 @@ def test_greenlets_share_savers_stores_and_a_cache(url, tmp_path):
             print("".join(call.get()["log"][1] for call in calls), len(saver.list_threads()))
     """
     assert run_python(program, str(tmp_path / "db"), url) == "abcdefgh 8\n" * 2
+
+
+def test_an_older_format_with_the_same_tables_is_read_as_it_is_and_raised_by_the_first_write(url):
+    echo(PostgresSaver(url)).invoke({}, thread())
+    execute(url, "UPDATE aiograph_format SET version = 1; CREATE ROLE reader LOGIN")
+    execute(url, "GRANT SELECT ON ALL TABLES IN SCHEMA public TO reader")
+    for saver in (PostgresSaver(url.replace("postgres@", "reader@")), PostgresSaver(url, read_only=True)):
+        assert echo(saver).get_state(thread()).values == {"log": ["n"]}
+    with PostgresSaver(url) as saver:
+        echo(saver).invoke({}, thread())
+    assert execute(url, "SELECT version FROM aiograph_format") == [(2,)]

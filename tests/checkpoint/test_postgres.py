@@ -72,7 +72,7 @@ def test_many_set_up_the_tables_at_once(url):
     users = [kind(url) for kind in (PostgresSaver, PostgresStore) for _ in range(6)]
     with ThreadPoolExecutor(len(users)) as pool:
         list(pool.map(lambda user: (user.setup(), user.close()), users))
-    assert execute(url, "SELECT version FROM aiograph_format") == [(1,)]
+    assert execute(url, "SELECT version FROM aiograph_format") == [(2,)]
 
 
 def test_langgraphs_tables_are_pointed_out_and_a_schema_avoids_them(url):

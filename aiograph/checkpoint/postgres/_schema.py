@@ -32,6 +32,7 @@ MIGRATIONS: list[Sequence[str]] = [
         """CREATE TABLE aiograph_pieces (
             thread bigint, number bigint, body bytea NOT NULL, PRIMARY KEY (thread, number))""",
     ),
+    (),  # Version 2 has the same tables, with kinds of value that version 1 cannot read.
 ]
 
 

@@ -31,6 +31,7 @@ MIGRATIONS: list[Sequence[str]] = [
         # The id is `thread << 32 | number`: only a rowid table keeps a row of a kilobyte or more on its page.
         "CREATE TABLE aiograph_pieces (id INTEGER PRIMARY KEY, body BLOB NOT NULL)",
     ),
+    (),  # Version 2 has the same tables, with kinds of value that version 1 cannot read.
 ]
 
 
