@@ -26,7 +26,7 @@ def copy_threads(source: BaseCheckpointSaver, target: BaseCheckpointSaver) -> li
             row._replace(
                 metadata=threads_of(target).envelope.wrap(threads_of(source).envelope.unwrap(row.metadata))
             )
-            for row in starmap(threads.ThreadRow, served)
+            for row in starmap(threads.ServedThread, served)
             if row.thread_id not in there
         ]
         with closing(ledger_beside(target)) as ledger:

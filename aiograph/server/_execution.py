@@ -19,7 +19,7 @@ from aiograph.errors import GraphDrained, StorageError, is_invalid_resume
 from aiograph.runtime import RunControl
 from aiograph.server._chunks import Translator, engine_modes
 from aiograph.server._ledger import runs
-from aiograph.server._ledger.runs import Ending, RunRow
+from aiograph.server._ledger.runs import Ending, ServedRun
 from aiograph.server._log import EventLog, Pacer
 from aiograph.server._orders import Order, Outcome
 from aiograph.server._problems import describe, logger, refusal
@@ -36,7 +36,7 @@ class AbandonedRunError(Exception):
 
 class Execution:
     def __init__(
-        self, site: Site, row: RunRow, order: Order | None, control: RunControl, pacer: Pacer
+        self, site: Site, row: ServedRun, order: Order | None, control: RunControl, pacer: Pacer
     ) -> None:
         loop = asyncio.get_running_loop()
         self.row = row

@@ -11,10 +11,10 @@ from aiograph._facade import plan_of, select, with_interrupts
 from aiograph._json import encode
 from aiograph.server._chunks import mode_of
 from aiograph.server._ledger import runs
-from aiograph.server._ledger.runs import RunRow
+from aiograph.server._ledger.runs import ServedRun
 from aiograph.server._log import Cursor, EventLog, frames_of, name_of
 from aiograph.server._orders import Outcome
-from aiograph.server._runs import Ticket
+from aiograph.server._runs import RunHandle
 from aiograph.server._site import Site
 from aiograph.server._worker import POLL_SECONDS, Worker
 
@@ -34,14 +34,14 @@ class Following:
 
     async def events(
         self,
-        ticket: Ticket,
+        handle: RunHandle,
         last_event_id: str | None,
         modes: Collection[str] = (),
         *,
         mark_end: bool = False,
     ) -> AsyncGenerator[bytes, None]:
         """The frames after `last_event_id`, with a `gap` event wherever some are missing."""
-        cursor, execution, run_id = ticket.cursor, ticket.execution, ticket.row.run_id
+        cursor, execution, run_id = handle.cursor, handle.execution, handle.row.run_id
         if last_event_id not in (None, "", "-", "-1"):
             assert last_event_id is not None
             valid = last_event_id.isascii() and last_event_id.isdigit() and len(last_event_id) < 18
@@ -85,7 +85,7 @@ class Following:
 
     async def _stored(
         self, run_id: str, cursor: Cursor, modes: Collection[str], log: EventLog | None = None
-    ) -> tuple[RunRow | None, bytes]:
+    ) -> tuple[ServedRun | None, bytes]:
         """The run's row, and its stored frames after `cursor`, up to where `log` takes over."""
         ledger, parts = self._site.ledger, []
         row, blocks = await ledger.aread(runs.with_events, run_id, cursor.last_id)
@@ -102,33 +102,33 @@ class Following:
             raise ShuttingDownError
         await asyncio.sleep(POLL_SECONDS)
 
-    async def end(self, ticket: Ticket) -> Outcome:
+    async def end(self, handle: RunHandle) -> Outcome:
         """Wait until the run has finished."""
-        execution, ledger = ticket.execution, self._site.ledger
+        execution, ledger = handle.execution, self._site.ledger
         while True:
             if execution is not None:
                 await execution.ended.wait()
                 if execution.outcome is not None:
                     return execution.outcome
-            row = await ledger.aread(runs.get, ticket.row.run_id)
+            row = await ledger.aread(runs.get, handle.row.run_id)
             if row is None or not row.place:
                 return Outcome.load(self._site.envelope.unwrap(row.body)) if row and row.body else Outcome()
             await self._pause()
             execution = self._worker.find(row.run_id)
 
-    async def result(self, ticket: Ticket) -> AsyncGenerator[bytes, None]:
+    async def result(self, handle: RunHandle) -> AsyncGenerator[bytes, None]:
         """The run's result as JSON, once it has one."""
-        outcome, row = await self.end(ticket), ticket.row
+        outcome, row = await self.end(handle), handle.row
         if outcome.error is not None:
             yield encode({"__error__": outcome.error})
         elif outcome.output is not None:
             yield outcome.output
-        elif ticket.execution is not None and ticket.execution.status == "success":
-            yield encode(ticket.execution.output())
+        elif handle.execution is not None and handle.execution.status == "success":
+            yield encode(handle.execution.output())
         else:
             yield encode(await self._read_result(row, outcome))
 
-    async def _read_result(self, row: RunRow, outcome: Outcome) -> object:
+    async def _read_result(self, row: ServedRun, outcome: Outcome) -> object:
         if (assistant := self._site.assistants.get(row.graph_id)) is None:
             return None
         graph = assistant.graph

@@ -10,7 +10,7 @@ import msgspec
 from aiograph._facade import plan_of
 from aiograph.checkpoint._codec.decode import loads
 from aiograph.checkpoint._codec.encode import dumps
-from aiograph.server._ledger.runs import RunRow
+from aiograph.server._ledger.runs import ServedRun
 from aiograph.server._site import Assistant
 from aiograph.types import RunnableConfig
 
@@ -37,7 +37,7 @@ class Order:
         plan = plan_of(assistant.graph)
         return Order(*loads(code, [*plan.schema.classes, *filter(None, [plan.context_schema])]))
 
-    def config_for(self, run: RunRow, assistant: Assistant) -> RunnableConfig:
+    def config_for(self, run: ServedRun, assistant: Assistant) -> RunnableConfig:
         names = {"thread_id": run.thread_id, "graph_id": assistant.name, "assistant_id": assistant.id}
         configurable = {**self.config.get("configurable", {}), **self.checkpoint, **names}
         configurable.update(assistant.called_by(run.owner))

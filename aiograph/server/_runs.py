@@ -18,8 +18,8 @@ from aiograph.errors import UnstorableValueError
 from aiograph.server._execution import Execution
 from aiograph.server._ledger import admission, runs
 from aiograph.server._ledger.admission import Admission, Application
-from aiograph.server._ledger.runs import RunRow
-from aiograph.server._ledger.threads import ThreadRow
+from aiograph.server._ledger.runs import ServedRun
+from aiograph.server._ledger.threads import ServedThread
 from aiograph.server._log import Cursor
 from aiograph.server._orders import Order
 from aiograph.server._problems import Problem, check_id, no_run, no_thread, refusal
@@ -35,10 +35,10 @@ _OPENING_SECONDS = 5.0
 
 
 @dataclass(slots=True)
-class Ticket:
+class RunHandle:
     """A run that a request may use."""
 
-    row: RunRow
+    row: ServedRun
     execution: Execution | None
     cursor: Cursor
 
@@ -68,7 +68,7 @@ class Runs:
         self._worker = worker
         self._cancelling: set[asyncio.Future[None]] = set()
 
-    async def start(self, assistant: Assistant, order: Order, terms: Terms) -> Ticket:
+    async def start(self, assistant: Assistant, order: Order, terms: Terms) -> RunHandle:
         """Accept a run. It is in the ledger when this returns, and goes on whatever the caller does."""
         self._worker.check_room()
         try:
@@ -85,19 +85,19 @@ class Runs:
         if isinstance(order.input, Command) and order.input.resume is not None:
             row, earlier = await self._bind_answer(row, thread, order, assistant)
             if earlier is not None:
-                return self.ticket(earlier)
+                return self.handle(earlier)
         try:
             row = row._replace(body=self._site.envelope.wrap(order.dump()))
         except UnstorableValueError as error:
             if terms.must_recover:
                 error.add_note("A run that outlives its connection is stored, so that it survives a restart.")
                 raise
-        ticket = await self._admit(row, order, terms, create=terms.thread_id is None or terms.create_thread)
-        if ticket.execution is not None and ticket.row.status == "running":
-            await _opening(ticket.execution)
-        return ticket
+        handle = await self._admit(row, order, terms, create=terms.thread_id is None or terms.create_thread)
+        if handle.execution is not None and handle.row.status == "running":
+            await _opening(handle.execution)
+        return handle
 
-    def _row(self, assistant: Assistant, order: Order, terms: Terms) -> RunRow:
+    def _row(self, assistant: Assistant, order: Order, terms: Terms) -> ServedRun:
         key, thread_id, fingerprint = terms.request_key, terms.thread_id, ""
         if key is not None:
             if not 0 < len(key) <= 255 or not key.isprintable():
@@ -107,7 +107,7 @@ class Runs:
         if thread_id is None:  # A repeated request has to find the thread that the first one made.
             thread_id = new_id() if key is None else str(uuid5(NAMESPACE_URL, repr((terms.owner, key))))
         now = time.time()
-        return RunRow(
+        return ServedRun(
             new_id(),
             check_id("thread_id", thread_id),
             terms.owner,
@@ -121,7 +121,7 @@ class Runs:
             metadata=self._site.envelope.wrap(encode(order.config.get("metadata", {}))),
         )
 
-    async def _check_key(self, row: RunRow) -> None:
+    async def _check_key(self, row: ServedRun) -> None:
         """The graph answers a key that it knows with that run's result, so the request must be the same.
 
         Only the ledger can tell. It is read second, because a run is there before it is in the saver.
@@ -136,8 +136,8 @@ class Runs:
             )
 
     async def _bind_answer(
-        self, row: RunRow, thread: ThreadRow | None, order: Order, assistant: Assistant
-    ) -> tuple[RunRow, RunRow | None]:
+        self, row: ServedRun, thread: ServedThread | None, order: Order, assistant: Assistant
+    ) -> tuple[ServedRun, ServedRun | None]:
         """Tie an answer to the question that is pending now, so that it cannot reach a later one.
 
         Also returns the run that this request repeats, if any.
@@ -166,12 +166,12 @@ class Runs:
             raise _stale(pending, f"No pending question has the id {id!r}.")
         return row._replace(answers=" ".join(resume)), None
 
-    async def _admit(self, row: RunRow, order: Order, terms: Terms, *, create: bool) -> Ticket:
+    async def _admit(self, row: ServedRun, order: Order, terms: Terms, *, create: bool) -> RunHandle:
         thread = (
             self._threads.new(row.owner, row.thread_id, {}, row.graph_id, order.discard) if create else None
         )
         application = Application(row, thread, self._site.limits.queued_runs)
-        taken: asyncio.Future[Ticket] = asyncio.get_running_loop().create_future()
+        taken: asyncio.Future[RunHandle] = asyncio.get_running_loop().create_future()
 
         def take(decided: asyncio.Future[Admission]) -> None:
             # A callback, because the run must start even if its request has been cancelled meanwhile.
@@ -181,21 +181,21 @@ class Runs:
                 return
             run, is_new = decided.result()
             if is_new:
-                ticket = Ticket(run, self._worker.take(run, order, background=terms.background), Cursor(0))
+                handle = RunHandle(run, self._worker.take(run, order, background=terms.background), Cursor(0))
             else:
-                ticket = self.ticket(run)
+                handle = self.handle(run)
             if not taken.done():
-                if terms.streamed and ticket.execution is not None:
-                    ticket.execution.log.attach(ticket.cursor)
-                taken.set_result(ticket)
+                if terms.streamed and handle.execution is not None:
+                    handle.execution.log.attach(handle.cursor)
+                taken.set_result(handle)
 
         self._ledger.write_with_others(admission.admit, application).add_done_callback(take)
         return await taken
 
-    def ticket(self, row: RunRow) -> Ticket:
-        return Ticket(row, self._worker.find(row.run_id), Cursor(0))
+    def handle(self, row: ServedRun) -> RunHandle:
+        return RunHandle(row, self._worker.find(row.run_id), Cursor(0))
 
-    async def get(self, owner: str, thread_id: str, run_id: str) -> RunRow:
+    async def get(self, owner: str, thread_id: str, run_id: str) -> ServedRun:
         row = await self._ledger.aread(runs.get, check_id("run_id", run_id))
         if row is None or (row.owner, row.thread_id) != (owner, thread_id):
             raise no_run(thread_id, run_id)
@@ -203,14 +203,14 @@ class Runs:
             await self._threads.get(owner, thread_id)  # A program may have deleted it through the saver.
         return row
 
-    async def cancel(self, rows: Sequence[RunRow], action: str) -> None:
+    async def cancel(self, rows: Sequence[ServedRun], action: str) -> None:
         await self._ledger.awrite(runs.cancel, [row.run_id for row in rows], action)
         for row in rows:
             if (execution := self._worker.find(row.run_id)) is not None:
                 execution.stop(action)
         self._worker.nudge()
 
-    def cancel_soon(self, row: RunRow) -> None:
+    def cancel_soon(self, row: ServedRun) -> None:
         """`cancel`, for a caller that may itself be cancelled."""
         self._cancelling.add(task := asyncio.ensure_future(self.cancel([row], "interrupt")))
         task.add_done_callback(self._cancelling.discard)

@@ -159,13 +159,13 @@ class Server:
             streamed=True,
             must_recover=on_disconnect == "continue",
         )
-        ticket = await service.runs.start(assistant, order, terms)
+        handle = await service.runs.start(assistant, order, terms)
         headers = {}
         if location is not None:
-            path = location.replace("{run_id}", ticket.row.run_id)
-            headers["Location"] = path.replace("{thread_id}", quote(ticket.row.thread_id, safe=""))
+            path = location.replace("{run_id}", handle.row.run_id)
+            headers["Location"] = path.replace("{thread_id}", quote(handle.row.thread_id, safe=""))
         return service.stream(
-            ticket,
+            handle,
             headers,
             cancel_on_disconnect=on_disconnect == "cancel",
             last_event_id=request.headers.get("last-event-id") if terms.request_key else None,
@@ -186,7 +186,7 @@ class Server:
                 raise Problem(404, f"Thread {thread_id!r} has no run to join.")
             row = latest[0]
         return service.stream(
-            service.runs.ticket(row),
+            service.runs.handle(row),
             {},
             cancel_on_disconnect=False,
             last_event_id=request.headers.get("last-event-id"),

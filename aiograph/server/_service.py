@@ -12,10 +12,10 @@ from types import FrameType
 from typing import Any
 
 from aiograph.server._following import Following, ShuttingDownError
-from aiograph.server._ledger.runs import RunRow
+from aiograph.server._ledger.runs import ServedRun
 from aiograph.server._problems import Problem
 from aiograph.server._responses import EventStream, LateJson
-from aiograph.server._runs import Runs, Ticket
+from aiograph.server._runs import RunHandle, Runs
 from aiograph.server._site import Site
 from aiograph.server._threads import Threads
 from aiograph.server._worker import Worker
@@ -75,17 +75,17 @@ class Service:
             self._signals.close()
             await self.site.close()
 
-    async def cancel_and_wait(self, rows: Sequence[RunRow], action: str) -> None:
+    async def cancel_and_wait(self, rows: Sequence[ServedRun], action: str) -> None:
         await self.runs.cancel(rows, action)
         try:
             for row in rows:
-                await self.following.end(self.runs.ticket(row))
+                await self.following.end(self.runs.handle(row))
         except ShuttingDownError:
             raise Problem(503, "The run will be cancelled, but this server is shutting down.") from None
 
     def stream(
         self,
-        ticket: Ticket,
+        handle: RunHandle,
         headers: Mapping[str, str],
         *,
         cancel_on_disconnect: bool,
@@ -93,13 +93,15 @@ class Service:
         modes: Collection[str] = (),
         mark_end: bool = False,
     ) -> EventStream:
-        events = self.following.events(ticket, last_event_id, modes, mark_end=mark_end)
-        cancel = partial(self.runs.cancel_soon, ticket.row) if cancel_on_disconnect else None
+        events = self.following.events(handle, last_event_id, modes, mark_end=mark_end)
+        cancel = partial(self.runs.cancel_soon, handle.row) if cancel_on_disconnect else None
         return EventStream(events, headers, self.site.limits.keepalive_seconds, cancel)
 
-    def result(self, ticket: Ticket, headers: Mapping[str, str], *, cancel_on_disconnect: bool) -> LateJson:
-        cancel = partial(self.runs.cancel_soon, ticket.row) if cancel_on_disconnect else None
-        return LateJson(self.following.result(ticket), headers, self.site.limits.keepalive_seconds, cancel)
+    def result(
+        self, handle: RunHandle, headers: Mapping[str, str], *, cancel_on_disconnect: bool
+    ) -> LateJson:
+        cancel = partial(self.runs.cancel_soon, handle.row) if cancel_on_disconnect else None
+        return LateJson(self.following.result(handle), headers, self.site.limits.keepalive_seconds, cancel)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from aiograph.checkpoint.base import threads_of
 from aiograph.checkpoint.postgres._backend import PostgresBackend
 from aiograph.server._execution import Execution
 from aiograph.server._ledger import workers
-from aiograph.server._ledger.runs import RunRow
+from aiograph.server._ledger.runs import ServedRun
 from aiograph.server._orders import Order
 from aiograph.server._problems import logger
 from aiograph.server._site import Site
@@ -34,7 +34,7 @@ class Forwarder(Worker):
         self._connection = _temporal.Connection(temporal)
         self._handing: set[str] = set()
 
-    def take(self, row: RunRow, order: Order | None, *, background: bool = False) -> Execution | None:
+    def take(self, row: ServedRun, order: Order | None, *, background: bool = False) -> Execution | None:
         if row.cancel or not row.body or not (background or order is None):
             return super().take(row, order)
         if row.run_id not in self._handing:
@@ -45,7 +45,7 @@ class Forwarder(Worker):
     def _in_hand(self) -> set[str]:
         return super()._in_hand() | self._handing
 
-    async def _hand_over(self, row: RunRow) -> None:
+    async def _hand_over(self, row: ServedRun) -> None:
         """The run is this process's until Temporal has it, so if the process dies, another does this."""
         site = self._site
         settings = {"limits": asdict(site.limits), "expose_errors": site.expose_errors}

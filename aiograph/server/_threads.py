@@ -13,7 +13,7 @@ from aiograph._db.lookups import Lookups
 from aiograph._json import encode
 from aiograph.checkpoint.base import ThreadInfo
 from aiograph.server._ledger import threads
-from aiograph.server._ledger.threads import Selection, ThreadRow
+from aiograph.server._ledger.threads import Selection, ServedThread
 from aiograph.server._problems import Problem, check_id, no_thread
 from aiograph.server._site import Assistant, Site
 from aiograph.types import StateSnapshot
@@ -34,7 +34,7 @@ class Threads:
         self._site = site
         self._ledger = site.ledger
         self._discovered = False
-        self._rows = Lookups[str, ThreadRow](lambda ids: site.ledger.aread(threads.by_id, ids))
+        self._rows = Lookups[str, ServedThread](lambda ids: site.ledger.aread(threads.by_id, ids))
 
     def new(
         self,
@@ -43,21 +43,23 @@ class Threads:
         metadata: Mapping[str, Any],
         graph_id: str = "",
         transient: bool = False,
-    ) -> ThreadRow:
-        now, sealed = time.time(), self._site.envelope.wrap(encode(metadata))
-        return ThreadRow(check_id("thread_id", thread_id), owner, graph_id, int(transient), now, now, sealed)
+    ) -> ServedThread:
+        now, wrapped = time.time(), self._site.envelope.wrap(encode(metadata))
+        return ServedThread(
+            check_id("thread_id", thread_id), owner, graph_id, int(transient), now, now, wrapped
+        )
 
-    async def add(self, row: ThreadRow) -> bool:
+    async def add(self, row: ServedThread) -> bool:
         """Whether its id was free."""
         return await self._ledger.write_with_others(threads.create, row)
 
-    async def get(self, owner: str, thread_id: str) -> ThreadRow:
+    async def get(self, owner: str, thread_id: str) -> ServedThread:
         row = await self.lookup(thread_id)
         if row is None or row.owner != owner:
             raise no_thread(thread_id)
         return row
 
-    async def lookup(self, thread_id: str) -> ThreadRow | None:
+    async def lookup(self, thread_id: str) -> ServedThread | None:
         """Anybody's thread. One that a program stored without the server belongs to no named caller."""
         row = (await self._rows.get([check_id("thread_id", thread_id)])).get(thread_id)
         if row is not None and (found := await self._current([row])):
@@ -69,7 +71,7 @@ class Threads:
         await self.add(await self._from_saver(info))
         return next(iter(await self._current(await self._ledger.aread(threads.find, [thread_id]))), None)
 
-    async def _current(self, rows: Sequence[ThreadRow]) -> list[ThreadRow]:
+    async def _current(self, rows: Sequence[ServedThread]) -> list[ServedThread]:
         """The rows with the saver's status. A thread that was deleted there is removed here, with its runs.
 
         The rows must be read first. A row that names a stored thread then proves that the saver had it.
@@ -90,15 +92,17 @@ class Threads:
             await self._ledger.awrite(threads.catch_up, deleted, stored)
         return current
 
-    async def _from_saver(self, info: ThreadInfo) -> ThreadRow:
+    async def _from_saver(self, info: ThreadInfo) -> ServedThread:
         assistant = await self._site.assistant_for(info) if info.graph else None
         graph_id = "" if assistant is None else assistant.name
         metadata = {key: value for key, value in info.metadata.items() if not str(key).startswith("__")}
         stored_at = (
             -1 if info.status == "running" else info.created_at
         )  # Its first run may not have committed.
-        sealed = self._site.envelope.wrap(encode(metadata))
-        return ThreadRow(info.thread_id, "", graph_id, 0, info.created_at, info.updated_at, sealed, stored_at)
+        wrapped = self._site.envelope.wrap(encode(metadata))
+        return ServedThread(
+            info.thread_id, "", graph_id, 0, info.created_at, info.updated_at, wrapped, stored_at
+        )
 
     async def _discover(self) -> None:
         """Enter the threads that programs stored without the server: all at first, then the latest."""
@@ -109,14 +113,14 @@ class Threads:
             await self._ledger.awrite(threads.create, new)
         self._discovered = True
 
-    def metadata(self, row: ThreadRow) -> dict[str, Any]:
+    def metadata(self, row: ServedThread) -> dict[str, Any]:
         metadata: dict[str, Any] = msgspec.json.decode(self._site.envelope.unwrap(row.metadata))
         if (assistant := self._site.assistants.get(row.graph_id)) is not None:
             metadata.update(graph_id=assistant.name, assistant_id=assistant.id)
         return metadata
 
-    async def update(self, row: ThreadRow, metadata: Mapping[str, Any]) -> ThreadRow:
-        def edit(now: ThreadRow) -> dict[str, Any]:
+    async def update(self, row: ServedThread, metadata: Mapping[str, Any]) -> ServedThread:
+        def edit(now: ServedThread) -> dict[str, Any]:
             stored = msgspec.json.decode(self._site.envelope.unwrap(now.metadata))
             return {"metadata": self._site.envelope.wrap(encode({**stored, **metadata}))}
 
@@ -124,17 +128,17 @@ class Threads:
             raise no_thread(row.thread_id)
         return changed._replace(status=row.status)
 
-    async def note_edit(self, row: ThreadRow, assistant: Assistant) -> None:
+    async def note_edit(self, row: ServedThread, assistant: Assistant) -> None:
         await self._ledger.awrite(threads.change, row.thread_id, lambda _: {"graph_id": assistant.name})
         await self.lookup(row.thread_id)
 
-    def assistant(self, row: ThreadRow) -> Assistant | None:
+    def assistant(self, row: ServedThread) -> Assistant | None:
         """The assistant whose graph reads the thread: its last, or else the only one."""
         assistants = self._site.assistants
         only = next(iter(assistants)) if len(assistants.by_name) == 1 and not row.graph_id else None
         return assistants.get(row.graph_id) or only
 
-    def require_assistant(self, row: ThreadRow) -> Assistant:
+    def require_assistant(self, row: ServedThread) -> Assistant:
         if (assistant := self.assistant(row)) is None:
             raise Problem(
                 409,
@@ -143,7 +147,9 @@ class Threads:
             )
         return assistant
 
-    async def state(self, row: ThreadRow, where: Mapping[str, Any], subgraphs: bool = False) -> StateSnapshot:
+    async def state(
+        self, row: ServedThread, where: Mapping[str, Any], subgraphs: bool = False
+    ) -> StateSnapshot:
         config = {"configurable": {**where, "thread_id": row.thread_id}}
         if not row.graph_id and self.assistant(row) is None:
             return StateSnapshot({}, (), config, None, None, None, (), ())
@@ -151,7 +157,7 @@ class Threads:
 
     async def search(
         self, selection: Selection, metadata: Any, values: Any, limit: int, offset: int
-    ) -> list[ThreadRow]:
+    ) -> list[ServedThread]:
         if selection.sort_by == "status":
             found = [row async for row in self._matching(selection, metadata, values, _PAGE)]
             found.sort(key=lambda row: row.status, reverse=selection.descending)
@@ -169,7 +175,7 @@ class Threads:
 
     async def _matching(
         self, selection: Selection, metadata: Any, values: Any, size: int, offset: int = 0
-    ) -> AsyncGenerator[ThreadRow, None]:
+    ) -> AsyncGenerator[ServedThread, None]:
         """The status is the saver's, and the rest may be encrypted, so the ledger cannot match them."""
         if not selection.owner:
             await self._discover()
@@ -184,7 +190,7 @@ class Threads:
                 ):
                     yield row
 
-    async def _has(self, row: ThreadRow, values: Any) -> bool:
+    async def _has(self, row: ServedThread, values: Any) -> bool:
         if self.assistant(row) is None:
             return False
         return contains(msgspec.json.decode(encode((await self.state(row, {})).values)), values)

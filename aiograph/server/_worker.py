@@ -17,7 +17,7 @@ from aiograph.checkpoint._owners import new_owner
 from aiograph.runtime import RunControl
 from aiograph.server._execution import Execution
 from aiograph.server._ledger import runs, workers
-from aiograph.server._ledger.runs import RunRow
+from aiograph.server._ledger.runs import ServedRun
 from aiograph.server._log import Pacer
 from aiograph.server._orders import Order
 from aiograph.server._problems import Problem, logger
@@ -68,7 +68,7 @@ class Worker:
                 429, f"This server has {limit} unfinished runs, which is its limit. Try again soon."
             )
 
-    def take(self, row: RunRow, order: Order | None, *, background: bool = False) -> Execution | None:
+    def take(self, row: ServedRun, order: Order | None, *, background: bool = False) -> Execution | None:
         """See to a run that the ledger has accepted. Returns its execution, if that is here."""
         execution = self._executions[row.run_id] = Execution(
             self._site, row, order, self._control, self._pacer

@@ -79,8 +79,8 @@ class Mailbox:
     def _close(self, id: str, part: int, data: bytes) -> bytes:
         return bytes(self._envelope.wrap(data, salt_of(id, part)))
 
-    def _open(self, id: str, part: int, sealed: bytes | None) -> bytes | None:
-        return None if sealed is None else self._envelope.unwrap(sealed, salt_of(id, part))
+    def _open(self, id: str, part: int, wrapped: bytes | None) -> bytes | None:
+        return None if wrapped is None else self._envelope.unwrap(wrapped, salt_of(id, part))
 
     # The caller's side.
 

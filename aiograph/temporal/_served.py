@@ -20,7 +20,7 @@ _QUEUED_SECONDS = 0.5
 
 
 class _Station(Worker):
-    """The worker on a Temporal worker. It adopts nothing: Temporal brings it its runs."""
+    """Executes a server's runs on a Temporal worker. It adopts nothing: Temporal brings it its runs."""
 
     def _new_name(self) -> str:
         return f"{workers.TEMPORAL}/{new_owner()}"
@@ -53,7 +53,7 @@ class _Station(Worker):
 
 
 class Stations:
-    """A worker's executors: one for each graph and each set of limits that servers send with their runs."""
+    """A worker's stations: one for each graph and each set of limits that servers send with their runs."""
 
     def __init__(self, graphs: Mapping[str, Graph], drain_seconds: float) -> None:
         self._graphs = graphs

@@ -23,7 +23,7 @@ from aiograph.graph._shapes import printable
 _REPORTED = 20
 
 
-class Batch:
+class BatchRunner:
     def __init__(self, graph: Graph, results: Results, config: Any, context: Any) -> None:
         self._graph, self._results, self._config, self._context = graph, results, config, context
         self._board = Board(results.total - results.done - results.failed, is_batch=True)

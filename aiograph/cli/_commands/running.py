@@ -12,7 +12,7 @@ from aiograph._waits import run_blocking
 from aiograph.checkpoint._records import new_id
 from aiograph.checkpoint.base import threads_of
 from aiograph.cli._batch.results import Results
-from aiograph.cli._batch.runner import Batch
+from aiograph.cli._batch.runner import BatchRunner
 from aiograph.cli._batch.source import Source
 from aiograph.cli._databases import check_thread_id, equip, own_saver, position, saver_for
 from aiograph.cli._exits import CommandError, Exit
@@ -173,7 +173,7 @@ def batch(
         results = stack.enter_context(Results(output, keeps_threads=loaded.checkpointer is not None))
         results.reconcile(source.rows(), retry_failed=retry_failed)
         source.remark()
-        Batch(loaded, results, settings, given).run(source.rows(), concurrency)
+        BatchRunner(loaded, results, settings, given).run(source.rows(), concurrency)
     if json:
         print_json({"rows": results.total, "done": results.done, "failed": results.failed})
     else:

@@ -15,7 +15,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from aiograph.server._api import assistants, openapi, runs, states, store, system, threads
 from aiograph.server._api.parsing import Fields, Object, read_body, read_query
-from aiograph.server._api.routing import Call, Endpoint, Routes
+from aiograph.server._api.routing import ApiCall, Endpoint, Routes
 from aiograph.server._guard import LOOPBACK_ORIGINS, Guard
 from aiograph.server._inspector.app import inspector_routes
 from aiograph.server._inspector.view import CallersView
@@ -31,7 +31,7 @@ routes = Routes(
 
 
 @routes.add("GET", "/openapi.json")
-async def describe(call: Call) -> Object:
+async def describe(call: ApiCall) -> Object:
     """This document."""
     return openapi.document(routes, call.request.scope.get("root_path", ""))
 
@@ -104,7 +104,7 @@ class _Path:
             read_query(request, Fields)
         if endpoint.body is not None:
             arguments["body"] = await read_body(request, endpoint.body, service.site.limits)
-        result = await endpoint.handler(Call(request, service, owner), **arguments)
+        result = await endpoint.handler(ApiCall(request, service, owner), **arguments)
         if isinstance(result, Response):
             return result
         return Response(status_code=204) if result is None else Json(result)

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from aiograph._facade import plan_of, timestamp
 from aiograph.graph._json_schema import json_schema
 from aiograph.server._api.parsing import Fields, Limit, Object, Offset
-from aiograph.server._api.routing import Call, Routes
+from aiograph.server._api.routing import ApiCall, Routes
 from aiograph.server._api.views import selected
 from aiograph.server._responses import Json
 from aiograph.server._site import Assistant, Graph
@@ -48,7 +48,7 @@ class AssistantSearch(AssistantFilter):
     select: list[str] | None = None
 
 
-def _matching(call: Call, wanted: AssistantFilter) -> list[Object]:
+def _matching(call: ApiCall, wanted: AssistantFilter) -> list[Object]:
     return [
         view
         for view in map(_view, call.service.site.assistants)
@@ -59,7 +59,7 @@ def _matching(call: Call, wanted: AssistantFilter) -> list[Object]:
 
 
 @routes.add("POST", "/assistants/search")
-async def search_assistants(call: Call, body: AssistantSearch) -> Response:
+async def search_assistants(call: ApiCall, body: AssistantSearch) -> Response:
     """The assistants that match."""
     found, end = _matching(call, body), body.offset + body.limit
     found.sort(key=lambda view: view[body.sort_by or "created_at"], reverse=body.sort_order == "desc")
@@ -70,13 +70,13 @@ async def search_assistants(call: Call, body: AssistantSearch) -> Response:
 
 
 @routes.add("POST", "/assistants/count")
-async def count_assistants(call: Call, body: AssistantFilter) -> int:
+async def count_assistants(call: ApiCall, body: AssistantFilter) -> int:
     """How many assistants match."""
     return len(_matching(call, body))
 
 
 @routes.add("GET", "/assistants/{assistant_id}")
-async def get_assistant(call: Call, assistant_id: str) -> Object:
+async def get_assistant(call: ApiCall, assistant_id: str) -> Object:
     """An assistant, by its id or its graph's name."""
     return _view(call.service.site.assistants.find(assistant_id))
 
@@ -86,7 +86,7 @@ class GraphQuery(Fields):
 
 
 @routes.add("GET", "/assistants/{assistant_id}/graph")
-async def get_graph(call: Call, assistant_id: str, query: GraphQuery) -> Object:
+async def get_graph(call: ApiCall, assistant_id: str, query: GraphQuery) -> Object:
     """A graph's nodes and edges."""
     xray = int(query.xray) if query.xray.isdigit() else query.xray == "true"
     return call.service.site.assistants.find(assistant_id).graph.get_graph(xray=xray).to_json()
@@ -105,7 +105,7 @@ def _schemas(name: str, graph: Graph) -> Object:
 
 
 @routes.add("GET", "/assistants/{assistant_id}/schemas")
-async def get_schemas(call: Call, assistant_id: str) -> Object:
+async def get_schemas(call: ApiCall, assistant_id: str) -> Object:
     """The JSON Schemas of a graph's input, output, state and context."""
     assistant = call.service.site.assistants.find(assistant_id)
     return _schemas(assistant.name, assistant.graph)
@@ -118,7 +118,7 @@ class SubgraphsQuery(Fields):
 @routes.add("GET", "/assistants/{assistant_id}/subgraphs/{namespace}")
 @routes.add("GET", "/assistants/{assistant_id}/subgraphs")
 async def get_subgraphs(
-    call: Call, assistant_id: str, query: SubgraphsQuery, namespace: str | None = None
+    call: ApiCall, assistant_id: str, query: SubgraphsQuery, namespace: str | None = None
 ) -> Object:
     """The schemas of a graph's subgraphs."""
     assistant = call.service.site.assistants.find(assistant_id)

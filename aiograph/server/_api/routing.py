@@ -14,7 +14,7 @@ _Handler = TypeVar("_Handler", bound=Callable[..., Awaitable[Any]])
 
 
 @dataclass(slots=True)
-class Call:
+class ApiCall:
     """A request that has been let in."""
 
     request: Request
@@ -38,7 +38,7 @@ class Routes(list[Endpoint]):
     def add(
         self, method: str, path: str, *, returns: str | None = "application/json", guarded: bool = True
     ) -> Callable[[_Handler], _Handler]:
-        """A handler takes a `Call`, the path's parameters, and structs named `body` and `query` if it likes.
+        """A handler takes an `ApiCall`, the path's parameters, and optional structs `body` and `query`.
 
         It returns a response, or a value to send as JSON.
         """

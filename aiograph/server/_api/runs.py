@@ -12,14 +12,14 @@ from aiograph._facade import plan_of
 from aiograph.constants import START
 from aiograph.server._api import inputs, views
 from aiograph.server._api.parsing import Fields, Limit, Object, Offset
-from aiograph.server._api.routing import Call, Routes
+from aiograph.server._api.routing import ApiCall, Routes
 from aiograph.server._chunks import Mode
 from aiograph.server._ledger import runs
-from aiograph.server._ledger.runs import RunRow
+from aiograph.server._ledger.runs import ServedRun
 from aiograph.server._orders import Order
 from aiograph.server._problems import Problem
 from aiograph.server._responses import Json
-from aiograph.server._runs import Strategy, Terms, Ticket
+from aiograph.server._runs import RunHandle, Strategy, Terms
 from aiograph.types import Durability
 
 routes = Routes()
@@ -55,8 +55,8 @@ class RunCreate(Fields):
 
 
 async def _start(
-    call: Call, thread_id: str | None, body: RunCreate, *, streamed: bool = False, background: bool = False
-) -> Ticket:
+    call: ApiCall, thread_id: str | None, body: RunCreate, *, streamed: bool = False, background: bool = False
+) -> RunHandle:
     assistant = call.service.site.assistants.find(body.assistant_id)
     plan = plan_of(assistant.graph)
     if body.command is not None and body.input is not None:
@@ -96,7 +96,7 @@ async def _start(
     return await call.service.runs.start(assistant, order, terms)
 
 
-def _links(row: RunRow, rejoin: str | None = None) -> dict[str, str]:
+def _links(row: ServedRun, rejoin: str | None = None) -> dict[str, str]:
     """Clients put their base URL before these, so they do not include where the app is mounted."""
     path = f"/threads/{quote(row.thread_id, safe='')}/runs/{row.run_id}"
     return {"Content-Location": path, **({} if rejoin is None else {"Location": f"{path}/{rejoin}"})}
@@ -104,32 +104,32 @@ def _links(row: RunRow, rejoin: str | None = None) -> dict[str, str]:
 
 @routes.add("POST", "/runs/stream", returns=_EVENTS)
 @routes.add("POST", "/threads/{thread_id}/runs/stream", returns=_EVENTS)
-async def stream_run(call: Call, body: RunCreate, thread_id: str | None = None) -> Response:
+async def stream_run(call: ApiCall, body: RunCreate, thread_id: str | None = None) -> Response:
     """Start a run and stream its events."""
-    ticket = await _start(call, thread_id, body, streamed=True)
+    handle = await _start(call, thread_id, body, streamed=True)
     return call.service.stream(
-        ticket,
-        _links(ticket.row, "stream"),
+        handle,
+        _links(handle.row, "stream"),
         cancel_on_disconnect=body.on_disconnect == "cancel",
-        last_event_id=call.request.headers.get("last-event-id") if ticket.row.request_key else None,
+        last_event_id=call.request.headers.get("last-event-id") if handle.row.request_key else None,
     )
 
 
 @routes.add("POST", "/runs/wait")
 @routes.add("POST", "/threads/{thread_id}/runs/wait")
-async def wait_for_run(call: Call, body: RunCreate, thread_id: str | None = None) -> Response:
+async def wait_for_run(call: ApiCall, body: RunCreate, thread_id: str | None = None) -> Response:
     """Start a run and return its result."""
-    ticket = await _start(call, thread_id, body)
+    handle = await _start(call, thread_id, body)
     cancel = body.on_disconnect == "cancel"
-    return call.service.result(ticket, _links(ticket.row, "join"), cancel_on_disconnect=cancel)
+    return call.service.result(handle, _links(handle.row, "join"), cancel_on_disconnect=cancel)
 
 
 @routes.add("POST", "/runs")
 @routes.add("POST", "/threads/{thread_id}/runs")
-async def create_run(call: Call, body: RunCreate, thread_id: str | None = None) -> Response:
+async def create_run(call: ApiCall, body: RunCreate, thread_id: str | None = None) -> Response:
     """Start a run in the background."""
-    ticket = await _start(call, thread_id, body, background=True)
-    return Json(views.run(ticket.row, call.service.site), headers=_links(ticket.row))
+    handle = await _start(call, thread_id, body, background=True)
+    return Json(views.run(handle.row, call.service.site), headers=_links(handle.row))
 
 
 class RunsQuery(Fields):
@@ -140,7 +140,7 @@ class RunsQuery(Fields):
 
 
 @routes.add("GET", "/threads/{thread_id}/runs")
-async def list_runs(call: Call, thread_id: str, query: RunsQuery) -> list[Object]:
+async def list_runs(call: ApiCall, thread_id: str, query: RunsQuery) -> list[Object]:
     """A thread's runs, newest first."""
     site = call.service.site
     await call.service.threads.get(call.owner, thread_id)
@@ -149,13 +149,13 @@ async def list_runs(call: Call, thread_id: str, query: RunsQuery) -> list[Object
 
 
 @routes.add("GET", "/threads/{thread_id}/runs/{run_id}")
-async def get_run(call: Call, thread_id: str, run_id: str) -> Object:
+async def get_run(call: ApiCall, thread_id: str, run_id: str) -> Object:
     """A run and its status."""
     return views.run(await call.service.runs.get(call.owner, thread_id, run_id), call.service.site)
 
 
 @routes.add("DELETE", "/threads/{thread_id}/runs/{run_id}", returns=None)
-async def delete_run(call: Call, thread_id: str, run_id: str) -> None:
+async def delete_run(call: ApiCall, thread_id: str, run_id: str) -> None:
     """Forget a finished run. Its checkpoints stay."""
     if (await call.service.runs.get(call.owner, thread_id, run_id)).place:
         raise Problem(409, f"Run {run_id} has not finished. Cancel it first.")
@@ -171,20 +171,20 @@ class JoinStreamQuery(JoinQuery):
 
 
 @routes.add("GET", "/threads/{thread_id}/runs/{run_id}/join")
-async def join_run(call: Call, thread_id: str, run_id: str, query: JoinQuery) -> Response:
+async def join_run(call: ApiCall, thread_id: str, run_id: str, query: JoinQuery) -> Response:
     """Wait for a run, and return its result."""
     row = await call.service.runs.get(call.owner, thread_id, run_id)
-    ticket = call.service.runs.ticket(row)
-    return call.service.result(ticket, _links(row, "join"), cancel_on_disconnect=query.cancel_on_disconnect)
+    handle = call.service.runs.handle(row)
+    return call.service.result(handle, _links(row, "join"), cancel_on_disconnect=query.cancel_on_disconnect)
 
 
 @routes.add("GET", "/threads/{thread_id}/runs/{run_id}/stream", returns=_EVENTS)
-async def join_stream(call: Call, thread_id: str, run_id: str, query: JoinStreamQuery) -> Response:
+async def join_stream(call: ApiCall, thread_id: str, run_id: str, query: JoinStreamQuery) -> Response:
     """A run's events after `Last-Event-ID`, or all of them."""
     row = await call.service.runs.get(call.owner, thread_id, run_id)
     rejoin = "stream?stream_mode=" + ",".join(query.stream_mode) if query.stream_mode else "stream"
     return call.service.stream(
-        call.service.runs.ticket(row),
+        call.service.runs.handle(row),
         _links(row, rejoin),
         cancel_on_disconnect=query.cancel_on_disconnect,
         last_event_id=call.request.headers.get("last-event-id"),
@@ -198,7 +198,7 @@ class CancelQuery(Fields):
 
 
 @routes.add("POST", "/threads/{thread_id}/runs/{run_id}/cancel", returns=None)
-async def cancel_run(call: Call, thread_id: str, run_id: str, query: CancelQuery) -> None:
+async def cancel_run(call: ApiCall, thread_id: str, run_id: str, query: CancelQuery) -> None:
     """Stop a run, and with `rollback` remove all that it stored. A finished run is left as it is."""
     await _cancel(call, [await call.service.runs.get(call.owner, thread_id, run_id)], query)
 
@@ -210,7 +210,7 @@ class CancelMany(Fields):
 
 
 @routes.add("POST", "/runs/cancel", returns=None)
-async def cancel_runs(call: Call, body: CancelMany, query: CancelQuery) -> None:
+async def cancel_runs(call: ApiCall, body: CancelMany, query: CancelQuery) -> None:
     """Stop the caller's unfinished runs that match all that is given."""
     if body.status is None and not body.run_ids:
         raise Problem(422, "Say which runs to cancel, with run_ids or status.")
@@ -221,5 +221,5 @@ async def cancel_runs(call: Call, body: CancelMany, query: CancelQuery) -> None:
     await _cancel(call, [row for row in rows if not body.run_ids or row.run_id in body.run_ids], query)
 
 
-async def _cancel(call: Call, rows: list[RunRow], query: CancelQuery) -> None:
+async def _cancel(call: ApiCall, rows: list[ServedRun], query: CancelQuery) -> None:
     await (call.service.cancel_and_wait if query.wait else call.service.runs.cancel)(rows, query.action)

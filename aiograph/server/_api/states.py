@@ -10,8 +10,8 @@ import msgspec
 from aiograph.server._api import views
 from aiograph.server._api.inputs import CheckpointRef, position
 from aiograph.server._api.parsing import Fields, Limit, Object, checked
-from aiograph.server._api.routing import Call, Routes
-from aiograph.server._ledger.threads import ThreadRow
+from aiograph.server._api.routing import ApiCall, Routes
+from aiograph.server._ledger.threads import ServedThread
 from aiograph.server._problems import Problem, refusal
 from aiograph.types import RunnableConfig, StateUpdate
 
@@ -27,14 +27,14 @@ class StateAt(StateQuery, kw_only=True):
     checkpoint: CheckpointRef
 
 
-async def _state(call: Call, thread_id: str, where: Object, asked: StateQuery) -> Object:
+async def _state(call: ApiCall, thread_id: str, where: Object, asked: StateQuery) -> Object:
     row = await call.service.threads.get(call.owner, thread_id)
     snapshot = await call.service.threads.state(row, where, asked.subgraphs)
     return views.selected(views.state(snapshot, call.service.site), asked.select)
 
 
 @routes.add("POST", "/threads/{thread_id}/state/checkpoint")
-async def get_state_at(call: Call, thread_id: str, body: StateAt) -> Object:
+async def get_state_at(call: ApiCall, thread_id: str, body: StateAt) -> Object:
     """The state at a checkpoint, which may be a subgraph's."""
     return await _state(call, thread_id, position(body.checkpoint), body)
 
@@ -42,7 +42,7 @@ async def get_state_at(call: Call, thread_id: str, body: StateAt) -> Object:
 @routes.add("GET", "/threads/{thread_id}/state/{checkpoint_id}")
 @routes.add("GET", "/threads/{thread_id}/state")
 async def get_state(
-    call: Call, thread_id: str, query: StateQuery, checkpoint_id: str | None = None
+    call: ApiCall, thread_id: str, query: StateQuery, checkpoint_id: str | None = None
 ) -> Object:
     """A thread's state."""
     return await _state(call, thread_id, position(None, checkpoint_id), query)
@@ -56,7 +56,7 @@ class StateEdit(Fields):
 
 
 @routes.add("POST", "/threads/{thread_id}/state")
-async def update_state(call: Call, thread_id: str, body: StateEdit) -> Object:
+async def update_state(call: ApiCall, thread_id: str, body: StateEdit) -> Object:
     """Write `values` through the reducers, as a new checkpoint."""
     row = await call.service.threads.get(call.owner, thread_id)
     where = position(body.checkpoint, body.checkpoint_id)
@@ -66,7 +66,7 @@ async def update_state(call: Call, thread_id: str, body: StateEdit) -> Object:
 
 
 async def edit(
-    call: Call, row: ThreadRow, where: Object, supersteps: Sequence[Sequence[StateUpdate]], field: str
+    call: ApiCall, row: ServedThread, where: Object, supersteps: Sequence[Sequence[StateUpdate]], field: str
 ) -> RunnableConfig:
     if row.status == "busy":
         raise Problem(409, f"Thread {row.thread_id!r} has an unfinished run. Wait for it, or cancel it.")
@@ -99,7 +99,7 @@ class HistorySearch(Fields):
 
 
 @routes.add("POST", "/threads/{thread_id}/history")
-async def search_history(call: Call, thread_id: str, body: HistorySearch) -> list[Object]:
+async def search_history(call: ApiCall, thread_id: str, body: HistorySearch) -> list[Object]:
     """A thread's states, newest first."""
     service = call.service
     row = await service.threads.get(call.owner, thread_id)
@@ -119,6 +119,6 @@ async def search_history(call: Call, thread_id: str, body: HistorySearch) -> lis
 
 
 @routes.add("GET", "/threads/{thread_id}/history")
-async def get_history(call: Call, thread_id: str, query: HistoryQuery) -> list[Object]:
+async def get_history(call: ApiCall, thread_id: str, query: HistoryQuery) -> list[Object]:
     """A thread's states, newest first."""
     return await search_history(call, thread_id, HistorySearch(limit=query.limit, before=query.before))

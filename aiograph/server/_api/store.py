@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from aiograph.server._api.parsing import Fields, Limit, Object, Offset
-from aiograph.server._api.routing import Call, Routes
+from aiograph.server._api.routing import ApiCall, Routes
 from aiograph.server._problems import Problem
 from aiograph.store._private import store_for
 from aiograph.store.base import NOT_PROVIDED, BaseStore, InvalidNamespaceError
@@ -19,7 +19,7 @@ _Key = Annotated[str, msgspec.Meta(pattern=r"^[^\x00]*$", max_length=1024)]
 
 
 @contextmanager
-def _store(call: Call) -> Iterator[BaseStore]:
+def _store(call: ApiCall) -> Iterator[BaseStore]:
     try:
         yield store_for(call.owner, call.service.site.store)
     except InvalidNamespaceError as error:
@@ -40,7 +40,7 @@ class ItemPut(Address):
 
 
 @routes.add("PUT", "/store/items", returns=None)
-async def put_item(call: Call, body: ItemPut) -> None:
+async def put_item(call: ApiCall, body: ItemPut) -> None:
     """Write an item."""
     index: Literal[False] | list[str] | None = None if body.index is True else body.index
     with _store(call) as store:
@@ -55,7 +55,7 @@ class ItemQuery(Fields):
 
 
 @routes.add("GET", "/store/items")
-async def get_item(call: Call, query: ItemQuery) -> Any:
+async def get_item(call: ApiCall, query: ItemQuery) -> Any:
     """An item, or null."""
     with _store(call) as store:
         item = await store.aget(tuple(query.namespace.split(".")), query.key, refresh_ttl=query.refresh_ttl)
@@ -63,7 +63,7 @@ async def get_item(call: Call, query: ItemQuery) -> Any:
 
 
 @routes.add("DELETE", "/store/items", returns=None)
-async def delete_item(call: Call, body: Address) -> None:
+async def delete_item(call: ApiCall, body: Address) -> None:
     """Delete an item, if it exists."""
     with _store(call) as store:
         await store.adelete(body.namespace, body.key)
@@ -79,7 +79,7 @@ class ItemSearch(Fields):
 
 
 @routes.add("POST", "/store/items/search")
-async def search_items(call: Call, body: ItemSearch) -> Object:
+async def search_items(call: ApiCall, body: ItemSearch) -> Object:
     """The items under a namespace that match."""
     options = msgspec.structs.asdict(body)
     with _store(call) as store:
@@ -97,7 +97,7 @@ class NamespaceSearch(Fields):
 
 
 @routes.add("POST", "/store/namespaces")
-async def list_namespaces(call: Call, body: NamespaceSearch) -> Object:
+async def list_namespaces(call: ApiCall, body: NamespaceSearch) -> Object:
     """The namespaces that hold items."""
     with _store(call) as store:
         return {"namespaces": await store.alist_namespaces(**msgspec.structs.asdict(body))}

@@ -9,7 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.responses import Response
 
 from aiograph.server._api.parsing import Object
-from aiograph.server._api.routing import Call, Routes
+from aiograph.server._api.routing import ApiCall, Routes
 from aiograph.server._ledger import runs, workers
 from aiograph.server._problems import Problem
 
@@ -19,7 +19,7 @@ _HEALTH_SECONDS = 3.0
 
 
 @routes.add("GET", "/ok", guarded=False)
-async def health(call: Call) -> Object:
+async def health(call: ApiCall) -> Object:
     """200 while the database takes writes and the server takes runs, and otherwise 503."""
     if call.service.is_draining:
         raise Problem(503, "This server is shutting down.")
@@ -30,7 +30,7 @@ async def health(call: Call) -> Object:
 
 
 @routes.add("GET", "/info")
-async def info(call: Call) -> Object:
+async def info(call: ApiCall) -> Object:
     """The server's version, and the features that clients ask about."""
     return {
         "version": version("aiograph"),
@@ -39,7 +39,7 @@ async def info(call: Call) -> Object:
 
 
 @routes.add("GET", "/metrics", returns="text/plain")
-async def metrics(call: Call) -> Response:
+async def metrics(call: ApiCall) -> Response:
     """Figures in Prometheus's text format."""
     site = call.service.site
     return Response(site.metrics.render(await site.ledger.aread(runs.counts)), media_type=CONTENT_TYPE_LATEST)

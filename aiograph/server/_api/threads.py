@@ -10,17 +10,17 @@ from aiograph._facade import timestamp
 from aiograph.checkpoint._records import new_id
 from aiograph.server._api import views
 from aiograph.server._api.parsing import Fields, Limit, Object, Offset
-from aiograph.server._api.routing import Call, Routes
+from aiograph.server._api.routing import ApiCall, Routes
 from aiograph.server._api.states import edit
 from aiograph.server._ledger import runs, threads
-from aiograph.server._ledger.threads import Selection, ThreadRow
+from aiograph.server._ledger.threads import Selection, ServedThread
 from aiograph.server._problems import Problem, check_id
 from aiograph.types import StateUpdate
 
 routes = Routes()
 
 
-async def _view(call: Call, row: ThreadRow, *, with_state: bool = True) -> Object:
+async def _view(call: ApiCall, row: ServedThread, *, with_state: bool = True) -> Object:
     service = call.service
     view: Object = {
         "thread_id": row.thread_id,
@@ -58,7 +58,7 @@ class ThreadCreate(Fields):
 
 
 @routes.add("POST", "/threads")
-async def create_thread(call: Call, body: ThreadCreate) -> Object:
+async def create_thread(call: ApiCall, body: ThreadCreate) -> Object:
     """Create a thread, and with `supersteps` give it a history."""
     service = call.service
     named = body.metadata.get("graph_id")
@@ -102,7 +102,7 @@ class ThreadSearch(ThreadFilter):
 
 
 @routes.add("POST", "/threads/search")
-async def search_threads(call: Call, body: ThreadSearch) -> list[Object]:
+async def search_threads(call: ApiCall, body: ThreadSearch) -> list[Object]:
     """The caller's threads that match."""
     ids = [check_id("ids", id) for id in body.ids or ()]
     selection = Selection(call.owner, body.status, ids, body.sort_by, body.sort_order == "desc")
@@ -112,13 +112,13 @@ async def search_threads(call: Call, body: ThreadSearch) -> list[Object]:
 
 
 @routes.add("POST", "/threads/count")
-async def count_threads(call: Call, body: ThreadFilter) -> int:
+async def count_threads(call: ApiCall, body: ThreadFilter) -> int:
     """How many of the caller's threads match."""
     return await call.service.threads.count(Selection(call.owner, body.status), body.metadata, body.values)
 
 
 @routes.add("GET", "/threads/{thread_id}")
-async def get_thread(call: Call, thread_id: str) -> Object:
+async def get_thread(call: ApiCall, thread_id: str) -> Object:
     """A thread, with its state and its pending questions."""
     return await _view(call, await call.service.threads.get(call.owner, thread_id))
 
@@ -130,7 +130,7 @@ class ThreadPatch(Fields):
 
 
 @routes.add("PATCH", "/threads/{thread_id}")
-async def update_thread(call: Call, thread_id: str, body: ThreadPatch) -> Object | None:
+async def update_thread(call: ApiCall, thread_id: str, body: ThreadPatch) -> Object | None:
     """Merge `metadata` into the thread's."""
     row = await call.service.threads.get(call.owner, thread_id)
     row = await call.service.threads.update(row, body.metadata)
@@ -138,7 +138,7 @@ async def update_thread(call: Call, thread_id: str, body: ThreadPatch) -> Object
 
 
 @routes.add("DELETE", "/threads/{thread_id}", returns=None)
-async def delete_thread(call: Call, thread_id: str) -> None:
+async def delete_thread(call: ApiCall, thread_id: str) -> None:
     """Cancel a thread's runs, and remove it with its history."""
     service, ledger = call.service, call.service.site.ledger
     while True:  # Again, if a run has slipped in.
@@ -150,7 +150,7 @@ async def delete_thread(call: Call, thread_id: str) -> None:
 
 
 @routes.add("POST", "/threads/{thread_id}/copy")
-async def copy_thread(call: Call, thread_id: str) -> Object:
+async def copy_thread(call: ApiCall, thread_id: str) -> Object:
     """Copy a thread with its history to a new id."""
     service, saver = call.service, call.service.site.saver
     source = await service.threads.get(call.owner, thread_id)

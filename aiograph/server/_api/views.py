@@ -10,7 +10,7 @@ import msgspec
 from aiograph._facade import timestamp
 from aiograph._suggest import suggest
 from aiograph.server._api.parsing import Object
-from aiograph.server._ledger.runs import RunRow
+from aiograph.server._ledger.runs import ServedRun
 from aiograph.server._problems import Problem
 from aiograph.server._site import Site
 from aiograph.types import PregelTask, StateSnapshot
@@ -33,7 +33,7 @@ def selected(view: Object, fields: Sequence[str] | None) -> Object:
     return chosen
 
 
-def run(row: RunRow, site: Site) -> Object:
+def run(row: ServedRun, site: Site) -> Object:
     assistant = site.assistants.get(row.graph_id)
     return {
         "run_id": row.run_id,

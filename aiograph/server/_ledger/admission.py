@@ -7,19 +7,19 @@ from typing import NamedTuple
 
 from aiograph._db.base import Sql
 from aiograph.server._ledger import runs, threads
-from aiograph.server._ledger.runs import RunRow
+from aiograph.server._ledger.runs import ServedRun
 from aiograph.server._problems import Problem, no_thread
 
 
 class Application(NamedTuple):
-    run: RunRow
-    new_thread: threads.ThreadRow | None
+    run: ServedRun
+    new_thread: threads.ServedThread | None
     """The thread to create if there is none."""
     queue_limit: int
 
 
 class Admission(NamedTuple):
-    run: RunRow
+    run: ServedRun
     is_new: bool
     """False if `run` is the one that an earlier request with this key started."""
 
@@ -32,7 +32,7 @@ class _Queued(NamedTuple):
 
 
 def admit(sql: Sql, applications: list[Application]) -> list[Admission | Exception]:
-    batch = _Batch(sql, [*{application.run.thread_id for application in applications}])
+    batch = _Admissions(sql, [*{application.run.thread_id for application in applications}])
     results: list[Admission | Exception] = []
     for application in applications:
         try:
@@ -43,14 +43,14 @@ def admit(sql: Sql, applications: list[Application]) -> list[Admission | Excepti
     return results
 
 
-def repeats(earlier: RunRow | None, run: RunRow) -> bool:
+def repeats(earlier: ServedRun | None, run: ServedRun) -> bool:
     """Whether `run` only asks for `earlier` again. One that failed or was cancelled is tried anew."""
     if earlier is not None and earlier.fingerprint != run.fingerprint:
         raise Problem(422, "This Idempotency-Key was used for a different request. Use a new key.")
     return earlier is not None and earlier.status in ("pending", "running", "success")
 
 
-class _Batch:
+class _Admissions:
     def __init__(self, sql: Sql, thread_ids: list[str]) -> None:
         self._sql = sql
         self._owners = threads.owners(sql, thread_ids)
@@ -59,9 +59,9 @@ class _Batch:
             WHERE thread_id IN {} AND place > 0 ORDER BY place"""
         for thread_id, *queued in sql.for_keys(statement, [*self._owners]):
             self._queues[thread_id].append(_Queued(*queued))
-        self._threads: list[threads.ThreadRow] = []
-        self._runs: list[RunRow] = []
-        self._keyed: dict[tuple[str, str], RunRow] = {}
+        self._threads: list[threads.ServedThread] = []
+        self._runs: list[ServedRun] = []
+        self._keyed: dict[tuple[str, str], ServedRun] = {}
         self._cancels: list[tuple[list[str], str]] = []
 
     def consider(self, application: Application) -> Admission:
@@ -92,7 +92,7 @@ class _Batch:
         self._keyed[key] = run
         return Admission(run, True)
 
-    def _make_room(self, run: RunRow, queue: list[_Queued], limit: int) -> None:
+    def _make_room(self, run: ServedRun, queue: list[_Queued], limit: int) -> None:
         if run.strategy == "reject":
             raise Problem(
                 409,

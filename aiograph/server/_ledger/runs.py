@@ -31,7 +31,7 @@ def append_events(sql: Sql, blocks: Sequence[Block]) -> None:
             sql.run("DELETE FROM aiograph_server_events WHERE run_id = ? AND last_id < ?", run_id, keep_from)
 
 
-class RunRow(NamedTuple):
+class ServedRun(NamedTuple):
     run_id: str
     thread_id: str
     owner: str
@@ -81,27 +81,28 @@ class Ending(NamedTuple):
     drained: int = 0
 
 
-def select(sql: Sql, condition: str, parameters: Sequence[object]) -> list[RunRow]:
+def select(sql: Sql, condition: str, parameters: Sequence[object]) -> list[ServedRun]:
     return [
-        RunRow(*row) for row in sql.all(f"SELECT * FROM aiograph_server_runs WHERE {condition}", *parameters)
+        ServedRun(*row)
+        for row in sql.all(f"SELECT * FROM aiograph_server_runs WHERE {condition}", *parameters)
     ]
 
 
-def get(sql: Sql, run_id: str) -> RunRow | None:
+def get(sql: Sql, run_id: str) -> ServedRun | None:
     return next(iter(select(sql, "run_id = ?", [run_id])), None)
 
 
-def with_key(sql: Sql, thread_id: str, owner: str, request_key: str) -> RunRow | None:
+def with_key(sql: Sql, thread_id: str, owner: str, request_key: str) -> ServedRun | None:
     condition = "thread_id = ? AND owner = ? AND request_key = ? ORDER BY created_at DESC LIMIT 1"
     return next(iter(select(sql, condition, [thread_id, owner, request_key])), None)
 
 
-def page(sql: Sql, thread_id: str, status: str | None, limit: int, offset: int) -> list[RunRow]:
+def page(sql: Sql, thread_id: str, status: str | None, limit: int, offset: int) -> list[ServedRun]:
     condition = "thread_id = ? AND (status = ? OR ? = '') ORDER BY created_at DESC, run_id LIMIT ? OFFSET ?"
     return select(sql, condition, [thread_id, status or "", status or "", limit, offset])
 
 
-def unfinished(sql: Sql, owner: str, thread_id: str | None) -> list[RunRow]:
+def unfinished(sql: Sql, owner: str, thread_id: str | None) -> list[ServedRun]:
     if thread_id is None:
         return select(sql, "place > 0 AND owner = ?", [owner])
     return select(sql, "place > 0 AND owner = ? AND thread_id = ?", [owner, thread_id])
@@ -111,7 +112,7 @@ def counts(sql: Sql) -> dict[str, int]:
     return dict(sql.all("SELECT status, count(*) FROM aiograph_server_runs WHERE place > 0 GROUP BY status"))
 
 
-def with_events(sql: Sql, run_id: str, after: int) -> tuple[RunRow | None, list[Block]]:
+def with_events(sql: Sql, run_id: str, after: int) -> tuple[ServedRun | None, list[Block]]:
     """The row is read first, so if it has finished, these are all its events."""
     statement = "SELECT * FROM aiograph_server_events WHERE run_id = ? AND last_id > ? ORDER BY last_id"
     return get(sql, run_id), [Block(*row) for row in sql.all(statement, run_id, after)]

@@ -10,7 +10,7 @@ from aiograph._db.base import Sql
 from aiograph.checkpoint.base import ThreadInfo
 
 
-class ThreadRow(NamedTuple):
+class ServedThread(NamedTuple):
     thread_id: str
     owner: str
     graph_id: str
@@ -36,15 +36,15 @@ _SELECT = """SELECT t.*,
     THEN 'busy' ELSE '' END FROM aiograph_server_threads t"""
 
 
-def find(sql: Sql, thread_ids: Sequence[str]) -> list[ThreadRow]:
-    return [ThreadRow(*row) for row in sql.for_keys(_SELECT + " WHERE thread_id IN {}", thread_ids)]
+def find(sql: Sql, thread_ids: Sequence[str]) -> list[ServedThread]:
+    return [ServedThread(*row) for row in sql.for_keys(_SELECT + " WHERE thread_id IN {}", thread_ids)]
 
 
-def by_id(sql: Sql, thread_ids: Sequence[str]) -> dict[str, ThreadRow]:
+def by_id(sql: Sql, thread_ids: Sequence[str]) -> dict[str, ServedThread]:
     return {row.thread_id: row for row in find(sql, thread_ids)}
 
 
-def get(sql: Sql, thread_id: str) -> ThreadRow | None:
+def get(sql: Sql, thread_id: str) -> ServedThread | None:
     return next(iter(find(sql, [thread_id])), None)
 
 
@@ -53,14 +53,14 @@ def owners(sql: Sql, thread_ids: Sequence[str]) -> dict[str, str]:
     return dict(sql.for_keys(statement, thread_ids))
 
 
-def insert(sql: Sql, rows: Sequence[ThreadRow]) -> None:
+def insert(sql: Sql, rows: Sequence[ServedThread]) -> None:
     sql.for_rows("INSERT INTO aiograph_server_threads VALUES {}", [row[:-1] for row in rows])
 
 
-def create(sql: Sql, rows: list[ThreadRow]) -> list[bool]:
+def create(sql: Sql, rows: list[ServedThread]) -> list[bool]:
     """Add the threads whose ids are free, and say which were."""
     taken = owners(sql, [row.thread_id for row in rows])
-    new: dict[str, ThreadRow] = {}
+    new: dict[str, ServedThread] = {}
     made = [row.thread_id not in taken and new.setdefault(row.thread_id, row) is row for row in rows]
     insert(sql, [*new.values()])
     # A row is there already if its commit applied, but the connection broke before it said so.
@@ -70,7 +70,7 @@ def create(sql: Sql, rows: list[ThreadRow]) -> list[bool]:
     ]
 
 
-def change(sql: Sql, thread_id: str, edit: Callable[[ThreadRow], dict[str, Any]]) -> ThreadRow | None:
+def change(sql: Sql, thread_id: str, edit: Callable[[ServedThread], dict[str, Any]]) -> ServedThread | None:
     """Set the columns that `edit` gives for the thread as it is now."""
     if (row := get(sql, thread_id)) is None:
         return None
@@ -93,7 +93,7 @@ def remove(sql: Sql, thread_id: str) -> bool:
     return True
 
 
-def catch_up(sql: Sql, deleted: Sequence[ThreadRow], stored: Sequence[tuple[str, float]]) -> None:
+def catch_up(sql: Sql, deleted: Sequence[ServedThread], stored: Sequence[tuple[str, float]]) -> None:
     """Take in what programs have done through the saver: deleted these threads, and first stored those."""
     for row in {row[:-1] for row in deleted}.intersection(r[:-1] for r in find(sql, [r[0] for r in deleted])):
         remove(sql, row[0])
@@ -112,13 +112,14 @@ class Selection(NamedTuple):
     descending: bool = True
 
 
-def page(sql: Sql, selection: Selection, limit: int, offset: int) -> list[ThreadRow]:
+def page(sql: Sql, selection: Selection, limit: int, offset: int) -> list[ServedThread]:
     """The ledger knows no status, so this neither filters nor sorts by it."""
     owner, _, ids, sort_by, descending = selection
-    assert sort_by in ThreadRow._fields
+    assert sort_by in ServedThread._fields
     among = f"AND thread_id IN ({','.join('?' * len(ids))})" if ids else ""
     order = "" if sort_by == "status" else f"{sort_by} {'DESC' if descending else 'ASC'},"
     statement = f"{_SELECT} WHERE owner = ? AND transient = 0 {among} ORDER BY {order} thread_id"
     return [
-        ThreadRow(*row) for row in sql.all(f"{statement} LIMIT ? OFFSET ?", owner, *ids or (), limit, offset)
+        ServedThread(*row)
+        for row in sql.all(f"{statement} LIMIT ? OFFSET ?", owner, *ids or (), limit, offset)
     ]

@@ -62,7 +62,7 @@ def news(sql: Sql, worker: str, thread_ids: Sequence[str]) -> News:
     return News(asked, {*first.values()})
 
 
-def orphans(sql: Sql, worker: str, graph_ids: Collection[str]) -> list[runs.RunRow]:
+def orphans(sql: Sql, worker: str, graph_ids: Collection[str]) -> list[runs.ServedRun]:
     """The runs that `worker` can see to, and whose own worker has handed them back, died or stalled."""
     holders = {
         name for (name,) in sql.all("SELECT DISTINCT worker FROM aiograph_server_runs WHERE place > 0")
@@ -76,7 +76,7 @@ def orphans(sql: Sql, worker: str, graph_ids: Collection[str]) -> list[runs.RunR
     return [row for row in found if row.graph_id in graph_ids or row.cancel]
 
 
-def adopt(sql: Sql, worker: str, graph_ids: Collection[str]) -> list[runs.RunRow]:
+def adopt(sql: Sql, worker: str, graph_ids: Collection[str]) -> list[runs.ServedRun]:
     """Give `worker` the orphans."""
     adopted = []
     for row in orphans(sql, worker, graph_ids):
@@ -90,8 +90,8 @@ def adopt(sql: Sql, worker: str, graph_ids: Collection[str]) -> list[runs.RunRow
 
 
 def _transfer(
-    sql: Sql, worker: str, rows: Sequence[runs.RunRow], was_lost: Callable[[str], bool]
-) -> list[runs.RunRow]:
+    sql: Sql, worker: str, rows: Sequence[runs.ServedRun], was_lost: Callable[[str], bool]
+) -> list[runs.ServedRun]:
     adopted = []
     for row in rows:
         if was_lost(row.worker) and row.status == "running":
@@ -129,7 +129,7 @@ def ahead_of(sql: Sql, run_id: str) -> int | None:
     return int(sql.all(statement, *found[0])[0][0]) if found else None
 
 
-def seize(sql: Sql, worker: str, run_id: str) -> runs.RunRow | None:
+def seize(sql: Sql, worker: str, run_id: str) -> runs.ServedRun | None:
     """Give `worker` the run that Temporal has brought it, unless that has finished."""
     if (row := runs.get(sql, run_id)) is None or not row.place:
         return None
