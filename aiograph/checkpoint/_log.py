@@ -17,8 +17,8 @@ from aiograph.checkpoint import _bodies
 from aiograph.checkpoint._bodies import COPY_ID, VIEW, CheckpointBody, RunBody, Stored, parse, parse_row
 from aiograph.checkpoint._codec.decode import Decoder
 from aiograph.checkpoint._codec.encode import Encoder, StoredKey, dumps
-from aiograph.checkpoint._codec.frozen import Promise
 from aiograph.checkpoint._codec.pieces import MissingPiece, reachable
+from aiograph.checkpoint._codec.promise import Promise
 from aiograph.checkpoint._codec.watch import LARGE_BYTES, is_large
 from aiograph.checkpoint._codec.wire import NIL, pack
 from aiograph.checkpoint._committer import Committer

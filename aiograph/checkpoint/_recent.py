@@ -7,8 +7,8 @@ from collections import OrderedDict
 
 from msgspec import Struct
 
-from aiograph.checkpoint._codec.frozen import Promise
 from aiograph.checkpoint._codec.pieces import Pieces
+from aiograph.checkpoint._codec.promise import Promise
 from aiograph.checkpoint._reads import Found
 from aiograph.checkpoint.backend import ThreadRow
 

@@ -1,8 +1,9 @@
-"""Databases that were written in format 1 stay readable. The files in `formats/` are never made again."""
+"""Databases that were written in a released format stay readable. The files in `formats/` are never made again."""
 
 import json
 import shutil
 import sqlite3
+from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 from aiograph.checkpoint import open_saver
 from aiograph.checkpoint.postgres import _schema as postgres_schema
 from aiograph.checkpoint.sqlite import _schema as sqlite_schema
+from aiograph.config import get_idempotency_key
 from aiograph.errors import FormatVersionError, StorageError
 from aiograph.types import Command, Send, interrupt
 from tests.checkpoint import paused
@@ -96,6 +98,33 @@ async def test_a_thread_paused_by_the_first_release_resumes_as_it_did_there(name
         assert ran == []
         assert await paused.finish(graph, thread(name)) == then["result"]
     assert {*map(tuple, ran)} == {*map(tuple, then["ran on resume"])}
+
+
+def newer_values():
+    """What `2.sqlite` holds, in a subgraph of a copied thread."""
+    from tests.checkpoint.test_values import ByMark, Money, Old
+
+    frame = pytest.importorskip("pandas").DataFrame({"a": [1.5, None], "b": ["x", "y"]})
+    return [KeyError("k"), defaultdict(lambda: [0], a=1), Old(cents=5), frame, ByMark(price=Money(5))]
+
+
+def nesting(saver):
+    def ask(state):
+        return {"log": [interrupt(get_idempotency_key()), get_idempotency_key()]}
+
+    return line(("outer", line(("inner", line(("ask", ask)).compile())).compile())).compile(saver)
+
+
+def test_format_2_is_read_and_goes_on(path):
+    expected = newer_values()
+    shutil.copy(FORMATS / "2.sqlite", path)
+    with open_saver(path) as saver:
+        assert max(len(each.metadata["parents"]) for each in saver.list(thread("copy"))) == 2
+        result = nesting(saver).invoke(Command(resume="yes"), thread("copy"))
+    assert result["log"] == ["yes", "4824f2c1-2e19-11b3-533b-81ec6a54b2e2"]
+    error, default, old, frame, model = result["value"]
+    assert (repr(error), default["b"], old, model.price.cents) == ("KeyError('k')", [0], expected[2], 5)
+    assert frame.equals(expected[3])
 
 
 def test_a_migration_runs_once_and_older_code_then_refuses(old, migrations):

@@ -6,7 +6,6 @@ import threading
 import pytest
 
 from aiograph.checkpoint import InMemorySaver, _log
-from aiograph.checkpoint._codec.frozen import Frozen
 from aiograph.checkpoint._records import Checkpoint, CheckpointEntry, TaskEntry, TaskRecord, ViewEntry
 from aiograph.checkpoint.base import threads_of
 from aiograph.errors import ClaimLostError, UnstorableValueError
@@ -89,19 +88,6 @@ async def test_a_long_run_forgets_old_pieces_and_keeps_those_of_every_live_journ
     assert inner.recorded() == {"value": Note(text(-1))} and len(log._known.pieces.codes) < 300
     await log.close("done")
     assert (await stored(saver))[-1].checkpoint.values == {"log": items}
-
-
-@pytest.mark.parametrize("length", [10, 5000])
-async def test_a_frozen_value_is_fixed_and_loads_as_itself(length):
-    frozen = Frozen(value := [Note([text(0, length)])])
-    value[0].body.clear()
-    frozen.thaw()[0].body.clear()
-    log = await threads_of(saver := InMemorySaver()).claim("1", run_id="run")
-    record = TaskRecord("n|call:0", "done", result=frozen, answers={"id": frozen})
-    log.journal("", None, None).append(step(0, {}), TaskEntry("c0", record))
-    await log.close("paused")
-    loaded = (await stored(saver))[0].tasks["n|call:0"]
-    assert loaded.result == loaded.answers["id"] == frozen.thaw() == [Note([text(0, length)])]
 
 
 @pytest.mark.parametrize("turns", range(4))

@@ -140,8 +140,7 @@ class Encoder:
             elif kind is list and depth < MAX_DEPTH:
                 code = self._list(value, depth + 1)
             elif isinstance(value, Coded):
-                whole = value if self.pieces is None else value.expanded()
-                return value.code if whole is value else self._value(whole, depth)
+                return value.code
             elif depth >= MAX_DEPTH:
                 raise Refused(_TOO_DEEP)
             elif kind in _COLLECTIONS:

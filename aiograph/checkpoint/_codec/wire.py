@@ -68,10 +68,6 @@ class Coded:
     def __init__(self, code: bytes) -> None:
         self.code = code
 
-    def expanded(self) -> object:
-        """The value itself, if it is so large that it should be encoded again to share its pieces."""
-        return self
-
 
 class Refused(Exception):
     """A value cannot be stored. Each container adds itself to `trail` as this passes through it."""
