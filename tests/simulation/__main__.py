@@ -35,7 +35,7 @@ def main():
     add("--shrink", type=int, metavar="SEED", help="make a failing seed's scenario small, then replay that")
     add("--ignore", nargs="+", default=[], metavar="RULE", help="look past these rules, to find other faults")
     add("--without", nargs="+", default=[], metavar="NAME", help="leave out these operations, faults or acts")
-    add("--only", metavar="TEXT", help="skip the seeds whose scenario lacks this, such as served=True")
+    add("--only", nargs="+", default=[], metavar="TEXT", help="run only scenarios with all of these words")
     add("--digests", action="store_true", help="print a digest of each seed's events, to compare two runs")
     options = parser.parse_args()
     if options.jobs > 1:
@@ -46,7 +46,8 @@ def main():
     with tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None) as folder:
 
         def run(scenario, trace=None):
-            return play(scenario, folder, options.ignore, trace)
+            say = trace and (lambda line: trace(line.replace(folder, "")))  # Its name differs in a replay.
+            return play(scenario, folder, options.ignore, say)
 
         gc.freeze()  # Collections then skip all that the imports made.
         if options.replay is None and options.shrink is None:
@@ -70,14 +71,14 @@ def sweep(options, run):
     broken, started = Counter(), time.process_time()
     for seed in range(options.first, options.first + options.seeds):
         scenario, events = scenario_of(options, seed), []
-        if options.only and options.only not in source_of(scenario):
+        if not all(text in source_of(scenario) for text in options.only):
             continue
         if violation := run(scenario, events.append if options.digests else None):
             broken[violation.rule] += 1
             print(f"seed {seed}: {violation}"[:300], flush=True)
         if options.digests:
             print(f"digest {seed}: {crc32(repr(events).encode()):08x}")
-        if (done := seed + 1 - options.first) % 10_000 == 0:
+        if (done := seed + 1 - options.first) % 5000 == 0:
             print(f"{done} seeds so far", flush=True)
     each = (time.process_time() - started) / max(options.seeds, 1) * 1000
     print(

@@ -55,9 +55,8 @@ class Call:
         self.struck = self.loses_work = self.is_frozen = False
         self.shaken_at = None
         """When a fault first put running work at risk."""
-        self.fragile_keys = []
         self.streams, self.is_sync = self.via in ("stream", "astream"), self.via in ("invoke", "stream")
-        self.on_hazard = self.has_read_enough = self.cancel = lambda: None
+        self.on_hazard = self.on_result = self.has_read_enough = self.cancel = lambda: None
         self._visits, self._done = {}, threading.Event()
         world.calls.append(self)
 
@@ -94,16 +93,10 @@ class Call:
 
     def wait(self, timeout=None):
         self._done.wait(timeout)
-        world.say("   ", "raises" if self.error else "returns", repr(self.error or self.result)[:300])
+        world.say("   ", "raises" if self.error else "returns", repr(self.error or self.result)[:400])
         for visit in self._visits.values():
             visit.close()
-        self.forget_lost_keys()
         return self
-
-    def forget_lost_keys(self):
-        while self.loses_work and self.fragile_keys:
-            thread, label = self.fragile_keys.pop()
-            thread.keys.pop(label, None)
 
     def read(self, chunk):
         """Take a chunk of a stream. Returns whether to stop."""

@@ -67,6 +67,12 @@ def crash(call, at):
     _at_tick(call, at, lambda: (call.strike(loses_work=True), call.process.crash()))
 
 
+@fault(3, 1, (BaseException,), needs="disk")
+def crash_after_result(call, at):
+    """It strikes just as a node has got the result of a subgraph or a task."""
+    call.on_result = _on_chance(call, at, lambda: (call.strike(loses_work=True), call.process.crash()))
+
+
 @fault(2, 2, (StorageError,), needs="disk")
 def lose_commit(call, at):
     call.process.link.mishap = _on_chance(call, at, lambda: call.strike(loses_work=True) or "lose_commit")

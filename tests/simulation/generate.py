@@ -25,6 +25,8 @@ class _Generator(random.Random):
         self._operations = [*self._some(OPERATIONS, 4), "go_on"]
         self._served = self._chance(0.06)
         self._faults += ["restart"] * self._served
+        for name in self._operations:
+            self._acts += self.sample(OPERATIONS[name].acts, min(1, len(OPERATIONS[name].acts)))
         self._durabilities = self.choices(("async", "async", "sync", "exit"), k=2)
 
     def _some(self, kinds, count):

@@ -24,7 +24,7 @@ from greenlet import GreenletExit, getcurrent, greenlet
 TICK = 1e-6
 """The seconds that a wait or a turn of an event loop takes."""
 _EPOCH = 1_800_000_000
-_MOST_TICKS, _MOST_SECONDS = 100_000, 2000
+_MOST_TICKS, _MOST_SECONDS = 100_000, 1000
 
 
 class Stuck(BaseException):

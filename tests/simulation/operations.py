@@ -18,6 +18,7 @@ from aiograph.types import Command, StateUpdate
 from tests.simulation.checks import config_of
 from tests.simulation.clients import Call, Process
 from tests.simulation.databases import LEASE
+from tests.simulation.model import turn_of
 from tests.simulation.program import writing
 from tests.simulation.scenario import Fault
 from tests.simulation.world import Thread, View, answer_to, world
@@ -28,14 +29,16 @@ _MOST_CALLS = 150
 class Kind(NamedTuple):
     play: Callable
     weight: int
+    acts: tuple[str, ...]
+    """It has something to work on only if nodes do one of these."""
 
 
 OPERATIONS = {}
 
 
-def operation(weight):
+def operation(weight, acts=()):
     def register(play):
-        OPERATIONS[play.__name__] = Kind(play, weight)
+        OPERATIONS[play.__name__] = Kind(play, weight, acts)
         return play
 
     return register
@@ -54,6 +57,7 @@ class Request:
     """The questions that it answers, by their ids."""
     by_id: bool = True
     via: str = ""
+    times_sent: int = 0
 
     def input(self, life):
         if self.turn:
@@ -95,19 +99,22 @@ def _other(thread):
 
 
 def _start(life, op, thread, request, fault=None, **options):
+    request.times_sent += 1
     thread.on_server |= op.via == "server"
     if request.key:
         options["request_key"] = request.key
     return Call(life, op, thread, request.input(life), fault, **options).start()
 
 
+def _was_applied(thread, request):
+    return any(f">{request.turn}" in task.writes for step in thread.steps for task in step.tasks)
+
+
 def _take_stock(life, thread, request):
     """Look at the thread after a request, which may or may not have reached it."""
     view = life.read(thread)
-    scope = f">{request.turn}"
-    is_new = request.turn and not any(scope in task.writes for step in thread.steps for task in step.tasks)
-    if is_new and view.checkpoint != thread.view.checkpoint:
-        thread.head_for(life.nodes, thread.ahead[0].with_input(scope, thread.view.finished))
+    if request.turn and not _was_applied(thread, request) and view.checkpoint != thread.view.checkpoint:
+        thread.head_for(life.nodes, thread.ahead[0].with_input(f">{request.turn}", thread.view.finished))
     thread.before_last_run = None
     return life.look(thread, view)
 
@@ -116,7 +123,11 @@ def _send(life, op, thread, request, fault=None, refusals=()):
     before = thread.copy(before_last_run=None)
     call = life.wait(_start(life, op, thread, request, fault), refusals)
     _take_stock(life, thread, request)
-    thread.before_last_run = call.run_id, before
+    if thread.view != before.view and not call.loses_work:
+        whole = thread.view.log == thread.ahead[0].log_with(thread.view.finished)
+        world.expect(whole, "state", f"A finished task's writes are not in the values: {thread.view}.")
+    if op.via != "server" or request.times_sent == 1:  # For a repeat, the server names the first run.
+        thread.before_last_run = call.run_id, before
     return call
 
 
@@ -136,11 +147,11 @@ def _expect_success(call, request):
 
 
 def _insist(life, op, thread, request):
-    """Send a request. If it has a key, send it again after each fault, as a client with retries does."""
+    """Send a request. If it has a key, most clients send it again after each fault."""
     for fault in life.faults(op):
         call = _send(life, op, thread, request, fault)
         _expect_success(call, request)
-        if not (request.key and call.struck):
+        if not (request.key and call.struck and op.pick % 5 > 1):
             return
 
 
@@ -177,17 +188,32 @@ def continue_without_answer(life, op, thread):
 def repeat(life, op, thread):
     """An old request arrives again. Its input is applied once, and its answer reaches no other question."""
     if old := [request for request in thread.requests if request.key or request.by_id]:
+        _send_again(life, op, thread, old[op.pick % len(old)])
+
+
+def _send_again(life, op, thread, request):
+    if "server" in (op.via, request.via):  # The server's keys are its own.
+        op = replace(op, via=request.via)
+    if not _was_applied(thread, request):  # Under durability="exit" it may have run, from another state.
+        thread.keys = {label: key for label, key in thread.keys.items() if turn_of(label) != request.turn}
+    # An answer with no id whose key was never stored is a new answer, to whichever question is open.
+    if request.by_id or any(run.request_key == request.key for run in _runs(life, thread)):
         refusals = UnfinishedThreadError, UnknownInterruptError, CheckpointNotFoundError
-        request = old[op.pick % len(old)]
-        op = (
-            replace(op, via=request.via) if "server" in (op.via, request.via) else op
-        )  # Its keys are its own.
-        if request.by_id or any(run.request_key == request.key for run in _runs(life, thread)):
-            _send(life, op, thread, request, next(life.faults(op)), refusals)
+        _send(life, op, thread, request, next(life.faults(op)), refusals)
 
 
 def _runs(life, thread):
     return life.reader.saver.list_runs(thread.id)
+
+
+@operation(2, acts=("two_questions",))
+def answer_fails_and_comes_again(life, op, thread):
+    """A keyed answer meets a fault. Somebody continues the thread, and then the first request is repeated."""
+    if thread.view.questions:
+        request = _reply(replace(op, keyed=True), thread)
+        _send(life, op, thread, request, next(life.faults(op)) or Fault("fail", op.pick % 3))
+        continue_without_answer(life, replace(op, faults=(), keyed=False), thread)
+        _send_again(life, replace(op, faults=()), thread, request)
 
 
 @operation(2)
@@ -216,7 +242,7 @@ def two_threads_at_once(life, op, thread):
         _expect_success(call, request)
 
 
-@operation(2)
+@operation(2, acts=("question_with_schema", "tools"))
 def wrong_answer(life, op, thread):
     """One answer does not fit its schema. It is refused, and the others count."""
     questions = thread.view.questions
@@ -227,6 +253,9 @@ def wrong_answer(life, op, thread):
         view, thread.before_last_run = life.look(thread), None
         world.expect(call.error is not None, "schema", "An answer that fails its schema raised nothing.")
         world.expect(wrong in view.questions, "schema", f"{questions[wrong]} is not asked again: {view}.")
+        tasks = life.reader.graph.get_state(config_of(thread)).tasks
+        stopped = [task.name for task in tasks if task.result is None and not task.interrupts]
+        world.expect(not stopped, "schema", f"The refusal of another's answer stopped {stopped}.")
 
 
 # Edits and time travel.
@@ -246,6 +275,9 @@ def edit(life, op, thread):
     note = f"note{len(thread.notes)}"
     life.process(op.process).graph.update_state(config_of(thread), {"notes": [note]})
     thread.notes, thread.before_last_run = [*thread.notes, note], None
+    # Later steps work on the edited state, so their tasks are new, even if a crash undid a run of them.
+    due = tuple(label for task in thread.ahead[0].tasks for label in task.writes)
+    thread.keys = {label: key for label, key in thread.keys.items() if label.startswith(due)}
     thread.head_for(life.nodes, thread.ahead[0].edited(before.finished))
     view = life.look(thread)
     same = (view.names, view.questions) == (before.names, before.questions)
@@ -333,6 +365,17 @@ def copy(life, op, thread):
 
 
 @operation(1)
+def reuse_a_key_on_a_copy(life, op, thread):
+    """The original's request keys mean nothing to its copy."""
+    keys = [request.key for request in thread.requests if request.key and request.via != "server"]
+    if keys and thread.view.checkpoint and op.via != "server":
+        life.look(copied := _copy(life, op, thread))
+        request = _new_turn(replace(op, keyed=False), copied)
+        request.key = keys[op.pick % len(keys)]
+        _insist(life, op, copied, request)
+
+
+@operation(1)
 def copy_while_running(life, op, thread):
     """The copy shows a state that the original passed through, and is nobody's orphan."""
     if not thread.view.next or life.scenario.database == "memory":
@@ -365,6 +408,13 @@ def resume_orphans(life, op, thread):
             continue
         view = _take_stock(life, each, Request(None))
         world.expect(view.questions or not view.next, "orphans", f"A resumed orphan shows {view}.")
+
+
+@operation(1)
+def prune_and_roll_back(life, op, thread):
+    go_on(life, op, thread)
+    prune(life, op, thread)
+    roll_back(life, op, thread)
 
 
 @operation(2)

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import partial
 from typing import Annotated, TypedDict
+from zlib import crc32
 
 from langchain_core.tools import tool
 
@@ -101,6 +102,7 @@ async def collect(style, label, future):
     result = await style.result(future)
     world.expect(result == [label], "results", f"The task {label} returned {result}.")
     result.append("changed in place")
+    here().returned(label)
 
 
 @tool
@@ -140,6 +142,13 @@ async def question(style, label):
 
 
 @act
+async def two_questions(style, label):
+    await ask(style, f"{label}x?")
+    here().hazard()
+    await ask(style, f"{label}y?")
+
+
+@act
 async def question_with_schema(style, label):
     await ask(style, f"{label}!?", response_schema=list[str])
 
@@ -167,7 +176,7 @@ async def chains_of_tasks(style, label):
 
 @act
 async def tools(style, label):
-    name, labels = "sync_job" if style is Sync else "async_job", [f"{label}x", f"{label}y!?"]
+    name, labels = "sync_job" if style is Sync else "async_job", [f"{label}w?", f"{label}x", f"{label}y!?"]
     calls = [{"type": "tool_call", "name": name, "id": each[-3:], "args": {"label": each}} for each in labels]
     said = [message.content for message in (await style.invoke(TOOLS, calls))["messages"]]
     world.expect(said == labels, "results", f"The tools {labels} returned {said}.")
@@ -206,26 +215,31 @@ ACTS["race_in_tools"] = racing(lambda label: refund.ainvoke({"label": label}))
 
 
 def merge(left, right):
-    world.in_reducer()
     return {key: left.get(key, []) + right.get(key, []) for key in {**left, **right}}
 
 
 def merge_in_place(left, right):
-    world.in_reducer()
     for key, entries in right.items():
         left.setdefault(key, []).extend(entries)
     return left
+
+
+def add_or_fail(left, right):
+    world.in_reducer()
+    return left + right
 
 
 def schemas(add, merge):
     class Inner(TypedDict, total=False):
         log: Annotated[list, add]
         index: Annotated[dict, merge]
+        tally: Annotated[int, add_or_fail]
         visits: Annotated[list, add]
 
     class Outer(TypedDict, total=False):
         log: Annotated[list, add]
         index: Annotated[dict, merge]
+        tally: Annotated[int, add_or_fail]
         notes: Annotated[list, add]
         rows: list
 
@@ -236,7 +250,10 @@ SCHEMAS = {False: schemas(operator.add, merge), True: schemas(operator.iadd, mer
 
 
 def writing(entry):
-    return {"log": [entry], "index": {"log": [entry]}}
+    update = {"log": [entry], "index": {"log": [entry]}}
+    return (
+        update | {"tally": 1} if crc32(entry.encode()) % 2 else update
+    )  # Its reducer fails only some tasks.
 
 
 def build(scenario):
@@ -315,7 +332,8 @@ async def _call(style, node, child, label, visit):
     log = Overwrite([scope]) if node.child_is == "remembering" else [scope]
     result = await style.invoke(child, {"log": log, "visits": [scope]})
     visit.reads(result)
-    visit.subgraph_returned(scope[1:])
+    visit.returned(f"{scope[1:]}/")
+    visit.hazard()
     expected = [*model.result_of(node.child, (scope,))]
     world.expect(
         result["log"] == expected, "results", f"A subgraph returned {result['log']}, not {expected}."

@@ -91,7 +91,6 @@ def _run(call):
         time.sleep(pause)
         if call.process.link.cut:
             time.sleep(_WORKER_LEASE + 1)
-            call.forget_lost_keys()
             call.process = call.life.server
         seen, listed = call.process.request("GET", runs)
         if seen == 404 or (seen == 200 and not {"pending", "running"} & {run["status"] for run in listed}):

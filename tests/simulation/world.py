@@ -65,9 +65,14 @@ class View:
         return {*self.values.get("rows", [()])[0]}
 
     def shows(self, step):
-        """Whether this is `step`. After a crash, the finished tasks' writes may not be in the values yet."""
+        """Whether this is `step`. After a crash, some finished tasks' writes may not be in the values."""
         names = tuple(task.node.name for task in step.tasks)
-        return self.names == names and self.log in (step.log, step.log_with(self.finished))
+        if self.names != names:
+            return False
+        shown = [
+            done and task.writes[0] in self.log for task, done in zip(step.tasks, self.finished, strict=True)
+        ]
+        return self.log == step.log_with(shown)
 
     def __str__(self):
         tasks = [name + "✓" * done for name, done in zip(self.names, self.finished, strict=True)]
@@ -161,8 +166,6 @@ class Visit:
         world.say("   ", thread.id, label, "begins")
         again = label in thread.finished or (label in self._ended and call.shaken_at is None)
         world.expect(not again, "once", f"{label} had finished, and runs again.")
-        if call.durability == "exit" and label not in thread.keys:  # A crash would undo the whole call.
-            call.fragile_keys.append((thread, label))
         world.expect(thread.keys.setdefault(label, key) == key, "same-key", f"{label} has a new key.")
         paid = world.payments.setdefault(key, (thread.id, label))
         world.expect(paid == (thread.id, label), "own-key", f"{thread.id} {label} has the key of {paid}.")
@@ -177,9 +180,11 @@ class Visit:
     def marked(self, label):
         self._marks.add(label)
 
-    def subgraph_returned(self, scope):
+    def returned(self, prefix):
+        """A subgraph or a task has returned. Under durability="sync", its work is on disk by now."""
         if self._call.durability == "sync" and not self._call.is_over:
-            self._committed.update(label for label in self._ended if label.startswith(f"{scope}/"))
+            self._committed.update(label for label in self._ended if label.startswith(prefix))
+        self._call.on_result()
 
     def fail_once(self, label):
         if label not in world.failed_once:
