@@ -51,7 +51,9 @@ def parse() -> argparse.Namespace:
 
 def run(arguments: argparse.Namespace) -> report.Results:
     """The results are saved after each process, so that a run that is stopped keeps what it measured."""
-    workloads = [BY_NAME[name] for name in arguments.only or BY_NAME]
+    chosen = {*(arguments.only or BY_NAME)}
+    chosen |= {BY_NAME[name].versus for name in chosen}
+    workloads = [workload for name, workload in BY_NAME.items() if name in chosen]
     sections = arguments.sections or (["cost"] if arguments.only else _SECTIONS)
     repeats = 1 if arguments.quick else arguments.repeats
     results: report.Results = {"machine": schedule.machine()}

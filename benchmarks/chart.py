@@ -12,7 +12,7 @@ from benchmarks.catalog import ENGINES
 from benchmarks.report import Results
 
 _STYLES = dict(
-    zip([*ENGINES][1:], zip("oD|s^v", ("C3", "C1", "k", "C4", "C2", "C0"), strict=True), strict=True)
+    zip([*ENGINES][1:], zip("oD|s^vP", ("C3", "C1", "k", "C4", "C2", "C0", "C5"), strict=True), strict=True)
 )
 
 
@@ -45,6 +45,6 @@ def draw(results: Results, path: Path) -> None:
     axes.invert_yaxis()
     axes.grid(color="0.92")
     if axes.collections:
-        figure.legend(loc="outside upper center", ncols=6, frameon=False, fontsize="small")
+        figure.legend(loc="outside upper center", ncols=7, frameon=False, fontsize="small")
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "chart"}):
         figure.savefig(path)

@@ -35,7 +35,7 @@ from benchmarks.setting import Setting, many
 ROOT = Path(__file__).parent.parent
 ENGINES = ("aiograph", "LangGraph", "LangGraph tuned")
 REPEATS = 5
-WORKLOADS = [each for each in BY_NAME.values() if each.function.startswith("sqlite_")]
+WORKLOADS = [each for each in BY_NAME.values() if each.function.startswith(("sqlite_", "agent"))]
 _SIZE = """SELECT sum(pg_total_relation_size(oid)) FROM pg_class
     WHERE relkind = 'r' AND relnamespace = current_schema()::regnamespace"""
 _VALUES = """SELECT string_agg(
@@ -77,7 +77,7 @@ async def _once(url: str, engine: str, name: str, size: int) -> dict[str, float]
             seconds = time.perf_counter() - started
         check(f"{name} on {engine}", result, workload.expected(size))
         return {
-            "rate": size / seconds,
+            "rate": workload.units(size) / seconds,
             "on disk": float(_sql(own, _SIZE)),
             "before compression": float(_sql(own, f"SELECT {_sql(own, _VALUES)}")),
         }

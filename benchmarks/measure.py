@@ -78,7 +78,7 @@ async def cost(engine: str, name: str, size: int, seconds: float, thread: str | 
     amounts: list[float] = []
     while not amounts or (workload.measures == "cpu" and not workload.reads and sum(amounts) < seconds):
         amounts.append(await once(engine, workload, size, Path(thread) if thread else None) or 0.0)
-    return statistics.mean(amounts) / (workload.reads or size)
+    return statistics.mean(amounts) / (workload.reads or workload.units(size))
 
 
 async def prepare(engine: str, size: int, thread: str) -> None:

@@ -59,6 +59,16 @@ def _verdict(workload: Workload, ours: float, theirs: float | None) -> str:
     return f"meets {target(workload.must)}" + (f"; goal {target(workload.goal)}" if workload.goal else "")
 
 
+def _verdict_versus(workload: Workload, ours: float, other: float) -> str:
+    ratio = ours / other
+    met = [
+        f"meets {name}{most:g}x"
+        for name, most in (("the goal, ", workload.goal), ("", workload.must))
+        if ratio <= (most or 0)
+    ]
+    return f"{ratio:.1f}x {workload.versus}: " + next(iter(met), f"MISSES {workload.must:g}x")
+
+
 def _cost(rows: dict[str, Any]) -> Iterator[str]:
     main, others = [], []
     peers = [name for name in [*ENGINES][2:] if any(name in row for row in rows.values())]
@@ -70,7 +80,11 @@ def _cost(rows: dict[str, Any]) -> Iterator[str]:
         )
         if ours is not None:
             ratio = "" if theirs is None else _ratio(theirs, ours)
-            verdict = _verdict(workload, ours, theirs)
+            if workload.versus is None:
+                verdict = _verdict(workload, ours, theirs)
+            else:
+                other = rows.get(workload.versus, {}).get("aiograph")
+                verdict = _verdict_versus(workload, ours, median(other)) if other else ""
             main.append([name, workload.unit, shown["aiograph"], shown.get("LangGraph", ""), ratio, verdict])
         if any(peer in row for peer in peers):
             cells = {peer: f"{shown[peer]} ({_ratio(median(row[peer]), ours or 0)})" for peer in row}

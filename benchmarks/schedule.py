@@ -27,6 +27,7 @@ _PACKAGES = (
     "pydantic-graph",
     "llama-index-workflows",
     "apache-burr",
+    "dbos",
 )
 _IMPORT = """
 import time

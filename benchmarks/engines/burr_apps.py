@@ -10,7 +10,7 @@ from burr.core.action import streaming_action
 from burr.core.parallelism import MapStates, RunnableGraph
 from burr.integrations.persisters.b_aiosqlite import AsyncSQLitePersister
 
-from benchmarks.catalog import message
+from benchmarks.catalog import BURST, message
 from benchmarks.setting import Job, Setting, many
 
 
@@ -126,6 +126,8 @@ async def tokens(setting: Setting) -> Job:
     async def talk(state: State[Any]) -> Any:
         for number in range(setting.size):
             yield {"n": number}, None
+            if number % BURST == BURST - 1:
+                await asyncio.sleep(0)
         yield {"n": 0}, state
 
     builder = _builder().with_actions(talk=streaming_action(reads=[], writes=[])(talk)).with_transitions()

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
-from benchmarks.catalog import message
+from benchmarks.catalog import BURST, message
 from benchmarks.setting import Job, Setting, many
 
 
@@ -127,8 +127,11 @@ async def tokens(setting: Setting) -> Job:
     chunks: asyncio.Queue[int | None] = asyncio.Queue()
 
     async def talk() -> None:
-        for number in (*range(setting.size), None):
+        for number in range(setting.size):
             chunks.put_nowait(number)
+            if number % BURST == BURST - 1:
+                await asyncio.sleep(0)
+        chunks.put_nowait(None)
 
     async def job() -> int:
         total, talking = 0, asyncio.create_task(talk())
@@ -167,3 +170,49 @@ async def sqlite_chat(setting: Setting) -> Job:
 
 
 chat_on_disk = sqlite_chat
+
+
+async def _agent(setting: Setting) -> Any:
+    """It waits for two commits, of the question and of the rest, and keeps each conversation in memory."""
+    from benchmarks.agent import double, reply
+
+    journal = await _journal(setting)
+    conversations: dict[int, list[Any]] = {}
+
+    async def turn(number: int, said: list[Any]) -> list[Any]:
+        def add(message: Any) -> None:
+            messages.append(message)
+            journal.add(number, message.model_dump())
+
+        messages = conversations.setdefault(number, [])
+        for each in said:
+            add(each)
+        await journal.flush()
+        add(call := reply(messages))
+        add(await double.ainvoke(call.tool_calls[0]))
+        add(reply(messages))
+        await journal.flush()
+        return messages
+
+    return turn
+
+
+async def agents(setting: Setting) -> Job:
+    from benchmarks.agent import many_chats
+
+    return many_chats(setting, await _agent(setting))
+
+
+async def agent_chat(setting: Setting) -> Job:
+    from benchmarks.agent import one_chat
+
+    return one_chat(setting, await _agent(setting))
+
+
+async def long_chat(setting: Setting) -> Job:
+    from benchmarks.agent import later_turns
+
+    return await later_turns(setting, await _agent(setting))
+
+
+short_chat = long_chat

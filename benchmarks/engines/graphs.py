@@ -10,7 +10,7 @@ from importlib import import_module
 from itertools import chain as flatten
 from typing import Annotated, Any, TypedDict
 
-from benchmarks.catalog import HISTORY, message
+from benchmarks.catalog import BURST, HISTORY, message
 from benchmarks.setting import Job, Setting, many
 
 START, END = "__start__", "__end__"
@@ -164,6 +164,8 @@ async def tokens(setting: Setting) -> Job:
         write = get_writer()
         for number in range(setting.size):
             write(number)
+            if number % BURST == BURST - 1:
+                await asyncio.sleep(0)
 
     graph = builder_of(setting, Count).add_node(talk).add_edge(START, "talk").compile()
 
@@ -323,35 +325,57 @@ async def wide_state(setting: Setting) -> Job:
     return _counting(setting, _loop(setting, make("Wide", dict.fromkeys(values, int))).compile(), values)
 
 
-async def sqlite_agent(setting: Setting) -> Job:
-    """Each turn: a question, a tool call, the tool's result and an answer."""
-    from langchain_core.messages import AIMessage, HumanMessage
-    from langchain_core.tools import tool
+def _turn(setting: Setting, graph: Any) -> Any:
+    async def turn(conversation: int, said: list[Any]) -> Any:
+        return (await graph.ainvoke({"messages": said}, thread(conversation), **stored(setting)))["messages"]
 
-    @tool
-    async def double(number: int) -> int:
-        """Double a number."""
-        return 2 * number
+    return turn
+
+
+async def _agent(setting: Setting) -> Any:
+    from benchmarks.agent import double, reply
 
     async def model(state: Any) -> Any:
-        last = state["messages"][-1]
-        if last.type == "tool":
-            return {"messages": [AIMessage(last.content)]}
-        call = {"name": "double", "args": {"number": int(last.content)}, "id": f"call{last.content}"}
-        return {"messages": [AIMessage("", tool_calls=[call])]}
+        return {"messages": [reply(state["messages"])]}
 
     prebuilt = module(setting, "prebuilt")
     builder = builder_of(setting, module(setting, "graph").MessagesState).add_node(model)
     builder.add_node("tools", prebuilt.ToolNode([double])).add_edge(START, "model").add_edge("tools", "model")
     builder.add_conditional_edges("model", prebuilt.tools_condition)
-    graph = builder.compile(checkpointer=await saver_of(setting))
+    return _turn(setting, builder.compile(checkpointer=await saver_of(setting)))
 
-    async def job() -> Any:
-        for turn in range(setting.size):
-            state = await graph.ainvoke({"messages": [HumanMessage(str(turn))]}, thread(), **stored(setting))
-        return len(state["messages"]), state["messages"][-1].content
 
-    return job
+async def agents(setting: Setting) -> Job:
+    from benchmarks.agent import many_chats
+
+    return many_chats(setting, await _agent(setting))
+
+
+async def agent_chat(setting: Setting) -> Job:
+    from benchmarks.agent import one_chat
+
+    return one_chat(setting, await _agent(setting))
+
+
+async def long_chat(setting: Setting) -> Job:
+    from benchmarks.agent import later_turns
+
+    return await later_turns(setting, await _agent(setting))
+
+
+short_chat = long_chat
+
+
+async def create_agent(setting: Setting) -> Job:
+    """LangChain's own agent, which imports `langgraph`. With `compat`, that gives it aiograph."""
+    from benchmarks.agent import ScriptedModel, double, many_chats
+
+    if setting.engine == "aiograph":
+        import_module("aiograph.compat").install()
+    create = import_module("langchain.agents").create_agent
+    graph = create(ScriptedModel(), [double], checkpointer=await saver_of(setting))
+    assert isinstance(graph, module(setting, "graph.state").CompiledStateGraph)
+    return many_chats(setting, _turn(setting, graph))
 
 
 async def messages(setting: Setting) -> Job:

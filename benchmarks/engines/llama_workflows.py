@@ -13,7 +13,7 @@ import aiosqlite
 from workflows import Context, Workflow, step
 from workflows.events import Event, StartEvent, StepState, StepStateChanged, StopEvent
 
-from benchmarks.catalog import message
+from benchmarks.catalog import BURST, message
 from benchmarks.setting import Job, Setting, many
 
 
@@ -128,6 +128,8 @@ async def tokens(setting: Setting) -> Job:
         async def talk(self, ctx: Context, ev: StartEvent) -> StopEvent:
             for number in range(setting.size):
                 ctx.write_event_to_stream(Number(n=number))
+                if number % BURST == BURST - 1:
+                    await asyncio.sleep(0)
             return StopEvent()
 
     flow = Talk(timeout=None)

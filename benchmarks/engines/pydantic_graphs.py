@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic_graph import EndMarker, GraphBuilder, reduce_list_append, reduce_null
 
+from benchmarks.catalog import BURST
 from benchmarks.setting import Job, Setting, many
 
 
@@ -110,6 +111,8 @@ async def tokens(setting: Setting) -> Job:
     async def talk(_ctx: Any) -> AsyncIterator[int]:
         for number in range(setting.size):
             yield number
+            if number % BURST == BURST - 1:
+                await asyncio.sleep(0)
 
     g = _builder()
     stream, join = g.stream(talk), g.join(reduce_null, initial=None)
