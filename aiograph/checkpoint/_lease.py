@@ -95,6 +95,8 @@ class RunRows(Struct, eq=False):
             work.save.runs.append(RunRow(row.thread, self.number, self.request_key, wrapped))
             usage = add_usage(self.before.usage, run.usage) if run.usage else self.before.usage
             body = envelope.wrap(pack(ThreadBody(self.before.metadata | run.metadata, usage, run.error)))
+        if work.kind == "save" and old is not None and 0 <= now - row.updated_at < 1:
+            now = row.updated_at  # Most commits then leave its index alone.
         epoch = new_epoch() if work.kind == "release" else row.epoch
         about = run.status, self.graph or row.graph, row.created_at or now, now
         counts = self.last_seq, self.last_piece, self.number, epoch
