@@ -1,4 +1,4 @@
-"""Databases that were written in a released format stay readable. The files in `formats/` are never made again."""
+"""Databases in a released format stay readable. The files in `formats/` are never made again."""
 
 import json
 import shutil
