@@ -45,7 +45,6 @@ def with_runtime(runtime: THEIRS.ToolRuntime) -> str:
     [
         lambda: line(("child", chain(THEIRS, "a").compile())),
         lambda: line(("tools", THEIRS.ToolNode([]))),
-        lambda: line("a").compile(THEIRS.InMemorySaver()),
         lambda: line("a", retry_policy=THEIRS.RetryPolicy()),
         lambda: line("a", schema=WithChannel).compile(),
         lambda: line(("a", lambda _: THEIRS.interrupt("?"))).compile(OURS.InMemorySaver()).invoke({}, T),

@@ -1,4 +1,4 @@
-"""Moving in: the threads of a LangGraph SQLite file, as this engine would have stored them.
+"""Moving in: the threads that LangGraph stored, as this engine would have stored them.
 
 LangGraph keeps what is due in channels of the state (`branch:to:node`, `join:a+b:c`, `__pregel_tasks`).
 Here they become a checkpoint's own fields. Task ids differ, so subgraph namespaces and question ids, which
@@ -8,16 +8,17 @@ derive from them, are given anew.
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from datetime import datetime
+from importlib import import_module
 from typing import Any
 
 from aiograph._ids import question_id, task_id
 from aiograph._waits import in_thread, run_blocking
 from aiograph.checkpoint._langgraph_file import LangGraphFile, Point
-from aiograph.checkpoint._log import Journal, ThreadLog
+from aiograph.checkpoint._langgraph_saver import LangGraphSaver, is_langgraph_saver
 from aiograph.checkpoint._records import Checkpoint, CheckpointEntry, RunStatus, TaskEntry, TaskRecord, new_id
 from aiograph.checkpoint._stored import StoredThreads
 from aiograph.constants import INTERRUPT, START
@@ -38,29 +39,50 @@ _OWN_METADATA = (
 )
 
 
-async def import_file(
-    threads: StoredThreads, path: str | os.PathLike[str], thread_ids: Sequence[object] | None
+async def import_threads(
+    threads: StoredThreads, source: object, thread_ids: Sequence[object] | None
 ) -> list[str]:
     if isinstance(thread_ids, str):
         raise TypeError(f"thread_ids takes a list, such as [{thread_ids!r}].")
+    saver = LangGraphSaver(source) if is_langgraph_saver(source) else None
 
     async def import_all() -> list[str]:
-        with closing(LangGraphFile(path)) as file:
-            present = file.thread_ids()
-            wanted = present if thread_ids is None else [str(id) for id in thread_ids]
-            if missing := set(wanted) - set(present):
-                raise ValueError(f"{file.name} has no thread {min(missing)!r}.")
+        with ExitStack() as stack:
+            file = saver or _open(source, stack)
+            wanted = file.thread_ids() if thread_ids is None else [str(id) for id in thread_ids]
+            if missing := [id for id in wanted if file.last_metadata(id) is None]:
+                raise ValueError(f"There is no thread {min(missing)!r} in {file.name}.")
             return [id for id in wanted if await _import_thread(threads, file, id)]
 
     return await in_thread(lambda: run_blocking(import_all()))
 
 
-async def _import_thread(threads: StoredThreads, file: LangGraphFile, thread_id: str) -> bool:
-    metadata = {k: v for k, v in file.last_metadata(thread_id).items() if k not in _OWN_METADATA}
+def _open(source: object, stack: ExitStack) -> LangGraphFile | LangGraphSaver:
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(
+            f"Import from a path, a postgresql:// URL or a saver of LangGraph's, not {source!r:.80}."
+        )
+    if not os.fspath(source).startswith(("postgresql://", "postgres://")):
+        return stack.enter_context(closing(LangGraphFile(source)))
+    try:
+        theirs = import_module("langgraph.checkpoint.postgres").PostgresSaver
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            "Importing needs its saver. Run: pip install langgraph-checkpoint-postgres"
+        ) from error
+    if not is_langgraph_saver(saver := stack.enter_context(theirs.from_conn_string(source))):
+        raise RuntimeError("Import in a program that does not call aiograph.compat.install().")
+    return LangGraphSaver(saver)
+
+
+async def _import_thread(
+    threads: StoredThreads, file: LangGraphFile | LangGraphSaver, thread_id: str
+) -> bool:
+    metadata = {k: v for k, v in (file.last_metadata(thread_id) or {}).items() if k not in _OWN_METADATA}
     log = await threads.claim(thread_id, run_id=new_id(), metadata=metadata)
     try:
         if log.is_new:
-            thread = _Thread(log)
+            thread = Converter(lambda ns, own, entry: log.journal(ns, None, own).append(entry, wake=False))
             for point in file.points(thread_id):
                 thread.add(point)
             status, error, questions = thread.finish()
@@ -96,9 +118,13 @@ class _Task:
     inner: list[_Task] = field(default_factory=list)
 
 
-class _Thread:
-    def __init__(self, log: ThreadLog) -> None:
-        self._log = log
+class Converter:
+    """Takes a thread's points, oldest first, and gives `store` each entry with its namespace and metadata."""
+
+    def __init__(
+        self, store: Callable[[str, dict[str, Any] | None, CheckpointEntry | TaskEntry], None]
+    ) -> None:
+        self._store = store
         self._tasks: dict[str, _Task] = {}
         """By LangGraph's id."""
         self._heads: dict[str, Checkpoint] = {}
@@ -115,14 +141,13 @@ class _Thread:
             }
             if caller is not None and ":" not in ns:
                 metadata["caller"] = f"{caller.id}.0"
-        journal = self._log.journal(ns, None, metadata)
         created_at = datetime.fromisoformat(point.checkpoint["ts"]).timestamp()
-        journal.append(CheckpointEntry(checkpoint, created_at=created_at), wake=False)
+        self._store(ns, metadata, CheckpointEntry(checkpoint, created_at=created_at))
         self._heads[ns] = checkpoint
         keys = [*checkpoint.due, *(f"{send.node}:{index}" for index, send in enumerate(checkpoint.sends))]
         self._keys[point.id] = keys
         for key, theirs in point.task_ids(checkpoint.due, checkpoint.sends).items():
-            self._add_task(journal, ns, point, key, theirs, caller)
+            self._add_task(ns, point, key, theirs, caller)
 
     def _checkpoint(self, point: Point) -> Checkpoint:
         if point.metadata.get("counters_since_delta_snapshot"):
@@ -164,9 +189,7 @@ class _Thread:
             checkpoint.nodes = [*dict.fromkeys(key.partition(":")[0] for key in ran)]
         return checkpoint
 
-    def _add_task(
-        self, journal: Journal, ns: str, point: Point, key: str, theirs: str, caller: _Task | None
-    ) -> None:
+    def _add_task(self, ns: str, point: Point, key: str, theirs: str, caller: _Task | None) -> None:
         record = TaskRecord(key, "pending")
         task = self._tasks[theirs] = _Task(ns, point.id, task_id(point.id, key), record, caller, [], 0)
         if caller is not None:
@@ -189,7 +212,7 @@ class _Thread:
                 elif not name.startswith("join:") and name != "__no_writes__":
                     writes.append((name, value))
         if record.status == "done":  # Stored now, so that a long thread's writes are not all kept in memory.
-            journal.append(TaskEntry(point.id, TaskRecord(key, "done", writes, goto)), wake=False)
+            self._store(ns, None, TaskEntry(point.id, TaskRecord(key, "done", writes, goto)))
         elif task.asked or record.errors:
             record.status = "failed" if record.errors else "interrupted"
 
@@ -241,9 +264,7 @@ class _Thread:
             if task.record.status == "pending" and task.inner:  # It stands at a breakpoint inside.
                 task.record.status = "interrupted"
             if task.record.status != "pending" or task.record.answers:
-                self._log.journal(task.ns, None, None).append(
-                    TaskEntry(task.checkpoint_id, task.record), wake=False
-                )
+                self._store(task.ns, None, TaskEntry(task.checkpoint_id, task.record))
         head = self._heads[""]
         records = [task.record for task in self._tasks.values() if task.checkpoint_id == head.id]
         if failed := [record for record in records if record.status == "failed"]:

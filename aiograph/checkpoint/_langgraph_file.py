@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
@@ -81,6 +81,24 @@ class Point:
         return str(UUID(digest))
 
 
+def calls_by_parent(checkpoints: Iterable[tuple[str, dict[str, Any]]]) -> dict[str, dict[str, None]]:
+    """From each checkpoint's namespace and metadata: the `called` of each checkpoint, by its id."""
+    called: dict[str, dict[str, None]] = {}
+    for ns, metadata in checkpoints:
+        parents, parts = metadata.get("parents"), [part for part in ns.split("|") if ":" in part]
+        if parents and parts:
+            called.setdefault(parents[max(parents, key=len)], {})[parts[-1]] = None
+    return called
+
+
+def check_format(checkpoint: dict[str, Any], name: str) -> None:
+    if not _FORMATS[0] <= checkpoint.get("v", 0) <= _FORMATS[1]:
+        raise FormatVersionError(
+            f"There is a checkpoint of LangGraph's format {checkpoint.get('v')} in {name}, and only "
+            f"{_FORMATS[0]} to {_FORMATS[1]} can be read. An import can leave it out with thread_ids=."
+        )
+
+
 class LangGraphFile:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.name = os.path.abspath(path)
@@ -113,11 +131,10 @@ class LangGraphFile:
             id for (id,) in self._all("SELECT DISTINCT thread_id FROM checkpoints WHERE checkpoint_ns = ''")
         ]
 
-    def last_metadata(self, thread_id: str) -> dict[str, Any]:
+    def last_metadata(self, thread_id: str) -> dict[str, Any] | None:
         where = "thread_id = ? AND checkpoint_ns = '' ORDER BY checkpoint_id DESC LIMIT 1"
-        return dict(
-            json.loads(self._all(f"SELECT metadata FROM checkpoints WHERE {where}", thread_id)[0][0] or "{}")
-        )
+        found = self._all(f"SELECT metadata FROM checkpoints WHERE {where}", thread_id)
+        return dict(json.loads(found[0][0] or "{}")) if found else None
 
     def points(self, thread_id: str) -> Iterator[Point]:
         """Oldest first, which puts a subgraph's after the checkpoint whose task called it."""
@@ -126,24 +143,13 @@ class LangGraphFile:
             "WHERE thread_id = ? ORDER BY checkpoint_id",
             thread_id,
         )
-        called: dict[str, dict[str, None]] = {}
-        for ns, _, _, metadata in listing:
-            parents, parts = (
-                json.loads(metadata or "{}").get("parents"),
-                [p for p in ns.split("|") if ":" in p],
-            )
-            if parents and parts:
-                called.setdefault(parents[max(parents, key=len)], {})[parts[-1]] = None
+        called = calls_by_parent((ns, json.loads(metadata or "{}")) for ns, _, _, metadata in listing)
         where = "WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
         for ns, id, parent_id, metadata in listing:
             checkpoint = self._load(
                 *self._all(f"SELECT type, checkpoint FROM checkpoints {where}", thread_id, ns, id)[0]
             )
-            if not _FORMATS[0] <= checkpoint.get("v", 0) <= _FORMATS[1]:
-                raise FormatVersionError(
-                    f"{self.name} has a checkpoint in LangGraph's format {checkpoint.get('v')}, and only "
-                    f"{_FORMATS[0]} to {_FORMATS[1]} can be imported. Leave this thread out with thread_ids=."
-                )
+            check_format(checkpoint, self.name)
             point = Point(
                 ns, id, parent_id, checkpoint, json.loads(metadata or "{}"), {}, {}, [*called.get(id, ())]
             )
@@ -161,28 +167,31 @@ class LangGraphFile:
             raise FormatVersionError(
                 f"{self.name} has values of the kind {kind!r}. Pickled or encrypted ones cannot be imported."
             )
-        return _ours(self._serde.loads_typed((kind, data)))
+        return as_ours(self._serde.loads_typed((kind, data)))
 
 
-def _ours(value: Any) -> Any:
+def as_ours(value: Any) -> Any:
     """`value` with LangGraph's own types replaced by aiograph's."""
     kind = type(value)
     if kind is dict:
-        return {key: _ours(item) for key, item in value.items()}
+        return {key: as_ours(item) for key, item in value.items()}
     if kind in (list, tuple):
-        return kind(map(_ours, value))
+        return kind(map(as_ours, value))
     if kind.__module__ == "langgraph.types":
         match kind.__name__:
             case "Send":
-                return Send(value.node, _ours(value.arg))
+                return Send(value.node, as_ours(value.arg))
             case "Interrupt":
                 return Interrupt(
-                    _ours(value.value), value.id, response_schema=getattr(value, "response_schema", None)
+                    as_ours(value.value), value.id, response_schema=getattr(value, "response_schema", None)
                 )
             case "Overwrite":
-                return Overwrite(_ours(value.value))
+                return Overwrite(as_ours(value.value))
             case "Command":
                 return Command(
-                    graph=value.graph, update=_ours(value.update), resume=value.resume, goto=_ours(value.goto)
+                    graph=value.graph,
+                    update=as_ours(value.update),
+                    resume=value.resume,
+                    goto=as_ours(value.goto),
                 )
     return value

@@ -43,17 +43,17 @@ _MEMORY = 16 * 2**20
 """What a run may remember for sharing, beyond a few times its state."""
 _ROW_BYTES = 200
 _new = tuple.__new__  # A named tuple's own constructor takes three times as long.
-_Checkpoints = list[tuple[str, str, bytes]]
+Checkpoints = list[tuple[str, str, bytes]]
 """The namespace, id and body of each."""
-_Tasks = list[tuple[str, str, bytes]]
-"""The checkpoint's id, the key and the body of each."""
+Tasks = list[tuple[str, str, str, bytes]]
+"""The namespace, the checkpoint's id, the key and the body of each."""
 
 
 class _Held(NamedTuple):
-    """What is kept back until the log is closed, by checkpoint id."""
+    """What is kept back until the log is closed: checkpoints by id, and tasks by namespace and id."""
 
     checkpoints: dict[str, tuple[str, bytes]]
-    tasks: dict[str, dict[str, bytes]]
+    tasks: dict[tuple[str, str], dict[str, bytes]]
 
 
 class ThreadLog:
@@ -126,22 +126,29 @@ class ThreadLog:
                 return self._decode(stored, codes)
 
     async def _find(self, ns: str, checkpoint_id: str | None) -> Stored | None:
-        found, stored, own = self._known.head, None, []
+        own = []
         if self._held is not None and ns in self._written:
             with self._lock:
                 own = [(id, body) for id, (at, body) in self._held.checkpoints.items() if at == ns]
+        stored: Stored | None
         if mine := [each for each in own if checkpoint_id in (None, each[0])]:
             stored = Stored(ns, mine[-1][0], parse(mine[-1][1], CheckpointBody), self._run.body, {}, True)
-        elif ns in self._written or not self.is_new:
-            if ns in self._written:
-                await self.flush()
-            if ns or not (found and found.runs and checkpoint_id in (None, found.checkpoint.id)):
-                found = await self._lease.read(lambda thread: thread.find(ns, checkpoint_id))
-            stored = found and found.open(self._lease.envelope)
+        else:
+            stored = await self._read(ns, checkpoint_id)
         if stored is not None and self._held is not None:
-            stored.tasks.update(self._held.tasks.get(stored.id, ()))
+            stored.tasks.update(self._held.tasks.get((ns, stored.id), ()))
             stored.is_head &= not own or own[-1][0] == stored.id
         return stored
+
+    async def _read(self, ns: str, checkpoint_id: str | None) -> Stored | None:
+        if ns in self._written:
+            await self.flush()
+        elif self.is_new:
+            return None
+        found = self._known.head
+        if ns or not (found and found.runs and checkpoint_id in (None, found.checkpoint.id)):
+            found = await self._lease.read(lambda thread: thread.find(ns, checkpoint_id))
+        return found and found.open(self._lease.envelope)
 
     def _decode(self, stored: Stored, codes: Mapping[int, bytes]) -> Saved:
         with self._lock:
@@ -205,7 +212,7 @@ class ThreadLog:
             try:
                 if self._held is not None and self._written:
                     self._sweep(dict(self._known.pieces.fresh))
-                    tasks = [(id, *task) for id, held in self._held.tasks.items() for task in held.items()]
+                    tasks = [(*at, *task) for at, held in self._held.tasks.items() for task in held.items()]
                     self._queue([(ns, id, body) for id, (ns, body) in self._held.checkpoints.items()], tasks)
             except Exception as refused:
                 self.discard(refused)
@@ -228,7 +235,7 @@ class ThreadLog:
     def _decoder(self) -> Decoder:
         return Decoder(self._known.pieces, self._types, memo=self._encoder.memo)
 
-    def _queue(self, checkpoints: _Checkpoints, tasks: _Tasks) -> None:
+    def _queue(self, checkpoints: Checkpoints, tasks: Tasks) -> None:
         """Hand these to the committer, with the pieces that encoding them made."""
         run, known, wrap = self._run, self._known, self._lease.envelope.wrap
         thread, batch, seq, root, size = known.row.thread, Batch(), run.last_seq, None, 0
@@ -238,7 +245,7 @@ class ThreadLog:
             batch.checkpoints.append(row)
             root, size = root if ns else row, size + len(body) + _ROW_BYTES
         head = known.head if root is None else Found(root, [], [], True)
-        for id, key, body in tasks:
+        for _, id, key, body in tasks:
             batch.tasks.append(
                 _new(TaskRow, (thread, id, key, run.number, wrap(body, salt_of(key, run.number))))
             )
@@ -322,8 +329,8 @@ class Journal:
         """
         log = self._log
         encoder, pieces, held = log._encoder, log._known.pieces, log._held
-        checkpoints: _Checkpoints = []
-        tasks: _Tasks = []
+        checkpoints: Checkpoints = []
+        tasks: Tasks = []
         with log._lock:
             log._check_open()
             encoder.rest()
@@ -335,7 +342,7 @@ class Journal:
                         self._add_checkpoint(entry, checkpoints, tasks)
                     elif isinstance(entry, TaskEntry):
                         body = _bodies.task_body(encoder, entry.record)
-                        tasks.append((entry.checkpoint_id, entry.record.key, body))
+                        tasks.append((self._ns, entry.checkpoint_id, entry.record.key, body))
                     else:
                         self._add_view(entry.checkpoint_id, entry.values, tasks)
                 if not (checkpoints or tasks):
@@ -366,21 +373,21 @@ class Journal:
         else:
             self.append(*entries, wake=wake)
 
-    def _keep_back(self, held: _Held, last: str, checkpoints: _Checkpoints, tasks: _Tasks) -> None:
-        for id, key, body in tasks:
-            held.tasks.setdefault(id, {})[key] = body
+    def _keep_back(self, held: _Held, last: str, checkpoints: Checkpoints, tasks: Tasks) -> None:
+        for ns, id, key, body in tasks:
+            held.tasks.setdefault((ns, id), {})[key] = body
         for ns, id, body in checkpoints:
             if last != self._base_id:
                 held.checkpoints.pop(last, None)
-                held.tasks.pop(last, None)
+                held.tasks.pop((ns, last), None)
             held.checkpoints[last := id] = ns, body
 
-    def _add_checkpoint(self, entry: CheckpointEntry, checkpoints: _Checkpoints, tasks: _Tasks) -> None:
+    def _add_checkpoint(self, entry: CheckpointEntry, checkpoints: Checkpoints, tasks: Tasks) -> None:
         log, checkpoint = self._log, entry.checkpoint
         parent = checkpoint.parent_id if log._held is None else self._base_id
         if parent and log._held is None:
             for record in entry.finished:
-                tasks.append((parent, record.key, _bodies.task_body(log._encoder, record)))
+                tasks.append((self._ns, parent, record.key, _bodies.task_body(log._encoder, record)))
         try:
             if log._checks:
                 self._check_promise(checkpoint.values)
@@ -410,7 +417,7 @@ class Journal:
         loaded = self._base.checkpoint.values
         return [*values] == [*loaded] and all(values[key] is loaded[key] for key in values)
 
-    def _add_view(self, checkpoint_id: str, values: dict[str, object] | None, tasks: _Tasks) -> None:
+    def _add_view(self, checkpoint_id: str, values: dict[str, object] | None, tasks: Tasks) -> None:
         try:
             code = NIL if values is None else self._log._encoder.state(values, None, self._keys)[1]
         except UnstorableValueError as error:
@@ -419,5 +426,5 @@ class Journal:
         if is_newest and code == self._newest.code:
             code = NIL
         if code != NIL or checkpoint_id == self._viewed or not is_newest:
-            tasks.append((checkpoint_id, VIEW, code))
+            tasks.append((self._ns, checkpoint_id, VIEW, code))
             self._viewed = checkpoint_id if is_newest else self._viewed

@@ -21,6 +21,10 @@ JoinState = tuple[str, Sequence[str], Sequence[str]]
 """A half-done join: its target, its sources, and the sources that have run."""
 
 
+_YEAR_1970 = 0x01B21DD213814000
+"""On the clock of a UUID, which counts tenths of a microsecond from 1582."""
+
+
 def _reseed() -> None:
     global _noise, _series
     _series = -1, "", count()
@@ -37,12 +41,12 @@ if hasattr(os, "register_at_fork"):
 
 
 def new_id() -> str:
-    """A version 7 UUID that counts up within a millisecond, so that later ids sort later."""
+    """A version 6 UUID, as LangGraph's are. It counts up within a millisecond, so later ids sort later."""
     global _series
     now, series = time.time_ns(), _series
     if series[0] != now // 1_000_000:
-        when, noise = f"{(now << 20) // 1_000_000:017x}", next(_noise)
-        start = f"{when[:8]}-{when[8:12]}-7{when[12:15]}-8{when[15:]}{noise >> 48 & 15:x}-"
+        when, noise = f"{now // 100 + _YEAR_1970:015x}", next(_noise)
+        start = f"{when[:8]}-{when[8:12]}-6{when[12:]}-8{noise >> 48 & 0xFFF:03x}-"
         series = _series = now // 1_000_000, start, count(noise % 2**47 + 2**44)
     return series[1] + hex(next(series[2]))[2:]
 

@@ -38,6 +38,8 @@ class StoredThreads:
     the program lacks loads as a `Placeholder`.
     """
 
+    log_class = ThreadLog
+
     def __init__(
         self,
         backend: Backend,
@@ -94,7 +96,7 @@ class StoredThreads:
         lease = await self.acquire(thread_id, wait, timeout, RunRows(body, request_key, graph))
         try:
             with Reading(self.backend.name, thread_id):
-                return ThreadLog(lease, self.committer, metadata or {}, hold, types, self.in_place)
+                return self.log_class(lease, self.committer, metadata or {}, hold, types, self.in_place)
         except BaseException:
             self.committer.release(lease)
             raise

@@ -195,15 +195,16 @@ class BaseCheckpointSaver(Generic[_Version]):
         await in_thread(self._threads.backend.attempt, lambda: backup(self._threads, path))
 
     async def aimport_langgraph(
-        self, path: str | os.PathLike[str], *, thread_ids: Sequence[object] | None = None
+        self, path: str | os.PathLike[str] | object, *, thread_ids: Sequence[object] | None = None
     ) -> _List[str]:
-        """Copy threads from a LangGraph SQLite file, which is not changed, and return their ids.
+        """Copy LangGraph's threads from a SQLite file, a PostgreSQL URL or a saver, and return their ids.
 
-        Threads that this saver has already are skipped. It needs LangGraph, and a file that you trust.
+        The source is not changed, and threads that this saver has already are skipped. LangGraph decodes
+        the values, so it must be installed, and the source must be one that you trust.
         """
-        from aiograph.checkpoint._langgraph import import_file
+        from aiograph.checkpoint._langgraph import import_threads
 
-        return await import_file(self._threads, path, thread_ids)
+        return await import_threads(self._threads, path, thread_ids)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         """The checkpoint that `config` names, or its thread's newest. Unknown classes are `Placeholder`s."""
@@ -259,6 +260,10 @@ class BaseCheckpointSaver(Generic[_Version]):
 
 def threads_of(saver: object) -> StoredThreads:
     """What the engine, the server and the command line use of a saver. It is no part of the public API."""
-    if not isinstance(saver, BaseCheckpointSaver):
+    if isinstance(saver, BaseCheckpointSaver):
+        return saver._threads
+    if not hasattr(saver, "put_writes"):
         raise TypeError(f"Pass a saver, such as open_saver(path_or_url), not a {type(saver).__name__}.")
-    return saver._threads
+    from aiograph.checkpoint._adapter import AdaptedThreads
+
+    return AdaptedThreads.of(saver)

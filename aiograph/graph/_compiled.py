@@ -73,7 +73,8 @@ class CompiledStateGraph(
 
     @checkpointer.setter
     def checkpointer(self, saver: BaseCheckpointSaver | bool | None) -> None:
-        if not isinstance(saver, bool):
+        is_langgraphs = hasattr(saver, "put_writes") and not isinstance(saver, type)
+        if not (isinstance(saver, bool) or is_langgraphs):
             _check_part("checkpointer", saver, "alist_runs", "InMemorySaver() or SqliteSaver('threads.db')")
         self._plan = replace(self._plan, checkpointer=saver)
 
