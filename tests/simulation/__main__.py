@@ -17,12 +17,14 @@ import time
 import traceback
 import warnings
 from collections import Counter
-from itertools import pairwise
 from zlib import crc32
 
 from tests.simulation.generate import generate
 from tests.simulation.life import play
 from tests.simulation.shrink import shrink, source_of, without
+
+_SHARE = 1000
+"""The most seeds for one process. Threads that are torn down leave objects behind, which slow it."""
 
 
 def main():
@@ -38,7 +40,7 @@ def main():
     add("--only", nargs="+", default=[], metavar="TEXT", help="run only scenarios with all of these words")
     add("--digests", action="store_true", help="print a digest of each seed's events, to compare two runs")
     options = parser.parse_args()
-    if options.jobs > 1:
+    if options.jobs > 1 or options.seeds > _SHARE:
         return share_out(options)
     logging.disable()
     warnings.simplefilter("ignore")
@@ -78,8 +80,6 @@ def sweep(options, run):
             print(f"seed {seed}: {violation}"[:300], flush=True)
         if options.digests:
             print(f"digest {seed}: {crc32(repr(events).encode()):08x}")
-        if (done := seed + 1 - options.first) % 5000 == 0:
-            print(f"{done} seeds so far", flush=True)
     each = (time.process_time() - started) / max(options.seeds, 1) * 1000
     print(
         f"{options.seeds} seeds from {options.first}, {each:.1f} ms each: {dict(broken) or 'no rule broken'}"
@@ -88,13 +88,14 @@ def sweep(options, run):
 
 
 def share_out(options):
-    bounds = [options.first + options.seeds * job // options.jobs for job in range(options.jobs + 1)]
+    size, end = min(_SHARE, -(-options.seeds // options.jobs)), options.first + options.seeds
     command = [sys.executable, "-m", "tests.simulation", *sys.argv[1:], "--jobs=1"]
-    jobs = [
-        subprocess.Popen([*command, f"--first={first}", f"--seeds={end - first}"])
-        for first, end in pairwise(bounds)
-    ]
-    return max(abs(job.wait()) for job in jobs)
+    shares = [[f"--first={at}", f"--seeds={min(size, end - at)}"] for at in range(options.first, end, size)]
+    failed = False
+    for at in range(0, len(shares), options.jobs):
+        for job in [subprocess.Popen(command + share) for share in shares[at : at + options.jobs]]:
+            failed |= job.wait() != 0
+    return failed
 
 
 failed = main()
