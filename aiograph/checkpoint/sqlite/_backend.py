@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Sequence
-from functools import partial
-from itertools import starmap
+from functools import lru_cache, partial
+from itertools import compress, starmap
+from operator import ne
 
 from aiograph._db.sqlite import SqliteDatabase
 from aiograph._db.sqlite_connections import Source
@@ -30,6 +31,14 @@ _SAVE_RUNS = _replacing("runs", RunRow._fields)
 _SAVE_CHECKPOINTS = _replacing("checkpoints", CheckpointRow._fields)
 _SAVE_TASKS = _replacing("tasks", TaskRow._fields)
 _SAVE_PIECES = _replacing("pieces", ("id", "body"))
+
+
+@lru_cache(maxsize=256)
+def _update_if(changed: tuple[bool, ...]) -> str:
+    """It names only the columns that change, so that the indexes on the others are left alone."""
+    settings = ", ".join(f"{name} = ?" for name in compress(ThreadRow._fields, changed))
+    held = "thread = ? AND claim IS ? AND epoch = ? AND last_run = ?"
+    return f"UPDATE aiograph_threads SET {settings} WHERE {held}"
 
 
 class SqliteRows(SqlRows):
@@ -90,6 +99,20 @@ class SqliteBackend(SqlBackend):
 
     def __init__(self, source: Source, synchronous: str = "FULL", read_only: bool = False) -> None:
         super().__init__(SqliteDatabase(source, SCHEMA, synchronous, read_only), SqliteRows)
+
+    def save_if(self, expected: Sequence[ThreadRow], batch: Batch, durable: bool) -> bool:
+        """For a lone thread, one narrow statement both checks and changes its row."""
+        if len(expected) != 1 or len(batch.threads) != 1:
+            return False
+        [old], [new] = expected, batch.threads
+        if not any(changed := (*map(ne, old, new),)):
+            return False
+        with self.write(durable) as rows:
+            assert isinstance(rows, SqliteRows)
+            values = *compress(new, changed), old.thread, old.claim, old.epoch, old.last_run
+            if held := rows.sql.count(_update_if(changed), *values) == 1:
+                rows.save(Batch([], batch.runs, batch.checkpoints, batch.tasks, batch.pieces))
+        return held
 
     def backup(self, path: str | os.PathLike[str]) -> bool:
         if not self.in_memory:
