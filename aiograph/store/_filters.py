@@ -49,6 +49,16 @@ def check_filter(wanted: object) -> None:
             check_filter(part)
 
 
+def _at(value: Mapping[Any, Any], key: object) -> Any:
+    """`"user.role"` is a path, unless the value has that very key."""
+    if key in value or not isinstance(key, str):
+        return value.get(key)
+    found: Any = value
+    for step in key.split("."):
+        found = found.get(step) if isinstance(found, Mapping) else None
+    return found
+
+
 def matches(value: Any, wanted: Any) -> bool:
     """Whether `value` equals `wanted`, where a dict names only some keys, or holds operators."""
     if isinstance(wanted, list | tuple):
@@ -61,7 +71,7 @@ def matches(value: Any, wanted: Any) -> bool:
         if key in _OPERATORS:
             if not _OPERATORS[key](value, part):
                 return False
-        elif not (isinstance(value, Mapping) and matches(value.get(key), part)):
+        elif not (isinstance(value, Mapping) and matches(_at(value, key), part)):
             return False
     return True
 

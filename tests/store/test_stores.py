@@ -209,3 +209,11 @@ def test_a_saver_a_store_and_a_cache_share_a_file(tmp_path):
         for thread in "ab":
             assert graph.invoke({}, {"configurable": {"thread_id": thread}}) == {"done": True}
         assert len(store.search(("runs",))) == 1
+
+
+def test_a_filter_follows_a_path_unless_the_value_has_that_very_key(tmp_path):
+    store = SqliteStore(tmp_path / "db")
+    values = {"path": {"user": {"role": "admin"}}, "key": {"user.role": "admin"}, "other": {"user": "admin"}}
+    for key, value in values.items():
+        store.put(("a",), key, value)
+    assert {item.key for item in store.search(("a",), filter={"user.role": "admin"})} == {"path", "key"}
