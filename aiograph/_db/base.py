@@ -109,7 +109,7 @@ class Schema(NamedTuple):
         return version
 
     def check_readable(self, sql: Sql, name: str) -> None:
-        if not (version := self.version(sql, name)):
+        if not (version := self.version(sql, name)) and self.migrations:
             raise FormatVersionError(f"{name} holds no aiograph threads.")
         if any(self.migrations[version:]):
             raise FormatVersionError(f"{name} is in an older format. Open it once for writing.")

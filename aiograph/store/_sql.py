@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from abc import abstractmethod
 from array import array
@@ -9,14 +10,17 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeVar
 
 from aiograph._db.base import Database, Sql
+from aiograph._waits import in_thread
 from aiograph.checkpoint._codec.decode import loads
 from aiograph.checkpoint._codec.encode import dumps
-from aiograph.store._ops import IndexConfig, TTLConfig
+from aiograph.store._langgraph import read_items
+from aiograph.store._ops import IndexConfig, PutOp, TTLConfig
 from aiograph.store._rows import Row, RowStore, Table
 
 _T = TypeVar("_T")
 COLUMNS = "namespace, key, value, created_at, updated_at, ttl, expires_at"
 """`dims` and `vectors` follow these."""
+_EMBEDDED_AT_ONCE = 256
 _LIVE = "(expires_at IS NULL OR expires_at > ?)"
 
 
@@ -102,6 +106,37 @@ class SqlStore(RowStore):
     async def aclose(self) -> None:
         """The async twin of `close`."""
         await self._database.aclose()
+
+    def import_langgraph(self, source: str | os.PathLike[str] | None = None) -> int:
+        """Copy the items of a LangGraph store, and return how many were new. It is safe to repeat.
+
+        `source` is a SQLite file or a `postgresql://` URL; the default is this store's own database. Items
+        keep their times, and are embedded with this store's `index`. Those that it has already stay.
+        """
+        database = self._database
+        rows = read_items(database if source is None else source)
+        for at in range(0, len(rows) if self._index else 0, _EMBEDDED_AT_ONCE):
+            assert self._index is not None
+            some = rows[at : at + _EMBEDDED_AT_ONCE]
+            embedded = self._index.embed([PutOp(row.namespace, row.key, row.data) for row in some])
+            for row, vectors in zip(some, embedded, strict=True):
+                row.vectors = vectors
+        for row in rows:
+            row.data = self._dump(row.data)
+
+        def copy(table: Table) -> int:
+            new = [row for row in rows if table.get(row.namespace, row.key, 0.0) is None]
+            for row in new:
+                table.put(row)
+            return len(new)
+
+        if source is None:
+            database.schema = database.schema._replace(before_creating=None)
+        return self._transact(True, copy)
+
+    async def aimport_langgraph(self, source: str | os.PathLike[str] | None = None) -> int:
+        """The async twin of `import_langgraph`."""
+        return await in_thread(self.import_langgraph, source)
 
     def __enter__(self) -> Self:
         return self

@@ -8,6 +8,7 @@ from typing import Any, Self, TypedDict
 from aiograph._db.base import Schema
 from aiograph._db.postgres import PostgresDatabase
 from aiograph._db.postgres_connections import Source, refuse_pipeline
+from aiograph.store._langgraph import refuse_langgraph
 from aiograph.store._ops import IndexConfig, TTLConfig
 from aiograph.store._sql import COLUMNS, AsyncSetup, SqlStore, SqlTable, SyncSetup
 
@@ -26,6 +27,7 @@ _SCHEMA = Schema(
             "CREATE INDEX aiograph_store_expiry ON aiograph_store (expires_at) WHERE expires_at IS NOT NULL",
         ]
     ],
+    refuse_langgraph,
 )
 _CHANGED = "serial", "value", "created_at", "updated_at", "ttl", "expires_at", "dims", "vectors"
 

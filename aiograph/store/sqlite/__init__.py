@@ -9,6 +9,7 @@ from typing import Any, Self
 from aiograph._db.base import Schema
 from aiograph._db.sqlite import SqliteDatabase
 from aiograph._db.sqlite_connections import Source
+from aiograph.store._langgraph import refuse_langgraph
 from aiograph.store._ops import IndexConfig, TTLConfig
 from aiograph.store._sql import COLUMNS, AsyncSetup, SqlStore, SqlTable, SyncSetup
 
@@ -32,7 +33,7 @@ _MIGRATIONS = [
         "CREATE INDEX aiograph_store_expiry ON aiograph_store (expires_at) WHERE expires_at IS NOT NULL",
     ]
 ]
-_SCHEMA = Schema("aiograph_store_version", _MIGRATIONS)
+_SCHEMA = Schema("aiograph_store_version", _MIGRATIONS, refuse_langgraph)
 
 
 class _Table(SqlTable):
