@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
+from aiograph._marks import add_note
 from aiograph.types import Command, Overwrite, Send
 
 FIX = (
@@ -12,10 +14,15 @@ FIX = (
 )
 
 
+def _stands_in() -> bool:
+    """Under `compat.install()`, whatever comes from a `langgraph` module works with this engine."""
+    return "__aiograph__" in getattr(sys.modules.get("langgraph"), "__dict__", ())
+
+
 def is_foreign(value: object) -> bool:
     """Whether `value` is one of LangGraph's classes, or an instance of one."""
     cls = value if isinstance(value, type) else type(value)
-    return any(base.__module__.startswith("langgraph.") for base in cls.__mro__)
+    return not _stands_in() and any(base.__module__.startswith("langgraph.") for base in cls.__mro__)
 
 
 def adopt(value: Any) -> Any:
@@ -48,10 +55,10 @@ def refuse(value: object, role: str) -> None:
 
 def explain(error: BaseException) -> None:
     """Add the fix to an error that came out of LangGraph's own code, such as its `interrupt()`."""
-    trace = error.__traceback__
+    trace = None if _stands_in() else error.__traceback__
     while trace is not None:
         if str(trace.tb_frame.f_globals.get("__name__")).startswith("langgraph."):
             name = trace.tb_frame.f_code.co_name
-            error.add_note(f"LangGraph's own {name}() was called inside an aiograph run. {FIX}")
+            add_note(error, f"LangGraph's own {name}() was called inside an aiograph run. {FIX}")
             return
         trace = trace.tb_next

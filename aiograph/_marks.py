@@ -41,6 +41,15 @@ def with_fold(reducer: _F, fold: Fold) -> _F:
     return _mark(reducer, "_aiograph_fold", (reducer, fold))
 
 
+def with_stamp(reducer: _F, stamp: Callable[[Any], None]) -> _F:
+    """Have `stamp(write)` called on each write to this reducer's key, before it is streamed or stored."""
+    return _mark(reducer, "_aiograph_stamp", stamp)
+
+
+def stamp_of(reducer: object) -> Callable[[Any], None] | None:
+    return getattr(reducer, "_aiograph_stamp", None)
+
+
 def fold_of(reducer: object) -> Fold | None:
     marked, fold = getattr(reducer, "_aiograph_fold", (None, None))
     return fold if marked is reducer else None  # `functools.wraps` copies the mark to another function.

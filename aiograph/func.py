@@ -7,7 +7,18 @@ import inspect
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypedDict, TypeVar, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    ParamSpec,
+    Protocol,
+    TypedDict,
+    TypeVar,
+    get_args,
+    get_origin,
+    overload,
+)
 
 from aiograph._context import require
 from aiograph._core.schema import Schema
@@ -25,7 +36,7 @@ from aiograph._engine.plan import Plan
 from aiograph._engine.run import PREVIOUS, Task
 from aiograph._waits import run_blocking
 from aiograph.graph._compiled import CompiledStateGraph
-from aiograph.graph._specs import name_of
+from aiograph.graph._specs import annotations_of, name_of
 from aiograph.types import CachePolicy, Command, RetryPolicy, TimeoutPolicy
 
 if TYPE_CHECKING:
@@ -173,10 +184,21 @@ class entrypoint:
             output_keys=_RESULT,
             stream_keys=_RESULT,
             input_schema=Any if parameters[0].annotation is parameters[0].empty else parameters[0].annotation,
-            output_schema=Any,
+            output_schema=_result_type(fn),
             context_schema=self._context_schema,
         )
         return CompiledStateGraph[Any, Any, Any, Any](plan).copy(self._parts)
+
+
+def _result_type(fn: Callable[..., Any]) -> Any:
+    returns = annotations_of(fn)[1]
+    return (
+        get_args(returns)[0]
+        if get_origin(returns) is entrypoint.final
+        else Any
+        if returns in (None, entrypoint.final)
+        else returns
+    )
 
 
 def _saving(action: Action) -> Action:

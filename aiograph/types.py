@@ -51,6 +51,7 @@ __all__ = [
 ]
 
 _T = TypeVar("_T", default=Any)
+_O = TypeVar("_O", default=Any)
 
 All: TypeAlias = Literal["*"]
 Durability: TypeAlias = Literal["sync", "async", "exit"]
@@ -67,7 +68,7 @@ Checkpointer: TypeAlias = Any
 """A saver, `None`, or for a subgraph `True` or `False`."""
 
 
-class StreamPart(TypedDict, Generic[_T], total=False):
+class StreamPart(TypedDict, Generic[_T, _O], total=False):
     """A chunk of a stream with `version="v2"`. Only a `values` part has `interrupts`."""
 
     type: StreamMode

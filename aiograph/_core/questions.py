@@ -37,7 +37,9 @@ def open_questions(position: Position) -> dict[str, str]:
 
 
 def is_by_id(resume: Any) -> bool:
-    return isinstance(resume, dict) and any(isinstance(key, str) and _ID.fullmatch(key) for key in resume)
+    """A dict with any other key is itself an answer, unless it also names an open question."""
+    keys = resume if isinstance(resume, dict) else ()
+    return bool(keys) and all(isinstance(key, str) and _ID.fullmatch(key) for key in keys)
 
 
 def answer(
@@ -61,7 +63,7 @@ def answer(
 
     if isinstance(resume, dict) and not resume:
         raise refuse("empty_map", "Command(resume={}) answers nothing. To answer with {}, use {id: {}}.")
-    if is_by_id(resume):
+    if is_by_id(resume) or (isinstance(resume, dict) and not askers.keys().isdisjoint(resume)):
         if unknown := [id for id in resume if id not in askers]:
             raise refuse("not_pending", f"No pending question has the id {unknown[0]!r}.", unknown)
         answers = resume

@@ -10,6 +10,7 @@ from typing import Any, get_origin
 
 from aiograph import _foreign
 from aiograph._core.hints import Unresolved, defaults_of, fields_of, is_pydantic, unwrap
+from aiograph._marks import stamp_of
 from aiograph.constants import END, INTERRUPT, ROOT, START
 from aiograph.managed import Computed, Formerly, IsLastStep, Lifetime, RemainingSteps
 
@@ -38,6 +39,9 @@ class Schema:
         self.defaults: dict[str, Callable[[], Any]] = {}
         self.computed: dict[str, Callable[[int], Any]] = {}
         self.fleeting: set[str] = set()
+        self.unguarded: set[str] = set()
+        """Keys without a reducer of which a step's last write wins."""
+        self.stamps: dict[str, Callable[[Any], None]] = {}
         self.unstored: set[str] = set()
         self.unstorable: set[str] = set()
         """Keys that must not be stored, and that have no default to load as."""
@@ -71,7 +75,7 @@ class Schema:
                     (self.unstorable if info.is_required() else self.unstored).add(name)
 
     def _add_key(self, name: str, hint: Any) -> None:
-        bare, extras = unwrap(hint)
+        (bare, extras), reducer = unwrap(hint), None
         for extra in extras:
             if _foreign.is_foreign(extra) and getattr(extra, "__name__", None) in _LANGGRAPH_COMPUTED:
                 extra = unwrap(_LANGGRAPH_COMPUTED[extra.__name__])[1][0]
@@ -82,9 +86,14 @@ class Schema:
             if isinstance(extra, Formerly):
                 self.renamed.update(dict.fromkeys(extra.names, name))
             elif issubclass(extra if isinstance(extra, type) else type(extra), Lifetime):
-                (self.fleeting if extra.lasts == "step" else self.unstored).add(name)
+                if extra.lasts != "thread":
+                    (self.fleeting if extra.lasts == "step" else self.unstored).add(name)
+                if extra.lasts == "step" or not extra.guard:
+                    self.unguarded.add(name)
             elif callable(extra):
-                self._add_reducer(name, extra, bare)
+                reducer = extra  # The outermost one counts, so it can override that of an alias.
+        if reducer is not None:
+            self._add_reducer(name, reducer, bare)
         self.keys.setdefault(name, bare)
 
     def _add_reducer(self, name: str, reducer: Any, bare: Any) -> None:
@@ -105,6 +114,8 @@ class Schema:
         known = self.reducers.setdefault(name, reducer)
         if known != reducer and not _same_lambda(known, reducer):
             raise ValueError(f"Two schemas give the key {name!r} different reducers. Use one in both.")
+        if (stamp := stamp_of(reducer)) is not None:
+            self.stamps[name] = stamp
         cls = get_origin(bare) or bare
         cls = _CONCRETE.get(cls, cls)
         try:

@@ -101,7 +101,7 @@ def reduce(schema: Schema, values: Values, finished: Finished, copy: Copy | None
                     writers[key] = due
                     continue
             if key not in reducers:
-                if (first := writers.setdefault(key, due)) is not due and key not in schema.fleeting:
+                if (first := writers.setdefault(key, due)) is not due and key not in schema.unguarded:
                     fix = "Give the key a reducer, as in Annotated[list, operator.add], or use two keys."
                     raise _conflict(key, first or due, due, fix)
                 state[key] = value

@@ -59,6 +59,14 @@ class Attempt:
         owner = inspect.getcoroutinelocals(coroutine).get("self")
         return any(owner is runnable for runnable in self.runnables)
 
+    def push(self, write: Write) -> None:
+        with _lock:
+            self.pushed = [*self.pushed, write]
+
+    @property
+    def counted(self) -> int:
+        return 0 if self.counts is None else self.counts.total()
+
     def count(self, what: object) -> int:
         """How many of `what` came before this one."""
         with _lock:

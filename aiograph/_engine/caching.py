@@ -74,6 +74,6 @@ def _was_answered(task: Task) -> bool:
 
 def _with_pushed(task: Task, result: Any) -> Any:
     """A result that also makes the writes which the node pushed before it returned."""
-    if not task.pushed:
+    if not task.pushed or task.node.gives_result:
         return result
     return [Command(update=[*task.pushed]), *(result if type(result) in (list, tuple) else [result])]

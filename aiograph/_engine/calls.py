@@ -156,6 +156,8 @@ class Calls:
             loop.call_soon_threadsafe(launcher.admit, task, copy_context())
 
     def _ended(self, task: Task) -> None:
+        for key, value in task.outcome.writes or ():  # What it pushed is stored with it, for a resume.
+            self._owner.push(key, value)
         if task.status != "done":
             self._unfinished.append(task)
         elif task.ended and self._may_repeat():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +20,7 @@ from aiograph._engine.recorder import Recorder, position_of
 from aiograph._engine.run import Place, Run, Task
 from aiograph._waits import blocks
 from aiograph.checkpoint._records import Saved, Source, new_id
-from aiograph.constants import END
+from aiograph.constants import END, START
 from aiograph.errors import CheckpointNotFoundError, GraphInterrupt, InvalidUpdateError
 from aiograph.types import RunnableConfig, Send, StateUpdate
 
@@ -42,7 +42,7 @@ async def update(
     log = await claims.claim(run)
     error: BaseException | None = None
     try:
-        return await _edit(run, log, [[StateUpdate(*each) for each in updates] for updates in supersteps])
+        return await _edit(run, log, [*_spelled_out(plan, supersteps)])
     except Rejected as rejected:
         error = rejected.error
     except BaseException as raised:
@@ -51,6 +51,30 @@ async def update(
     finally:
         await claims.release(run, error, has_worked=False)
     raise error
+
+
+def _spelled_out(plan: Plan, supersteps: Sequence[Sequence[Any]]) -> Iterator[list[StateUpdate]]:
+    for given in supersteps:
+        first, *_ = updates = [StateUpdate(*each) for each in given]
+        if len(updates) == 1 and first.as_node == _COPY and isinstance(first.values, list) and first.values:
+            yield [StateUpdate(None, _COPY)]  # A copy, and then these updates on it.
+            yield [StateUpdate(*each) for each in first.values]
+        elif (
+            plan.entry.name != START and first.as_node in (None, plan.entry.name) and first.values is not None
+        ):
+            is_state = (
+                isinstance(first.values, dict)
+                and first.values
+                and first.values.keys() <= plan.schema.writable
+            )
+            # An edit of an entrypoint stands for what it returned.
+            yield (
+                updates
+                if is_state
+                else [first._replace(values=dict.fromkeys(plan.schema.keys, first.values))]
+            )
+        else:
+            yield updates
 
 
 async def _edit(run: Run, log: ThreadLog, supersteps: list[list[StateUpdate]]) -> RunnableConfig:

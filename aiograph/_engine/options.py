@@ -110,7 +110,13 @@ class Settings(NamedTuple):
 def settings_of(
     plan: Plan, config: RunnableConfig, options: Options, outer: Settings | None, is_subgraph: bool
 ) -> Settings:
-    if outer is None and config is NO_CONFIG and options is DEFAULTS and plan.store is plan.cache is None:
+    if (
+        outer is None
+        and config is NO_CONFIG
+        and options is DEFAULTS
+        and plan.store is None
+        and plan.cache is None
+    ):
         return _UNSET
     outer = outer or _UNSET
     store, user = plan.store, outer.user

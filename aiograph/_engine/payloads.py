@@ -44,7 +44,8 @@ def update_of(task: Task) -> Any:
     keys = task.run.options.output_keys or task.run.plan.stream_keys
     writes = task.outcome.writes or ()
     if isinstance(keys, str):
-        return next((value for key, value in reversed(writes) if key == keys), None)
+        own = [value for key, value in writes if key == keys]
+        return own if len(own) > 1 else next(iter(own), None)
     if task.run.options.output_keys:
         writes = [write for write in writes if write[0] in keys]
     update = dict(writes)

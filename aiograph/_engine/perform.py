@@ -153,11 +153,15 @@ def _node_and_routers(task: Task) -> tuple[Any, Sequence[Target] | None]:
 
 def _accept(task: Task, result: Any) -> None:
     if task.node.gives_result:
-        task.outcome = task.outcome._replace(result=result)
+        task.outcome = task.outcome._replace(result=result, writes=task.pushed or None)
         return
     writes, goto, upward = to_update(task.run.plan, task.node.name, result)
     if task.pushed:
         writes[:0] = task.pushed
+    if stamps := task.run.plan.schema.stamps:
+        for key, value in writes:
+            if key in stamps:
+                stamps[key](value)
     if task.outcome is NOT_STARTED and not upward:
         task.outcome = tuple.__new__(Outcome, ("pending", writes, goto, *_AFTER_GOTO))
     else:

@@ -29,6 +29,7 @@ class Plan(Wiring):
     cache: BaseCache | None = None
     config: Mapping[str, Any] | None = None
     debug: bool = False
+    step_timeout: float | None = None
     on_busy: OnBusy = "wait"
     busy_timeout: float | None = None
     on_unfinished: OnUnfinished = "restart"

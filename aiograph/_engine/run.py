@@ -92,6 +92,18 @@ everywhere: list[Callable[[], Observer]] = []
 """Factories of observers that every root run gets, such as tracing once it is switched on."""
 
 
+@dataclass(slots=True)
+class Dialect:
+    """What `aiograph.compat.install()` changes, for packages that look into a task's config."""
+
+    config_keys: Callable[[Task], Mapping[str, Any]] = lambda _task: {}
+    shows_tool_calls: bool = True
+    """Whether streams and metadata show a node's only tool call as a part of the namespace."""
+
+
+dialect = Dialect()
+
+
 class Outlet(Protocol):
     """A run's stream, as the run and its tasks use it. See `stream.Stream`."""
 
@@ -244,8 +256,10 @@ class Run:
         if self._config is None:
             config = merge_configs(self.caller.config if self.caller else None, self.given)
             config["recursion_limit"] = self.settings.recursion_limit
-            for key in POSITION_KEYS:
-                config["configurable"].pop(key, None)
+            given = config["configurable"].items()
+            config["configurable"] = {
+                k: v for k, v in given if k not in POSITION_KEYS and str(k)[:9] != "__pregel_"
+            }
             self._config = config
         return self._config
 
@@ -370,6 +384,13 @@ class Task:
         part = f"{self.due.key if self.due.send is None else self.due.send.node}:{self.id}"
         return f"{self.run.ns}|{part}" if self.run.ns else part
 
+    def shown(self, ns: str) -> str:
+        """A namespace at or under this task, as streams and metadata show it."""
+        for task in () if dialect.shows_tool_calls else self.enclosing():
+            if task.node.hidden and task.owner is not None and task.owner.attempt.counted == 1:
+                ns = ns.replace(f"|{task.node.name}:{task.id}", "")
+        return ns
+
     @property
     def is_sent(self) -> bool:
         return self.due.send is not None and self.node is not self.run.plan.entry
@@ -484,8 +505,11 @@ class Task:
     def _make_config(self) -> RunnableConfig:
         if self.node.hidden and self.owner is not None:
             outer = self.owner.config
-            return {**outer, "configurable": {**outer["configurable"], TASK_KEY: self}}
-        run, ns = self.run, self.ns
+            return {
+                **outer,
+                "configurable": {**outer["configurable"], **dialect.config_keys(self), TASK_KEY: self},
+            }
+        run, ns = self.run, self.shown(self.ns)
         config = {key: value for key, value in run.config.items() if key not in ("run_id", "run_name")}
         configurable = config["configurable"]
         config["configurable"] = {
@@ -493,6 +517,7 @@ class Task:
             "checkpoint_ns": ns,
             "checkpoint_id": None,
             "checkpoint_map": run.checkpoint_map(),
+            **dialect.config_keys(self),
             TASK_KEY: self,
         }
         config["metadata"] = {
@@ -561,12 +586,9 @@ class Task:
         return write_and_refresh
 
     def push(self, key: str, value: Any) -> None:
-        if self.owner is not None:
-            self.owner.push(key, value)
-        elif key not in (keys := self.run.plan.schema.writable):
+        if key not in (keys := self.run.plan.schema.writable):
             raise InvalidUpdateError(f"The state has no key {key!r} to push to. {suggest(key, keys)}")
-        else:
-            self.attempt.pushed = [*self.attempt.pushed, (key, value)]
+        self.attempt.push((key, value))
 
     def heartbeat(self) -> None:
         if self.attempt.on_heartbeat is not None:

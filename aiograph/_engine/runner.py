@@ -10,6 +10,8 @@ import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
 from operator import attrgetter
 from typing import Any
 
@@ -26,7 +28,7 @@ from aiograph._engine.perform import keeps_states, perform, perform_here, save
 from aiograph._engine.plan import Plan
 from aiograph._engine.run import Place, Run, Stop, Task
 from aiograph._marks import add_note
-from aiograph._waits import running_loop
+from aiograph._waits import Signal, running_loop
 from aiograph.constants import START
 from aiograph.errors import GraphDrained, GraphInterrupt, GraphRecursionError, ParentCommand, StorageError
 
@@ -54,7 +56,7 @@ async def execute(run: Run, input: Any) -> None:
     """Run to the end or to a pause. A subgraph pauses by raising `GraphInterrupt`."""
     langchain = racing = None
     if "langchain_core.runnables.config" in sys.modules or (
-        run.stream is not None and "messages" in run.stream.modes and "langchain_core" in sys.modules
+        run.stream is not None and "messages" in run.stream.modes and _has_langchain()
     ):
         from aiograph._langchain.context import Attachment
 
@@ -84,7 +86,9 @@ async def execute(run: Run, input: Any) -> None:
             tasks = [t for t in run.tasks if t.status == "pending"] if run.position.outcomes else run.tasks
             has_worked = True
             try:
-                if len(tasks) == 1 and _runs_here(run, tasks[0]):
+                if tasks and run.plan.step_timeout is not None:
+                    await _in_time(launcher.launch(tasks), run)
+                elif len(tasks) == 1 and _runs_here(run, tasks[0]):
                     await perform_here(tasks[0], launcher)
                 elif tasks:
                     await launcher.launch(tasks)
@@ -129,6 +133,12 @@ async def execute(run: Run, input: Any) -> None:
                     await tracer.finish(error)
 
 
+@cache
+def _has_langchain() -> bool:
+    """A node may be the first to import it, and its tokens must still be streamed."""
+    return find_spec("langchain_core") is not None
+
+
 def _check_may_go_on(run: Run) -> None:
     if run.position.step > run.last_step:
         raise _out_of_steps(run)
@@ -139,6 +149,13 @@ def _check_may_go_on(run: Run) -> None:
         raise GraphDrained(control.drain_reason or "shutdown")
     if (parent is not None and parent.abandoned) or (run.stream is not None and run.stream.stops(run)):
         raise asyncio.CancelledError
+
+
+async def _in_time(step: asyncio.Future[None], run: Run) -> None:
+    ended, seconds = Signal(), run.plan.step_timeout
+    step.add_done_callback(lambda _: ended.set())
+    if not await ended.wait(seconds):
+        raise TimeoutError(f"Step {run.position.step} took longer than the step_timeout of {seconds} s.")
 
 
 def _runs_here(run: Run, task: Task) -> bool:

@@ -98,7 +98,7 @@ class Stream(Observer):
         if run is self.run or run.caller is None:
             return ()
         if run.parent is not None and run.root is self.run:
-            return tuple(run.ns.split("|"))
+            return tuple(run.parent.shown(run.ns).split("|"))
         return (*self._ns(run.caller.run), run.caller.ns.rpartition("|")[2])
 
     def put(self, run: Run, mode: str, data: Any) -> None:
@@ -250,6 +250,8 @@ class Stream(Observer):
                         self._update(task, cached=True)
                 if not run.tasks:  # The stored result of a repeated request.
                     self.put(run, "updates", {INTERRUPT: tuple(interrupts)})
+            if any(task.ended and task.status == "done" and task.outcome.writes for task in run.tasks):
+                self._values(run)  # For a consumer that skips the chunk with the questions.
             self._values(run, interrupts)
         elif run is self.run and "updates" in self.modes:
             self.put(run, "updates", {INTERRUPT: ()})
@@ -271,7 +273,8 @@ def with_interrupts(output: Any, interrupts: Sequence[Interrupt[Any]]) -> Any:
 
 def typed(run: Run, schema: Any, output: Any) -> Any:
     """An output as an instance of its schema, as `version="v2"` gives it."""
-    build = builder_of(schema) if run.options.output_keys is None and isinstance(output, dict) else None
+    has_keys = run.options.output_keys is None and run.plan.entry.name == START
+    build = builder_of(schema) if has_keys and isinstance(output, dict) else None
     return output if build is None else build(output)
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from langchain_core.globals import get_debug
+from langchain_core.callbacks import CallbackManager
 from langchain_core.runnables.config import var_child_runnable_config
-from langchain_core.tracers.context import _tracing_v2_is_enabled, register_configure_hook, run_collector_var
+from langchain_core.tracers.context import register_configure_hook
 
 from aiograph._context import current
 from aiograph._engine.options import POSITION_KEYS, merge_configs
@@ -101,4 +101,5 @@ def _is_traced(run: Run) -> bool:
         return True
     if run.caller is not None:
         return run.caller.run.tracer is not None
-    return bool(_tracing_v2_is_enabled() or get_debug() or run_collector_var.get())
+    # A tracer that has installed itself for the whole process joins every new manager.
+    return any(handler is not USAGE for handler in CallbackManager.configure().handlers)

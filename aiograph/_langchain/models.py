@@ -67,10 +67,12 @@ class TokenListener(_ModelListener, Observer):
         """By namespace, for a model that a node calls on a thread of its own and gives its config."""
 
     def task_started(self, task: Task) -> None:
-        self._tasks[task.ns] = task
+        if not task.node.hidden:
+            self._tasks[task.shown(task.ns)] = task
 
     def task_finished(self, task: Task) -> None:
-        self._tasks.pop(task.ns, None)
+        if not task.node.hidden:
+            self._tasks.pop(task.shown(task.ns), None)
 
     # These two tell LangChain to use a model's streaming API, even under `invoke`.
 

@@ -45,7 +45,10 @@ class Trace(Observer):
     async def start(self, input: Any) -> None:
         run = self._run
         name, run_id = run.given.get("run_name") or run.plan.name, _as_uuid(run.given.get("run_id"))
-        self._span = await _done(_manager(run.config).on_chain_start(None, input, name=name, run_id=run_id))
+        manager = _manager(run.config)
+        if (thread_id := run.config["configurable"].get("thread_id")) is not None:
+            manager.add_metadata({"thread_id": thread_id, **manager.metadata})
+        self._span = await _done(manager.on_chain_start(None, input, name=name, run_id=run_id))
         run.config["callbacks"] = self._span.get_child()
         run.observers += (self,)
 

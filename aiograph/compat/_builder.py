@@ -1,18 +1,14 @@
-"""The builder and the kind of node that `create_agent` uses."""
+"""The builder that `langgraph.graph` gives."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from aiograph._context import require
-from aiograph._core.schema import Schema
-from aiograph._engine.actions import to_action
-from aiograph._engine.perform import call_action
 from aiograph._marks import for_both_drivers, inline
-from aiograph._waits import in_sync_call
 from aiograph.compat._names import ToolCallTransformer
 from aiograph.graph import state
 from aiograph.graph.message import close_tool_calls
@@ -22,43 +18,25 @@ if TYPE_CHECKING:
     from aiograph.checkpoint.base import BaseCheckpointSaver
 
 
-class RunnableCallable:
-    """A node with a sync and an async body. The sync calls prefer the first, the async calls the second."""
-
-    def __init__(
-        self,
-        func: Callable[..., Any] | None,
-        afunc: Callable[..., Any] | None = None,
-        *,
-        name: str | None = None,
-        trace: bool = False,
-    ) -> None:
-        if trace:
-            raise ValueError("A RunnableCallable has no span of its own under aiograph. Pass trace=False.")
-        bodies = [body for body in (func, afunc) if body is not None]
-        if not bodies:
-            raise ValueError("A RunnableCallable needs a sync function, an async one or both.")
-        self.func, self.afunc = func, afunc
-        self.__name__ = name or getattr(bodies[0], "__name__", "node")
-        self._bodies = [to_action(body, Schema([dict])) for body in bodies]
-
-    @for_both_drivers
-    async def __call__(self, input: Any) -> Any:
-        task: Any = require("A RunnableCallable")
-        return await call_action(self._bodies[0 if in_sync_call() else -1], input, task)
+def _as_node(action: Any) -> Any:
+    """A `RunnableCallable`, told without importing LangChain, as the engine runs it best."""
+    return action.as_node() if hasattr(type(action), "as_node") else action
 
 
 @for_both_drivers
-async def _with_closed_calls(model: RunnableCallable, input: Any) -> Any:
-    return await model({**input, "messages": close_tool_calls(input["messages"])})
+async def _with_closed_calls(model: Any, input: Any) -> Any:
+    return await model({**input, "messages": close_tool_calls(input["messages"], invalid=False)})
 
 
 class StateGraph(state.StateGraph[StateT, ContextT, InputT, OutputT]):
-    """aiograph's builder, which also takes what `create_agent` passes."""
+    """aiograph's builder, which also takes what packages pass, and refuses nothing that LangGraph runs."""
+
+    def _unshared(self, problem: str) -> None:
+        warnings.warn(problem, RuntimeWarning, stacklevel=1)
 
     def add_conditional_edges(self, source: str, path: Any, path_map: Any = None) -> Self:
-        if isinstance(path, RunnableCallable) and path.func is not None and path.afunc is None:
-            path = inline(partial(path.func))  # The agent's routers only look at the state.
+        if _as_node(path) is not path and path.afunc is None:
+            path = inline(partial(path.func))  # The routers of LangChain's agent only look at the state.
         return super().add_conditional_edges(source, path, path_map)
 
     def compile(
@@ -73,11 +51,11 @@ class StateGraph(state.StateGraph[StateT, ContextT, InputT, OutputT]):
         As in the prebuilt agent, the model of `create_agent` never sees a tool call without an answer.
         """
         builder = self._frozen()
-        model = builder.nodes.get("model")
-        if (
-            model
-            and isinstance(model.runnable, RunnableCallable)
-            and ToolCallTransformer in (transformers or ())
-        ):
-            builder.nodes["model"] = replace(model, runnable=partial(_with_closed_calls, model.runnable))
-        return state.StateGraph.compile(builder, checkpointer, **options)
+        for name, spec in self.nodes.items():
+            if (node := _as_node(spec.runnable)) is not spec.runnable:
+                if name == "model" and ToolCallTransformer in (transformers or ()):
+                    node = partial(_with_closed_calls, node)
+                builder.nodes[name] = replace(spec, runnable=node)
+        graph = state.StateGraph.compile(builder, checkpointer, **options)
+        graph.builder = self._frozen()
+        return graph

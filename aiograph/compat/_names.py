@@ -1,29 +1,38 @@
-"""Names that LangChain's agents import from LangGraph, and that aiograph has no other use for."""
+"""Names that packages import from LangGraph, and that aiograph has no other use for."""
 
 from __future__ import annotations
 
+from abc import ABC
+from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
-from aiograph.managed import Lifetime
+from aiograph.graph.state import CompiledStateGraph
 
 _T = TypeVar("_T")
 
-
-class _Channel(Lifetime, Generic[_T]):
-    def __init__(self, typ: Any = None, guard: bool = True) -> None:
-        """A key's annotation holds the class or an instance. Either way it only marks the key."""
+Prompt = StructuredResponse = StructuredResponseSchema = Any
+StateSchemaType = type[Any]
 
 
-class EphemeralValue(_Channel[_T]):
-    """Marks a key that is forgotten one step after it was written."""
+class Pregel(ABC):  # noqa: B024
+    """The type of every compiled graph."""
 
-    lasts = "step"
+    def __init__(self, *_arguments: Any, **_options: Any) -> None:
+        raise NotImplementedError(
+            "aiograph cannot build a graph from channels. Use StateGraph or entrypoint."
+        )
+
+    def __class_getitem__(cls, _: Any) -> type:
+        return cls
 
 
-class UntrackedValue(_Channel[_T]):
-    """Marks a key that is never stored."""
+Pregel.register(CompiledStateGraph)
 
-    lasts = "run"
+
+def _should_bind_tools(model: Any, tools: Sequence[Any], num_builtin: int = 0) -> bool:
+    from aiograph.prebuilt._agent_model import lacks_tools
+
+    return lacks_tools(model, [*tools, *[{}] * num_builtin])
 
 
 class _EventStreaming(Generic[_T]):
@@ -38,4 +47,5 @@ class _EventStreaming(Generic[_T]):
 
 StreamTransformer = ToolCallTransformer = _TasksLifecycleBase = _EventStreaming
 SubgraphRunStream = AsyncSubgraphRunStream = StreamChannel = _EventStreaming
+_RemoteGraphRunStream = _AsyncRemoteGraphRunStream = _EventStreaming
 SubgraphStatus = str

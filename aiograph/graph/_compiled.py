@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, Generic, Self
 
 from aiograph import _foreign
@@ -53,7 +53,7 @@ class CompiledStateGraph(
     if not TYPE_CHECKING:  # A type checker would then allow any attribute.
 
         def __setattr__(self, name, value):
-            if name in _INSTEAD:
+            if name in _INSTEAD and not hasattr(type(self), name):
                 raise AttributeError(f"Setting {name} on a graph is not supported. {_INSTEAD[name]}.")
             super().__setattr__(name, value)
 
@@ -198,8 +198,37 @@ class CompiledStateGraph(
         """The JSON Schema of its context, if it has a `context_schema`."""
         return self._plan.context_schema and _json_schema(self._plan.context_schema)
 
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Its wiring never changes, and its saver, store and cache stand for data outside it."""
+        return copy(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It is pickled as its builder and its settings, and compiled again when it is loaded."""
+        if self.builder is None:
+            raise TypeError(
+                f"The entrypoint {self.name!r} cannot be pickled. Import it in the other process."
+            )
+        settings = {
+            each.name: getattr(self._plan, each.name) for each in fields(Plan) if each.name not in _BUILT
+        }
+        return _compile_again, (self.builder, settings), {k: v for k, v in vars(self).items() if k != "_plan"}
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r} with {len(self._plan.nodes)} nodes>"
+
+
+_BUILT = ("schema", "nodes", "entry", "joins", "former")
+
+
+def _compile_again(builder: Any, settings: dict[str, Any]) -> Any:
+    graph = builder.compile()
+    graph._plan = replace(graph._plan, **settings)
+    return graph
 
 
 def _check_part(argument: str, part: Any, attribute: str, example: str) -> None:

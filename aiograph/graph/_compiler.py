@@ -166,7 +166,7 @@ def _check_subgraphs(builder: Blueprint, schema: Schema) -> None:
         elif name in fed and schema.writable.isdisjoint((*child.input_keys, *child.output_keys)):
             ours, theirs = [*schema.keys], [*child.schema.keys]
             mine, its = (keys[0] if keys else "key" for keys in (ours, theirs))
-            raise ValueError(
+            builder._unshared(
                 f"No key is shared between this graph, which has {ours}, and its subgraph {name!r}, which "
                 f"has {theirs}. Nothing would pass between them. Add a function that translates instead:\n\n"
                 f"    async def call_subgraph(state):\n"

@@ -41,7 +41,9 @@ def _add(drawing: Drawing, box: Box, outline: Outline, depth: float) -> tuple[st
             entries[name], last = _add(drawing, inner, outline.subgraphs[name](), depth - 1)
             exits[name] = last or _add_node(drawing, inner, f"{id}:{END}", END, None)
         else:
-            entries[name] = exits[name] = _add_node(drawing, box, id, name, metadata)
+            entries[name] = exits[name] = _add_node(
+                drawing, box, id, name, metadata, outline.actions.get(name)
+            )
     drawing.edges += (
         edge._replace(source=exits[edge.source], target=entries[edge.target])
         for edge in outline.edges
@@ -50,8 +52,10 @@ def _add(drawing: Drawing, box: Box, outline: Outline, depth: float) -> tuple[st
     return entries[starts[0].target if skip_start else START], exits.get(ends[0].source if skip_end else END)
 
 
-def _add_node(drawing: Drawing, box: Box, id: str, name: str, metadata: dict[str, Any] | None) -> str:
-    drawing.nodes[id] = Node(id, name, None, metadata)
+def _add_node(
+    drawing: Drawing, box: Box, id: str, name: str, metadata: dict[str, Any] | None, action: Any = None
+) -> str:
+    drawing.nodes[id] = Node(id, name, action, metadata)
     box.nodes.append(id)
     return id
 

@@ -35,4 +35,5 @@ def outline(graph: Any, above: tuple[Any, ...] = ()) -> Outline:
         {name: {**(node.metadata or {}), **_pauses(graph._plan, name)} for name, node in nodes.items()},
         [edges[pair] for pair in sorted(edges)],
         {name: partial(outline, g, above) for name, g in inner.items() if g is not None and g not in above},
+        {name: node.body.source for name, node in nodes.items()},
     )

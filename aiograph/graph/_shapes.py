@@ -17,7 +17,7 @@ class Edge(NamedTuple):
 
 
 class Node(NamedTuple):
-    """A node. Inside a subgraph, its `id` is the path of names joined by colons."""
+    """A node. Inside a subgraph, its `id` is the path of names joined by colons. `data` is its action."""
 
     id: str
     name: str
@@ -31,6 +31,7 @@ class Outline(NamedTuple):
     nodes: Mapping[str, Mapping[str, Any] | None]
     edges: Sequence[Edge]
     subgraphs: Mapping[str, Callable[[], Outline]]
+    actions: Mapping[str, Any] = {}
 
 
 @dataclass

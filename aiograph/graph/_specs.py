@@ -10,6 +10,7 @@ from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 from aiograph._core.hints import fields_of, hints_of
+from aiograph._core.schema import Schema
 from aiograph._engine.actions import NO_POLICIES, Policies, function_of
 from aiograph.types import Command, TracePolicy
 
@@ -49,6 +50,16 @@ class Blueprint:
         self.branches: dict[str, dict[str, BranchSpec]] = {}
         self._joins: dict[tuple[tuple[str, ...], str], str] = {}
         self._defaults = NO_POLICIES
+
+    def _schema(self) -> Schema:
+        routers = (spec for specs in self.branches.values() for spec in specs.values())
+        own = [spec.input_schema for spec in self.nodes.values()] + [spec.input_schema for spec in routers]
+        classes = (self.state_schema, self.input_schema, self.output_schema, *own)
+        return Schema({id(cls): cls for cls in classes if cls is not None}.values())
+
+    def _unshared(self, problem: str) -> None:
+        """A subgraph shares no key with this graph."""
+        raise ValueError(problem)
 
 
 def plain_name(name: Any) -> Any:

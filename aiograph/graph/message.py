@@ -12,11 +12,12 @@ from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated, Any, Final, Literal, TypeAlias, overload
+from uuid import uuid4
 
 from typing_extensions import TypedDict
 
 from aiograph import _context
-from aiograph._marks import with_fold
+from aiograph._marks import with_fold, with_stamp
 from aiograph.graph import _plain_messages
 
 if TYPE_CHECKING:
@@ -114,7 +115,14 @@ def _add_each(messages: Messages, writes: list[Messages]) -> Any:
     return messages
 
 
-with_fold(add_messages, _add_each)
+def stamp_ids(write: Any) -> None:
+    """Give each LangChain message in `write` an id, so that streams, pauses and resumes all show the same."""
+    for message in write if type(write) is list else [write]:
+        if getattr(message, "id", "") is None and hasattr(message, "additional_kwargs"):
+            message.id = str(uuid4())
+
+
+with_stamp(with_fold(add_messages, _add_each), stamp_ids)
 
 
 def _edit(dialect: Any, messages: list[Any], ids: list[Any], new: list[Any]) -> list[Any]:
@@ -158,12 +166,15 @@ def push_message(message: Messages, *, state_key: str | None = "messages") -> An
     return message
 
 
-def close_tool_calls(messages: Iterable[Any], content: str = _UNANSWERED) -> list[Any]:
+def close_tool_calls(
+    messages: Iterable[Any], content: str = _UNANSWERED, *, invalid: bool = True
+) -> list[Any]:
     """`messages` with an answer to every tool call, right after the message that made the call.
 
     Providers refuse a conversation with an unanswered call, which an abandoned pause, a cancel or a crash
     leaves behind. Each such call gets an error that says `content`; an answer that came late is moved up.
-    Pass the result to the model. To keep it, write it to the state in an `Overwrite`.
+    Pass the result to the model. To keep it, write it to the state in an `Overwrite`. With
+    `invalid=False`, calls whose arguments could not be parsed are left as they are.
     """
     turns: list[tuple[Any, dict[str, Any], list[Any]]] = []  # A message, its open calls, its answers.
     asked: dict[str, int] = {}
@@ -174,7 +185,10 @@ def close_tool_calls(messages: Iterable[Any], content: str = _UNANSWERED) -> lis
             del open_calls[answered]
             answers.append(message)
             continue
-        calls = [*(_field(message, "tool_calls") or ()), *(_field(message, "invalid_tool_calls") or ())]
+        calls = [
+            *(_field(message, "tool_calls") or ()),
+            *((invalid and _field(message, "invalid_tool_calls")) or ()),
+        ]
         open_calls = {id: call for call in calls if (id := _field(call, "id"))}
         asked.update(dict.fromkeys(open_calls, len(turns)))
         turns.append((message, open_calls, []))

@@ -19,7 +19,6 @@ from typing import (
 
 from typing_extensions import TypedDict, TypeVar
 
-from aiograph._core.schema import Schema
 from aiograph._engine.actions import Policies, check_action
 from aiograph._engine.options import check_choice, pause_targets
 from aiograph._engine.plan import HasPlan, OnBusy, OnUnfinished
@@ -320,12 +319,6 @@ class StateGraph(Blueprint, Generic[StateT, ContextT, InputT, OutputT]):
         )
         graph.checkpointer, graph.store, graph.cache = checkpointer, store, cache
         return graph
-
-    def _schema(self) -> Schema:
-        routers = (spec for specs in self.branches.values() for spec in specs.values())
-        own = [spec.input_schema for spec in self.nodes.values()] + [spec.input_schema for spec in routers]
-        classes = (self.state_schema, self.input_schema, self.output_schema, *own)
-        return Schema({id(cls): cls for cls in classes if cls is not None}.values())
 
     def _frozen(self) -> Self:
         twin = object.__new__(type(self))

@@ -17,9 +17,11 @@ class Computed:
 
 
 class Lifetime:
-    """Marks a key that is forgotten a `step` after it was written, or when the `run` ends."""
+    """Marks a key that is forgotten a `step` after it was written, when the `run` ends, or never."""
 
-    lasts: Literal["step", "run"]
+    lasts: Literal["step", "run", "thread"]
+    guard = True
+    """Whether two writes to it in one step are an error."""
 
 
 class Formerly:

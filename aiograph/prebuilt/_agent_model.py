@@ -32,7 +32,8 @@ def _model_step(model: Any) -> Any:
     return next((step for step in steps if hasattr(step, "bind_tools")), model)
 
 
-def _with_tools(model: Any, tools: Sequence[Any]) -> Any:
+def lacks_tools(model: Any, tools: Sequence[Any]) -> bool:
+    """Whether no tools are bound to the model. It raises if other tools are."""
     step = _model_step(model)
     bound = step.kwargs.get("tools") if isinstance(step, RunnableBinding) else None
     if bound is not None:
@@ -43,8 +44,13 @@ def _with_tools(model: Any, tools: Sequence[Any]) -> Any:
                 f"The model has {len(bound)} tools and the agent {len(tools)}; not bound: {missing}. "
                 "Bind the same tools, or pass the model without any."
             )
-    if bound is not None or not tools:
+    return bound is None
+
+
+def _with_tools(model: Any, tools: Sequence[Any]) -> Any:
+    if not lacks_tools(model, tools) or not tools:
         return model
+    step = _model_step(model)
     if step is model:
         return model.bind_tools(tools)
     return RunnableSequence(*(each.bind_tools(tools) if each is step else each for each in model.steps))
@@ -112,7 +118,8 @@ class AgentModel:
             "store": runtime.store,
             "writer": runtime.stream_writer,
         }
-        return await _call(prompt, state, **{k: v for k, v in offered.items() if k in self._prompt_wants})
+        made = await _call(prompt, state, **{k: v for k, v in offered.items() if k in self._prompt_wants})
+        return await call_runnable(made, state) if isinstance(made, Runnable) else made
 
     @for_both_drivers
     async def structure(self, state: Any, runtime: Any) -> dict[str, Any]:

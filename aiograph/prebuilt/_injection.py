@@ -85,6 +85,8 @@ class Injections:
             hints.update(
                 (name, hint) for name, hint in own.items() if name in parameters and any(_markers(hint))
             )
+        if hints.get("runtime", int) is Any:  # The name is enough where no type is given.
+            hints["runtime"] = ToolRuntime
         for name, hint in hints.items():
             for marker in _markers(hint):
                 self.names.add(name)

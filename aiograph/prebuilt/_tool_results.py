@@ -81,7 +81,7 @@ def check_no_conflict(calls: Sequence[ToolCall], results: Sequence[list[Any]]) -
     for call, parts in zip(calls, results, strict=True):
         updates = (part.update for part in parts if isinstance(part, Command) and part.graph is None)
         for key, _ in (pair for update in updates for pair in pairs_of(update) or ()):
-            is_plain = key in schema.keys and key not in schema.reducers and key not in schema.fleeting
+            is_plain = key in schema.keys and key not in schema.reducers and key not in schema.unguarded
             if is_plain and (first := writers.setdefault(key, call)) is not call:
                 raise InvalidUpdateError(
                     f"The key {key!r} was written by the tool {first['name']!r} and by the tool "

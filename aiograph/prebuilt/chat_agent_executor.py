@@ -117,6 +117,8 @@ def create_react_agent(
         messages = field_of(state, "messages")
         answers = _trailing_answers(messages)
         asker = messages[-1 - len(answers)] if len(messages) > len(answers) else None
+        if answers and post_model_hook is None:
+            return last  # The reply reused a message's id, and so took that one's place.
         answered = {answer.tool_call_id for answer in answers}
         calls = asker.tool_calls if isinstance(asker, AIMessage) else []
         if pending := [call for call in calls if call["id"] not in answered]:

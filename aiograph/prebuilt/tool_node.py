@@ -200,7 +200,9 @@ class ToolNode(Runnable[Any, Any]):
         ) is not None:  # A graph that the tool invokes belongs to this call.
             own = scope.config["configurable"]
             config["configurable"].update((k, v) for k, v in own.items() if k.startswith("__aiograph"))
-        runtime = runtime or (Runtime() if scope is None else scope.runtime)
+        runtime = runtime or (
+            scope.runtime if scope else config["configurable"].get("__pregel_runtime") or Runtime()
+        )
         tool_runtime = ToolRuntime(
             state,
             runtime.context,
