@@ -208,6 +208,19 @@ class Calls:
                 return
             await changed.future()
 
+    async def stop_on(self, loop: Loop, tasks: set[Task]) -> None:
+        """Cancel the calls that run on `loop`, and wait until `tasks` have ended."""
+
+        async def wait() -> None:
+            while True:
+                changed = self._changed = Signal()
+                if self._open.keys().isdisjoint(tasks):
+                    return
+                await changed.future()
+
+        self._launchers[loop].cancel()
+        await despite_cancel(wait)
+
     async def join(self) -> None:
         """Wait for the calls of an owner that has returned, and raise what it did not look at."""
         if self._open:
@@ -311,6 +324,8 @@ async def gather_calls(calls: Sequence[Call]) -> list[Any]:
         await over.future()
     finally:
         owner.shielded = shielded
+        if left and loop is not owner.loop:  # A nested sync call's loop stops turning once this returns.
+            await children.stop_on(loop, left)
     if not (raised := [error for error in failures or map(_error_of, tasks) if error is not None]):
         return [task.outcome.result for task in tasks]
     if all(isinstance(error, ParentCommand) for error in raised):

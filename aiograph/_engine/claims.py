@@ -48,7 +48,10 @@ def place_of(plan: Plan, config: Any, input: Any, *, races: bool | None = None) 
     if plan.checkpointer is not None and not isinstance(plan.checkpointer, bool):
         given = merge_configs(plan.config, config)["configurable"]
         outer = caller.run.config["configurable"].get("thread_id")
-        is_parents = TASK_KEY in given or plan.checkpointer is caller.run.root.plan.checkpointer
+        root = caller.run.root.plan
+        is_parents = TASK_KEY in given or (
+            plan.checkpointer is root.checkpointer and plan.nodes is not root.nodes
+        )
         if given.get("thread_id") is not None and not (is_parents and str(given["thread_id"]) == str(outer)):
             return Place(caller)
     return subgraph_place(plan, caller, input, races=caller.races if races is None else races)

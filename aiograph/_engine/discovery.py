@@ -1,10 +1,13 @@
-"""Finding the graphs that a node is, or that its code invokes, without running it."""
+"""Finding out without running a node which graphs it invokes, and whether it uses LangChain."""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Iterator, Mapping, Sequence
+from importlib.util import find_spec
+from itertools import chain
 from types import CodeType
 from typing import Any
 
@@ -59,6 +62,27 @@ def _names_in(code: CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _names_in(constant)
+
+
+def uses_langchain(plan: Plan) -> bool:
+    """Whether LangChain is loaded, or a function that the graph refers to imports it when it runs."""
+    if "langchain_core" in sys.modules:
+        return True
+    found: list[Any] = [node.body.source for node in plan.nodes.values()]
+    for _ in range(4):
+        codes = (each.__code__ for each in found if inspect.isfunction(each))
+        if any(name.startswith("langchain") for code in codes for name in _names_in(code)):
+            return find_spec("langchain_core") is not None
+        inner = (
+            node.body.source
+            for each in found
+            if isinstance(each, HasPlan)
+            for node in plan_of(each).nodes.values()
+        )
+        found = [
+            *{id(each): each for each in (*inner, *chain.from_iterable(map(_referents, found)))}.values()
+        ]
+    return False
 
 
 def plan_at(plan: Plan, ns: str, mentions: Sequence[str] = ()) -> Plan | None:

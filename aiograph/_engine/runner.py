@@ -10,8 +10,6 @@ import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
-from importlib.util import find_spec
 from operator import attrgetter
 from typing import Any
 
@@ -21,6 +19,7 @@ from aiograph._core.schema import Values
 from aiograph._core.step import Rejected, advance, reduce, with_finished_work, writers_of
 from aiograph._engine import claims, opening
 from aiograph._engine.calls import Calls
+from aiograph._engine.discovery import uses_langchain
 from aiograph._engine.fingerprints import rough_fingerprint
 from aiograph._engine.launcher import Launcher
 from aiograph._engine.options import Options
@@ -56,7 +55,7 @@ async def execute(run: Run, input: Any) -> None:
     """Run to the end or to a pause. A subgraph pauses by raising `GraphInterrupt`."""
     langchain = racing = None
     if "langchain_core.runnables.config" in sys.modules or (
-        run.stream is not None and "messages" in run.stream.modes and _has_langchain()
+        run.stream is not None and "messages" in run.stream.modes and uses_langchain(run.plan)
     ):
         from aiograph._langchain.context import Attachment
 
@@ -131,12 +130,6 @@ async def execute(run: Run, input: Any) -> None:
                 tracer, run.tracer = run.tracer, None
                 if tracer is not None and not isinstance(error, GeneratorExit):
                     await tracer.finish(error)
-
-
-@cache
-def _has_langchain() -> bool:
-    """A node may be the first to import it, and its tokens must still be streamed."""
-    return find_spec("langchain_core") is not None
 
 
 def _check_may_go_on(run: Run) -> None:

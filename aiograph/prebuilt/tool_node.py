@@ -135,7 +135,8 @@ class ToolNode(Runnable[Any, Any]):
         self.tools_by_name: dict[str, BaseTool] = {tool.name: tool for tool in converted}
         self._injections = {id(tool): (tool, Injections(tool)) for tool in converted}
         self._caught, self._word = error_policy(handle_tool_errors)
-        self._key = messages_key
+        # langgraph-supervisor reads these two to copy a node.
+        self._handle_tool_errors, self._messages_key = handle_tool_errors, messages_key
         self._wrap = wrap_tool_call
         self._awrap = awrap_tool_call
 
@@ -180,16 +181,16 @@ class ToolNode(Runnable[Any, Any]):
     def _parse(self, input: Any) -> tuple[list[Any], Any, str | None]:
         """The calls, the state that they see, and the key of the update."""
         if isinstance(input, Mapping) and input.get("__type") == "tool_call_with_context":
-            return [input["tool_call"]], input["state"], self._key
+            return [input["tool_call"]], input["state"], self._messages_key
         listed = [input] if isinstance(input, Mapping) and "args" in input else input
         if isinstance(listed, list) and listed and field_of(listed[-1], "type") == "tool_call":
             scope = _context.current.get()
-            return listed, {} if scope is None else scope.read_state(), self._key
-        for message in reversed(messages_of(input, self._key)):
+            return listed, {} if scope is None else scope.read_state(), self._messages_key
+        for message in reversed(messages_of(input, self._messages_key)):
             if isinstance(message, Mapping):
                 [message] = convert_to_messages([dict(message)])
             if isinstance(message, AIMessage):
-                return message.tool_calls, input, None if isinstance(input, list) else self._key
+                return message.tool_calls, input, None if isinstance(input, list) else self._messages_key
         raise ValueError("No AIMessage found in input. Route to a ToolNode after a model has called tools.")
 
     async def _answer(self, call: ToolCall, state: Any, given: Any, runtime: Any, sync: bool) -> list[Any]:
@@ -281,7 +282,7 @@ class ToolNode(Runnable[Any, Any]):
                 if "langgraph." in repr(get_all_basemodel_annotations(tool.get_input_schema())):
                     error.add_note(f"The tool is annotated with a class of LangGraph's. {_foreign.FIX}")
                 raise
-            parts = check_answered(normalise(result), call, self._key)
+            parts = check_answered(normalise(result), call, self._messages_key)
         except GraphBubbleUp:
             raise
         except Exception as error:

@@ -38,8 +38,8 @@ def test_the_modules_are_ours():
         assert langgraph.checkpoint.sqlite.aio.AsyncSqliteSaver is aiograph.AsyncSqliteSaver
         assert aiograph.types.__name__ == "aiograph.types"
         try:
-            import langgraph.pregel
+            import langgraph.pregel.main
         except ModuleNotFoundError as error:
             print(error)
     """
-    assert "has no module 'pregel'" in run_python(code)
+    assert "has no module 'pregel.main'" in run_python(code)

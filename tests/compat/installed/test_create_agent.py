@@ -27,15 +27,6 @@ def double(n: int) -> int:
     return 2 * n
 
 
-@pytest.fixture(params=["invoke", "ainvoke"])
-def call(request):
-    async def call(agent, *arguments, **options):
-        result = getattr(agent, request.param)(*arguments, **options)
-        return await result if request.param == "ainvoke" else result
-
-    return call
-
-
 def texts(result):
     return [message.text for message in result["messages"]]
 
@@ -45,7 +36,7 @@ async def test_it_runs_on_our_engine_and_saver(call, saver):
     assert isinstance(agent, CompiledStateGraph)
     assert texts(await call(agent, HELLO, T)) == ["Hello", "", "4", "4", "Four."]
     assert (await saver.aget_thread("1")).usage["total_tokens"] == 20
-    assert "langgraph.pregel" not in sys.modules
+    assert "langgraph.pregel.main" not in sys.modules
     assert "model -.-> tools" in agent.get_graph().draw_mermaid()
 
 
