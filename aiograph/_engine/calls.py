@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from contextlib import suppress
@@ -208,18 +209,9 @@ class Calls:
                 return
             await changed.future()
 
-    async def stop_on(self, loop: Loop, tasks: set[Task]) -> None:
-        """Cancel the calls that run on `loop`, and wait until `tasks` have ended."""
-
-        async def wait() -> None:
-            while True:
-                changed = self._changed = Signal()
-                if self._open.keys().isdisjoint(tasks):
-                    return
-                await changed.future()
-
-        self._launchers[loop].cancel()
-        await despite_cancel(wait)
+    def cancel_on(self, loop: Loop) -> None:
+        if (launcher := self._launchers.get(loop)) is not None:
+            launcher.cancel()
 
     async def join(self) -> None:
         """Wait for the calls of an owner that has returned, and raise what it did not look at."""
@@ -307,7 +299,7 @@ async def gather_calls(calls: Sequence[Call]) -> list[Any]:
         number, _ = owner.number(name, (name, call.content), races)
         tasks.append(task := children.new_task(node, f"{name}:{number}", 0 if races else number, call.fn))
         task.alone = owner.alone and len(calls) == 1 and not races and type(loop) is SyncLoop
-    over, left, failures = Signal(not tasks), {*tasks}, []
+    over, drained, left, failures = Signal(not tasks), Signal(), {*tasks}, []
 
     def on_end(task: Task) -> None:
         left.discard(task)
@@ -315,6 +307,8 @@ async def gather_calls(calls: Sequence[Call]) -> list[Any]:
             failures.append(error)
         if failures or not left:
             over.set()
+        if not left:
+            drained.set()
 
     # If every call will finish, so does their owner: then its writes survive even a new input.
     shielded, owner.shielded = owner.shielded, owner.shielded or all(call.finish_on_cancel for call in calls)
@@ -324,8 +318,10 @@ async def gather_calls(calls: Sequence[Call]) -> list[Any]:
         await over.future()
     finally:
         owner.shielded = shielded
-        if left and loop is not owner.loop:  # A nested sync call's loop stops turning once this returns.
-            await children.stop_on(loop, left)
+        # The loop of a nested sync call stops turning once this returns, so its calls must end first.
+        if left and loop is not owner.loop and not isinstance(sys.exception(), GeneratorExit):
+            children.cancel_on(loop)
+            await despite_cancel(drained.future)
     if not (raised := [error for error in failures or map(_error_of, tasks) if error is not None]):
         return [task.outcome.result for task in tasks]
     if all(isinstance(error, ParentCommand) for error in raised):
