@@ -239,29 +239,24 @@ def test_calls_that_an_async_node_leaves_on_its_loop_are_wound_up():
     assert gate.cancelled
 
 
-async def test_a_failed_tool_waits_for_its_sibling_in_a_sync_call_under_an_async_run():
-    from langchain_core.tools import tool
-
-    from aiograph.prebuilt import ToolNode
-
-    began, failed, ended = threading.Event(), threading.Event(), []
+async def test_a_tool_that_fails_beside_a_running_one_ends_a_sync_call_under_an_async_run():
+    began, over = threading.Event(), threading.Event()
 
     @tool
     def work(fails: bool) -> str:
-        """Fail once the other call has begun, or end after it has failed."""
+        """Fail once the other call has begun, or work until the test is over."""
         if fails:
             began.wait()
-            failed.set()
             raise KeyError("price")
         began.set()
-        failed.wait()
-        ended.append("sibling")
-        return "ok"
+        return str(over.wait())
 
     def node(state):
         calls = [{"type": "tool_call", "name": "work", "id": str(n), "args": {"fails": n}} for n in (0, 1)]
         ToolNode([work]).invoke(calls)
 
-    graph = StateGraph(dict).add_node(node).add_edge("__start__", "node").compile()
-    with pytest.raises(KeyError, match="price"):
-        await graph.ainvoke({})
+    try:
+        with pytest.raises(KeyError, match="price"):
+            await line(("node", node)).compile().ainvoke({})
+    finally:
+        over.set()

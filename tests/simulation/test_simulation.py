@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -13,6 +15,13 @@ def simulate(*arguments, prelude=""):
     environment = {**os.environ, "PYTHONHASHSEED": "0"}
     command = [sys.executable, "-c", code, *map(str, arguments)]
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("first", [0, 1000])
+def test_fixed_seeds_break_no_rule(first):
+    ended = simulate("--first", first, "--seeds", 1000)
+    assert ended.returncode == 0, ended.stdout + ended.stderr
 
 
 def test_a_seed_does_the_same_whatever_ran_before_it():
