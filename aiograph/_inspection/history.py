@@ -1,15 +1,16 @@
-"""Where a thread stands, and its checkpoints, listed without decoding any state."""
+"""Where a thread stands, its checkpoints, and one step in full: its tasks, its state and what is due."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from aiograph._facade import timestamp
+from aiograph._facade import result_of, shown_values, task_keys, timestamp, unanswered_in
+from aiograph._ids import task_id
 from aiograph.checkpoint._reads import ThreadRows
-from aiograph.checkpoint._records import Checkpoint, Saved
+from aiograph.checkpoint._records import Checkpoint, Saved, TaskRecord
 from aiograph.checkpoint.base import BaseCheckpointSaver, ThreadInfo, threads_of
 
 
@@ -80,3 +81,86 @@ class History:
     async def load(self, checkpoint_id: str | None = None) -> Saved | None:
         """The checkpoint with this id, or the newest. Classes that the program lacks are placeholders."""
         return await threads_of(self.saver).load(self.thread_id, self.ns, checkpoint_id, lenient=True)
+
+
+_SUBGRAPHS = 20
+"""How many of a step's unfinished tasks are searched for a subgraph that is under way."""
+
+
+def values_of(saved: Saved, *, so_far: bool = False) -> Any:
+    """With `so_far`, the writes of an unfinished step's finished tasks are in, as for `get_state`."""
+    values = saved.view if so_far and saved.view is not None else saved.checkpoint.values
+    return shown_values(None, values, saved.checkpoint)
+
+
+async def parent_of(history: History, saved: Saved) -> Saved | None:
+    return None if saved.checkpoint.parent_id is None else await history.load(saved.checkpoint.parent_id)
+
+
+async def describe_step(history: History, saved: Saved, parent: Saved | None) -> dict[str, Any]:
+    checkpoint = saved.checkpoint
+    # Under durability="exit" the parent is further back, and its tasks did not make this checkpoint.
+    ran = parent is not None and checkpoint.source == "loop" and parent.checkpoint.step + 1 == checkpoint.step
+    return {
+        **describe_checkpoint(checkpoint.id, checkpoint),
+        "checkpoint_ns": history.ns,
+        "values": values_of(saved, so_far=saved.is_head),
+        "tasks": [*_tasks(parent)] if parent is not None and ran else [],
+        "next": await _due(history, saved),
+        "joins": [
+            {"node": target, "arrived": arrived, "waiting_for": [n for n in sources if n not in arrived]}
+            for target, sources, arrived in checkpoint.joins
+        ],
+        "deferred": checkpoint.deferred,
+    }
+
+
+async def unfinished_paths(history: History, saved: Saved | None) -> list[list[str]]:
+    """For each task that has yet to finish, at any depth, the names of the nodes that lead to it."""
+    paths: dict[tuple[str, ...], None] = {}
+    tasks = [task for task in await _due(history, saved) if task["status"] != "done"] if saved else []
+    for task in tasks:
+        paths[task["node"],] = None
+    for task in islice((task for task in tasks if task["subgraph"]), _SUBGRAPHS):
+        inner = replace(history, ns=task["subgraph"])
+        for path in await unfinished_paths(inner, await inner.load()):
+            paths[task["node"], *path] = None
+    return [[*path] for path in paths]
+
+
+async def _due(history: History, saved: Saved) -> list[dict[str, Any]]:
+    tasks = [*_tasks(saved)]
+    for task in islice((t for t in tasks if t["status"] == "pending" and not t["subgraph"]), _SUBGRAPHS):
+        # A task notes its subgraph only when it ends.
+        id = task_id(saved.checkpoint.origin or saved.checkpoint.id, task["key"])
+        ns = f"{history.ns}|{task['node']}:{id}".removeprefix("" if history.ns else "|")
+        task["subgraph"] = next(iter(await threads_of(history.saver).namespaces(history.thread_id, ns)), None)
+    return tasks
+
+
+def _tasks(saved: Saved) -> Iterator[dict[str, Any]]:
+    """The tasks of the step after a checkpoint, and then the `@task`s and tools that they called."""
+    nodes = {key: node for key, node, _ in task_keys(saved.checkpoint)}
+    for key, node in nodes.items():
+        record = saved.tasks.get(key) or TaskRecord(key, "pending")
+        wrote = None if record.writes is None else result_of(record.writes, ())
+        yield _task(record, node, wrote, (record.result or {}).get("subgraph"))
+    for key, record in saved.tasks.items():
+        if key not in nodes:
+            call = _task(record, key.rpartition("|")[2].rpartition(":")[0], record.result, None)
+            yield {**call, "interrupts": []}  # Its caller asks them.
+
+
+def _task(record: TaskRecord, node: str, result: Any, subgraph: str | None) -> dict[str, Any]:
+    timed = record.started_at and record.finished_at
+    return {
+        "key": record.key,
+        "node": node,
+        "status": record.status,
+        "started_at": timestamp(record.started_at) if timed else None,
+        "seconds": round(record.finished_at - record.started_at, 6) if timed else None,
+        "result": result,
+        "errors": record.errors,
+        "interrupts": unanswered_in(record),
+        "subgraph": subgraph,
+    }

@@ -75,19 +75,11 @@ def _is_name(target: str) -> bool:
 
 def load_one(target: str, *, compat: bool = False) -> Graph:
     """The graph that a command names: a variable, a name in ./langgraph.json, or a project's only graph."""
-    if compat:
-        install()
     with redirect_stdout(sys.stderr):  # What a module prints is no part of the command's result.
-        if target.lower().endswith(".json") or Path(target, PROJECT_FILE).is_file():
-            graphs = load_project([target]).graphs
-            if len(graphs) > 1:
-                raise CommandError(
-                    f"{target} has several graphs. In its folder, name one: {', '.join(graphs)}."
-                )
-            return graphs.popitem()[1]
-        if _is_name(target):
-            return _read_project(Path(PROJECT_FILE), only=target).graphs[target]
-        return load_graph(target)
+        graphs = load_project([target], compat=compat).graphs
+    if len(graphs) > 1:
+        raise CommandError(f"{target} has several graphs. In its folder, name one: {', '.join(graphs)}.")
+    return graphs.popitem()[1]
 
 
 def _read_project(path: Path, only: str | None = None) -> Project:

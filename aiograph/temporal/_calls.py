@@ -7,6 +7,7 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from aiograph import _foreign
 from aiograph._facade import POSITION_KEYS, GraphCall, Plan, checkpoint_of, thread_of
 from aiograph.checkpoint._codec.decode import loads
 from aiograph.checkpoint._codec.encode import dumps
@@ -34,6 +35,14 @@ class Call:
     modes: Any = None
     """`None` unless it streams."""
     subgraphs: bool = False
+
+
+def check_graph(name: object, graph: object) -> None:
+    if not isinstance(name, str) or not name:
+        raise TypeError(f"A graph is served under a name, such as 'agent', not {name!r:.80}.")
+    _foreign.refuse(graph, f"The graph {name!r}")
+    if not isinstance(graph, CompiledStateGraph):
+        raise TypeError(f"{name!r} is {graph!r:.80}, not a graph. Pass what compile() returns.")
 
 
 def types_of(plan: Plan) -> list[Any]:

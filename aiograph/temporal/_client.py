@@ -24,8 +24,7 @@ from aiograph.checkpoint._codec.encode import dumps
 from aiograph.checkpoint._stored import check_text
 from aiograph.graph._calls import Config, Modes, Version
 from aiograph.graph._history import History
-from aiograph.temporal._calls import Call, Graph, read_chunks, types_of
-from aiograph.temporal._catalog import check_graph
+from aiograph.temporal._calls import Call, Graph, check_graph, read_chunks, types_of
 from aiograph.temporal._jobs import Jobs, unwrap
 from aiograph.temporal._mailbox import Mailbox
 from aiograph.types import Command

@@ -22,10 +22,8 @@ from aiograph.checkpoint._codec.encode import dumps
 from aiograph.checkpoint.backend import UnavailableError
 from aiograph.errors import ClaimLostError, GraphDrained
 from aiograph.runtime import RunControl
-from aiograph.temporal._batches import execute_batch
+from aiograph.temporal._batches import Catalog, Dispatcher, execute_batch
 from aiograph.temporal._calls import Graph, make_call, types_of
-from aiograph.temporal._catalog import Catalog
-from aiograph.temporal._dispatch import Dispatcher
 from aiograph.temporal._errors import Failure, RemoteError
 from aiograph.temporal._jobs import Jobs
 from aiograph.temporal._mailbox import Turn

@@ -21,8 +21,8 @@ from aiograph._suggest import suggest
 from aiograph._temporal import NAME, Address, Connection, JobWorkflow, Ticket
 from aiograph._waits import all_ended
 from aiograph.runtime import RunControl
-from aiograph.temporal._calls import Graph
-from aiograph.temporal._catalog import Catalog, check_graph
+from aiograph.temporal._batches import Catalog
+from aiograph.temporal._calls import Graph, check_graph
 from aiograph.temporal._jobs import Jobs
 from aiograph.temporal._mailbox import Mailbox
 from aiograph.temporal._turns import Turns, try_again

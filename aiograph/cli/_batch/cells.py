@@ -13,16 +13,7 @@ import msgspec
 from aiograph._facade import fields_of, unwrap
 from aiograph.cli._values import parse_json, read_answer
 
-_TRUTH = {
-    "true": True,
-    "yes": True,
-    "y": True,
-    "1": True,
-    "false": False,
-    "no": False,
-    "n": False,
-    "0": False,
-}
+_TRUTH = dict.fromkeys(("true", "yes", "y", "1"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
 _SPACES = "[ '\u2019\u00a0\u202f]"
 _NUMBER = {
     mark: re.compile(

@@ -10,9 +10,9 @@ from typing import Any, TextIO
 
 from aiograph._facade import plan_of
 from aiograph._suggest import suggest
-from aiograph.cli._batch import csv_rows, json_rows
+from aiograph.cli._batch import csv_rows
 from aiograph.cli._batch.cells import is_scalar, read_cell
-from aiograph.cli._batch.rows import Row
+from aiograph.cli._batch.rows import Row, read_document, read_lines
 from aiograph.cli._exits import CommandError
 from aiograph.cli._loading import Graph
 from aiograph.cli._printing import tell
@@ -71,8 +71,8 @@ class Source:
         first = start.partition("\n")[0].rstrip()
         is_array = first.startswith("[") and (not by_line or self._hints is not None)
         if is_array or first in ("{", "[") or not (by_line or first.endswith("}")):
-            return json_rows.read_document(file)
-        return json_rows.read_lines(file)
+            return read_document(file)
+        return read_lines(file)
 
     def _checked(self, row: Row) -> Row:
         keys = self._hints

@@ -10,8 +10,7 @@ from typing import Any, Literal
 
 from aiograph._facade import ThreadReader, key_history
 from aiograph._inspection.changes import changes
-from aiograph._inspection.history import History, describe_thread
-from aiograph._inspection.steps import describe_step, parent_of, values_of
+from aiograph._inspection.history import History, describe_step, describe_thread, parent_of, values_of
 from aiograph._suggest import suggest
 from aiograph._waits import run_blocking
 from aiograph.cli._databases import find_checkpoint, find_thread, open_db

@@ -11,10 +11,17 @@ from dataclasses import asdict, astuple
 from aiograph._facade import plan_at, plan_of
 from aiograph._inspection.history import History
 from aiograph._waits import run_blocking
-from aiograph.cli._databases import check_readable, equip, find_thread, open_db, position, saver_for
+from aiograph.cli._databases import (
+    check_readable,
+    copy_threads,
+    equip,
+    find_thread,
+    open_db,
+    position,
+    saver_for,
+)
 from aiograph.cli._exits import CommandError, Exit, need_extra
 from aiograph.cli._loading import load_one, search_in
-from aiograph.cli._moving import copy_threads
 from aiograph.cli._options import (
     DEFAULT_DB,
     At,

@@ -13,9 +13,9 @@ from starlette.responses import Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from aiograph.server._api import assistants, openapi, runs, states, store, system, threads
+from aiograph.server._api import assistants, runs, states, store, system, threads
 from aiograph.server._api.parsing import Fields, Object, read_body, read_query
-from aiograph.server._api.routing import ApiCall, Endpoint, Routes
+from aiograph.server._api.routing import ApiCall, Endpoint, Routes, document
 from aiograph.server._guard import LOOPBACK_ORIGINS, Guard
 from aiograph.server._inspector.app import inspector_routes
 from aiograph.server._inspector.view import CallersView
@@ -33,7 +33,7 @@ routes = Routes(
 @routes.add("GET", "/openapi.json")
 async def describe(call: ApiCall) -> Object:
     """This document."""
-    return openapi.document(routes, call.request.scope.get("root_path", ""))
+    return document(routes, call.request.scope.get("root_path", ""))
 
 
 def build_app(

@@ -11,8 +11,14 @@ from anyio.to_thread import run_sync
 
 from aiograph._facade import Plan, mentions, not_found, plan_of
 from aiograph._inspection.changes import changes
-from aiograph._inspection.history import History, describe_thread
-from aiograph._inspection.steps import describe_step, parent_of, unfinished_paths, values_of
+from aiograph._inspection.history import (
+    History,
+    describe_step,
+    describe_thread,
+    parent_of,
+    unfinished_paths,
+    values_of,
+)
 from aiograph.checkpoint._records import ThreadStatus
 from aiograph.checkpoint.base import ThreadInfo
 from aiograph.constants import ROOT, START
