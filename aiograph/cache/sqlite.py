@@ -66,6 +66,11 @@ class SqliteCache(BaseCache[ValueT]):
     def clear(self, namespaces: Sequence[Namespace] | None = None) -> None:
         self._database.write(_delete, namespaces)
 
+    async def aclear(self, namespaces: Sequence[Namespace] | None = None) -> None:
+        if type(self).clear is not SqliteCache.clear:
+            return await super().aclear(namespaces)
+        await self._database.awrite(_delete, namespaces)
+
     def close(self) -> None:
         """Close the file. Every write was committed when its call returned."""
         self._database.close()
