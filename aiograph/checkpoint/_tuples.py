@@ -24,8 +24,8 @@ class CheckpointTuple(NamedTuple):
     config: RunnableConfig
     checkpoint: dict[str, Any]
     metadata: dict[str, Any]
-    parent_config: RunnableConfig | None
-    pending_writes: list[tuple[str, str, Any]]
+    parent_config: RunnableConfig | None = None
+    pending_writes: list[tuple[str, str, Any]] | None = None
     """`(task id, key, value)` for what the tasks of the following step wrote or asked."""
 
 

@@ -23,7 +23,7 @@ from aiograph.types import RunnableConfig
 __all__ = ["BaseCheckpointSaver", "CheckpointTuple", "RunRecord", "SaverOptions", "ThreadInfo"]
 
 LEASE = 30.0
-_NEVER_CALLED = "put", "aput", "put_writes", "aput_writes", "get_tuple", "aget_tuple", "list", "alist"
+NEVER_CALLED = "put", "aput", "put_writes", "aput_writes", "get_tuple", "aget_tuple", "list", "alist"
 """LangGraph runs and reads threads through these methods of a saver. An override would be passed by."""
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -77,7 +77,7 @@ class BaseCheckpointSaver(Generic[_Version]):
         in_place: Literal["store", "never", "check"] = "store",
         **unknown: object,
     ) -> None:
-        for name in _NEVER_CALLED:
+        for name in NEVER_CALLED:
             if getattr(type(self), name, None) is not getattr(BaseCheckpointSaver, name, None):
                 raise TypeError(
                     f"{type(self).__name__} defines {name}, which a graph would never call. To change how "

@@ -297,7 +297,7 @@ async def history_is_whole_paged_and_filtered(saver: BaseCheckpointSaver) -> Non
     found = await _history(saver, "t", filter={"even": False}, before=newest.config, limit=2)
     _expect("a filtered page", found, [_entries(38), _entries(36)])
     parent = await saver.aget_tuple(newest.parent_config)
-    _expect("a task's write", parent and parent.pending_writes[0][1:], ("log", _entries(40)[-1]))
+    _expect("a task's write", parent and (parent.pending_writes or [])[0][1:], ("log", _entries(40)[-1]))
 
 
 @_async_check

@@ -28,6 +28,8 @@ _EXTRA = {
     "channels.last_value": {"compat._channels": "LastValue"},
     "channels.topic": {"compat._channels": "Topic"},
     "channels.untracked_value": {"channels": "UntrackedValue"},
+    "checkpoint.base": {"compat._savers": "BaseCheckpointSaver"},
+    "checkpoint.memory": {"compat._savers": "InMemorySaver MemorySaver"},
     "config": {"compat._config": "get_config get_store"},
     "constants": {"compat._config": "CONF CONFIG_KEY_CHECKPOINTER TASKS", "types": "Interrupt Send"},
     "graph": {"compat._builder": "StateGraph"},
@@ -77,7 +79,8 @@ def _installed(fullname: str) -> ModuleSpec | None:
 
 
 @cache
-def _borrowed(fullname: str) -> ModuleType | None:
+def borrowed(fullname: str) -> ModuleType | None:
+    """The installed LangGraph's own module, where ours has taken its name."""
     if (spec := _installed(fullname)) is None or spec.origin is None:
         return None
     spec = spec_from_file_location(f"{fullname}._installed", spec.origin)
@@ -116,7 +119,7 @@ class Finder(MetaPathFinder, Loader):
                 )
             value = getattr(real, attribute, module) if real and attribute != "__file__" else module
             if value is module and path in _BORROWING and not attribute.startswith("__"):
-                value = getattr(_borrowed(module.__name__), attribute, module)
+                value = getattr(borrowed(module.__name__), attribute, module)
             if isinstance(value, ModuleType):  # A submodule needs a front of its own.
                 raise AttributeError(f"aiograph stands in for {module.__name__!r}, and has no {attribute!r}.")
             return value
