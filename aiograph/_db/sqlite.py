@@ -216,7 +216,10 @@ class _File:
         finally:
             self.resume()
 
-    __del__ = close
+    def __del__(self) -> None:  # Nobody else has it, and at exit this module's globals may be gone.
+        for sql in self._idle:
+            sql.connection.close()
+        self._close_writer()
 
 
 def _inode(path: str) -> int | None:
