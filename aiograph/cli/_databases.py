@@ -22,7 +22,7 @@ from aiograph.cli._exits import KEY_VARIABLE, CommandError, Exit, need_extra
 from aiograph.cli._loading import Graph
 from aiograph.cli._options import DEFAULT_DB
 from aiograph.errors import DamagedDataError, UnknownClassError
-from aiograph.store._beside import store_beside
+from aiograph.store._beside import is_foreign, store_beside
 
 
 def open_db(
@@ -64,6 +64,11 @@ def own_saver(graph: Graph) -> BaseCheckpointSaver | None:
 def saver_for(
     graph: Graph, db: str | None, *, read_only: bool = False, create: bool = False
 ) -> BaseCheckpointSaver:
+    if db is None and is_foreign(graph.checkpointer):
+        raise CommandError(
+            "The graph has a saver written for LangGraph, which commands cannot use. Name a database with "
+            "--db, and copy its threads there with import_langgraph()."
+        )
     own = own_saver(graph)
     if db is None and own is not None:
         return own

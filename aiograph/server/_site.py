@@ -28,7 +28,7 @@ from aiograph.server._ledger.schema import schema
 from aiograph.server._limits import Limits
 from aiograph.server._metrics import Metrics
 from aiograph.server._problems import Problem, logger
-from aiograph.store._beside import store_beside
+from aiograph.store._beside import is_foreign, store_beside
 from aiograph.store._sql import SqlStore
 from aiograph.store.base import BaseStore
 
@@ -82,6 +82,14 @@ class Site:
             if isinstance(saver := graph.checkpointer, BaseCheckpointSaver)
             and not threads_of(saver).backend.in_memory
         }
+        for name, graph in graphs.items():
+            if is_foreign(graph.checkpointer):
+                problem = f"The graph {name!r} has a saver written for LangGraph, which a server cannot use."
+                if db is None:
+                    raise ValueError(
+                        f"{problem} Pass db=, and copy its threads there with import_langgraph()."
+                    )
+                logger.warning("%s Its threads are not served until they are imported.", problem)
         if db is None and len(own) > 1:
             raise ValueError(f"The graphs have savers on {' and '.join(own)}. Choose one database with db=.")
         db = next(iter(own.values()), DEFAULT_PATH) if db is None else db

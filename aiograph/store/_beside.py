@@ -1,4 +1,4 @@
-"""The store that a served graph, or one on the command line, gets if it has none."""
+"""What the server and the command line make of a graph's saver."""
 
 from __future__ import annotations
 
@@ -18,3 +18,8 @@ def store_beside(saver: BaseCheckpointSaver) -> SqlStore | None:
     if backend.in_memory:
         return SqliteStore(":memory:")
     return SqliteStore(backend.name) if isinstance(backend, SqliteBackend) else None
+
+
+def is_foreign(saver: object) -> bool:
+    """Whether it was written for LangGraph. A graph can run on one, but nothing can be kept beside it."""
+    return hasattr(saver, "put_writes") and not isinstance(saver, BaseCheckpointSaver)

@@ -18,6 +18,8 @@ from aiograph._db.base import Database
 from aiograph._json import encode
 from aiograph.checkpoint.codec import AESCipher
 from aiograph.checkpoint.sqlite import SqliteSaver
+from aiograph.cli._databases import saver_for
+from aiograph.cli._exits import CommandError
 from aiograph.config import get_stream_writer
 from aiograph.errors import StorageError
 from aiograph.graph import START, StateGraph
@@ -249,3 +251,15 @@ def test_a_database_that_takes_no_writes_is_not_healthy():
                 ours = f"FROM pg_stat_activity WHERE datname = '{name}'"
                 execute(shared_server().url(), f"SELECT pg_terminate_backend(pid, 5000) {ours}")
             assert http.get("/ok").status_code == code
+
+
+def test_a_saver_that_was_written_for_langgraph_is_not_passed_by_in_silence(caplog):
+    from langgraph.checkpoint.memory import InMemorySaver
+
+    served = {"graph": line("a").compile(InMemorySaver())}
+    with pytest.raises(ValueError, match="written for LangGraph"):
+        Server(served)
+    with pytest.raises(CommandError, match="written for LangGraph"):
+        saver_for(served["graph"], None)
+    Server(served, db=":memory:")
+    assert "written for LangGraph" in caplog.text

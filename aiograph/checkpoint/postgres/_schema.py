@@ -42,7 +42,8 @@ def _refuse_langgraph(sql: Sql, name: str) -> None:
     if theirs and sql.all("SELECT 1 FROM checkpoints LIMIT 1"):
         raise FormatVersionError(
             f"{name} holds LangGraph's checkpoints, which are in another format. Use another database, or "
-            "create a schema and add ?options=-csearch_path%3Dthat_schema to the URL."
+            "create a schema and add ?options=-csearch_path%3Dthat_schema to the URL. Then copy them there "
+            "with import_langgraph(url)."
         )
 
 

@@ -33,6 +33,7 @@ from aiograph.cli._options import (
 from aiograph.cli._printing import counted, lines, print_json, tell
 from aiograph.cli._running import resume_command, run_to_end
 from aiograph.cli._values import check_keys, input_keys, read_answer, read_call, read_json
+from aiograph.store._beside import is_foreign
 from aiograph.types import Command
 
 if TYPE_CHECKING:
@@ -166,7 +167,7 @@ def batch(
     if output.exists() and output.samefile(file):
         raise CommandError("--output is the input file. Choose another.")
     with ExitStack() as stack, redirect_stdout(sys.stderr):
-        if db is None and own_saver(loaded) is None:
+        if db is None and own_saver(loaded) is None and not is_foreign(loaded.checkpointer):
             loaded = loaded.copy({"checkpointer": None})  # One in memory would grow with every row.
         else:
             loaded = equip(loaded, stack.enter_context(saver_for(loaded, db, create=True)))

@@ -157,17 +157,17 @@ def _age(text: str) -> float:
 
 
 def import_(file: str, *threads: str, db: Db = DEFAULT_DB, json: Json = False) -> None:
-    """Copy threads from a LangGraph SQLite file, which is not changed. It needs LangGraph installed.
+    """Copy threads from a LangGraph database, which is not changed. It needs LangGraph installed.
 
     Parameters
     ----------
     file
-        LangGraph's database. Reading it can run code, so import only a file that you trust.
+        A SQLite file or a postgresql:// URL. Reading it can run code, so import only one that you trust.
     threads
         The threads to import. The default is all that the database lacks.
     """
 
-    if not os.path.isfile(file):
+    if "://" not in file and not os.path.isfile(file):
         raise CommandError(f"There is no file {file}.")
     search_in(os.curdir)  # For the classes in its states.
     with open_db(db, create=True) as saver, need_extra():
