@@ -5,7 +5,7 @@ Where a function makes new tasks due, it leaves `origin` empty, and `Position.on
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from aiograph._core.copies import apart
 from aiograph._core.position import EMPTY, Finished, Outcome, Position, Target, with_due
@@ -27,10 +27,11 @@ def rewind(position: Position) -> Position:
     return position._replace(origin="", outcomes=edited)
 
 
-def reopen(position: Position, leads_there: Callable[[Due | None, str], bool]) -> Position:
+def reopen(position: Position, leads_there: Callable[[Due | None, str], bool], branch: str) -> Position:
     """Make the tasks and calls on the way to a subgraph's snapshot run again, under their old ids.
 
-    `leads_there` gets a due task, or `None` for a call, and its id.
+    `leads_there` gets a due task, or `None` for a call, and its id. A call that had finished will give a new
+    result, so its task notes it under the new name `branch`.
     """
     outcomes = {
         key: outcome
@@ -40,8 +41,25 @@ def reopen(position: Position, leads_there: Callable[[Due | None, str], bool]) -
     for due in position.due:
         if leads_there(due, task_id(position.origin, due.key)):
             old = position.outcome_of(due)
-            outcomes[due.key] = Outcome("interrupted", answers=old.answers, errors=old.errors)
+            redone = {**old.notes.get("redone", {})}
+            for key in position.outcomes.keys() - outcomes.keys():
+                if key.startswith(f"{due.key}|") and position.outcomes[key].status == "done":
+                    redone[key] = branch
+            notes = {"redone": redone} if redone else EMPTY
+            outcomes[due.key] = Outcome("interrupted", notes=notes, answers=old.answers, errors=old.errors)
     return position._replace(outcomes=outcomes)
+
+
+def without_questions(position: Position, ids: Collection[str]) -> Position:
+    """An edit inside a subgraph has finished the tasks that asked these."""
+    outcomes = {
+        key: outcome._replace(
+            questions=[question for question in outcome.questions if question.id not in ids]
+        )
+        for key, outcome in position.outcomes.items()
+        if any(question.id in ids for question in outcome.questions)
+    }
+    return position.with_outcomes(outcomes)
 
 
 def write(wiring: Wiring, position: Position, edits: Finished, goto: Sequence[Target] = ()) -> Position:

@@ -39,10 +39,11 @@ class Outcome(NamedTuple):
     - `parent`: the commands that it sent to the parent graph;
     - `subgraph`: the namespace of its last subgraph;
     - `edited`: an edit has reduced its writes into the state;
+    - `redone`: its calls that a rewind made again, each with a name for that rewind;
     - `requests`: the request key that brought each answer.
     """
     result: Any = None
-    """What a `@task` or a tool call returned."""
+    """What a `@task` or a tool call returned, or its error once its caller has caught that and gone on."""
     questions: Sequence[Interrupt[Any]] = ()
     """What it asked when it last paused."""
     asked_at: Mapping[str, float] = EMPTY
@@ -59,7 +60,7 @@ class Outcome(NamedTuple):
 
     def rejected(self, error: BaseException) -> Outcome:
         """Its writes cannot be applied or stored. Forget them, so that a resume runs the node again."""
-        notes = {name: value for name, value in self.notes.items() if name == "requests"}
+        notes = {name: value for name, value in self.notes.items() if name in ("redone", "requests")}
         return self._replace(writes=None, goto=(), notes=notes, result=None).failing(error)
 
 

@@ -46,6 +46,8 @@ class Router:
     read: Reader
     ends: Mapping[Hashable, str] | None
     """What each answer of the router means, where the graph says so."""
+    source: Any = None
+    """What was given to `add_conditional_edges`."""
 
 
 @dataclass(slots=True, eq=False)

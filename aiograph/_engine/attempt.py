@@ -17,10 +17,13 @@ from contextvars import ContextVar
 from typing import Any
 
 from aiograph._core.position import Write
+from aiograph._ids import question_id
 from aiograph._sync_loop import asyncio_task
 
 NODE, HANDLER, ROUTERS = 0, 1_000_000, 2_000_000
 """Where the numbers of each part of a task begin. A handler or a router can run again without its node."""
+QUESTION, GRAPH = "?", "<graph>"
+"""What is counted, besides each kind of call."""
 
 _lock = threading.Lock()
 begun: ContextVar[Attempt | None] = ContextVar("aiograph_attempt", default=None)
@@ -30,6 +33,16 @@ begun: ContextVar[Attempt | None] = ContextVar("aiograph_attempt", default=None)
 def strand() -> object:
     """What runs the calling code: its asyncio task, or else its thread."""
     return asyncio_task() or threading.get_ident()
+
+
+def is_collected() -> bool:
+    """Whether `gather` or a `TaskGroup` waits for the calling code. Only that raced in format 1."""
+    callbacks = repr(asyncio_task()).partition(" cb=[")[2]
+    return "gather.<locals>." in callbacks or "TaskGroup." in callbacks
+
+
+def shift_for(branch: str) -> int:
+    return int(question_id(branch, 0)[:12], 16)
 
 
 class Attempt:
@@ -44,6 +57,8 @@ class Attempt:
     """Writes that its code made before returning, with `push_message`."""
     usage: dict[str, int | float] | None = None
     """The tokens that it has reported, if it runs under a limit."""
+    holds: Sequence[object] = ()
+    """The limits in which it has a place."""
     on_progress: Callable[[], None] | None = None
     on_heartbeat: Callable[[], None] | None = None
     graphs: Sequence[object] = ()
@@ -51,6 +66,9 @@ class Attempt:
     runnables: Sequence[object] = ()
     """The LangChain objects that the engine is calling for it. They move their work to an asyncio task."""
     counts: Counter[object] | None = None
+    shift = 0
+    """Added to its numbers once it has got a result that a rewind or an edit made. All that it does after
+    that is new, with no earlier answers, results or idempotency keys."""
 
     def is_in_runnable(self, here: object) -> bool:
         """Whether `here` is the asyncio task in which one of `runnables` does its own work."""

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import warnings
+from functools import cache as once
 from typing import Any
 
 from aiograph._engine.fingerprints import Code, fingerprint
 from aiograph._engine.perform import Call
-from aiograph._engine.run import Task
+from aiograph._engine.run import PREVIOUS, Task
 from aiograph._waits import Signal
 from aiograph.types import CachePolicy, Command
 
@@ -32,6 +33,11 @@ def with_cache(
             stacklevel=1,
         )
 
+    takes_previous = not spread and "previous" in getattr(
+        getattr(source, "__code__", None), "co_varnames", ()
+    )
+    bound_later = once(code.bound_later)
+
     async def cached(input: Any, task: Task) -> Any:
         cache, user = task.run.settings.cache, task.run.settings.user
         if cache is None:
@@ -39,8 +45,10 @@ def with_cache(
         subject = input
         if policy.key_func is not None:
             subject = policy.key_func(*input[0], **input[1]) if spread else policy.key_func(input)
+        if takes_previous:
+            subject = subject, task.position.values.get(PREVIOUS)
         try:
-            key = (namespace, fingerprint((modules, user, subject)))
+            key = (namespace, fingerprint((modules, user, subject, *bound_later())))
         except (TypeError, RecursionError) as error:
             raise TypeError(
                 f"The input of {task.node.name!r} cannot be a cache key ({error}). "
@@ -57,7 +65,7 @@ def with_cache(
                 task.attempt.cached = True
                 return found[key]
             result = await call(input, task)
-            if not _was_answered(task):  # An answer belongs to its question, not to an equal input.
+            if not _rests_on_thread(task):
                 await cache.aset({key: (_with_pushed(task, result), policy.ttl)})
             return result
         finally:
@@ -67,9 +75,10 @@ def with_cache(
     return cached, namespace
 
 
-def _was_answered(task: Task) -> bool:
-    """Whether its result can rest on an answer, also to a subgraph or a call that an earlier run finished."""
-    return task.attempt.asked or (task.attempt.counts is not None and bool(task.top.outcome.answers))
+def _rests_on_thread(task: Task) -> bool:
+    """Whether its result can rest on more than its input: on an answer, an edit, or an earlier run's work."""
+    is_resumed = task.position.origin == task.run.loaded_origin
+    return task.attempt.asked or (task.attempt.counts is not None and is_resumed)
 
 
 def _with_pushed(task: Task, result: Any) -> Any:

@@ -20,9 +20,10 @@ from typing import Any, TypeVar
 from aiograph._context import current
 from aiograph._core.copies import afresh
 from aiograph._core.wiring import Action, Body, Due, Node
+from aiograph._engine.attempt import shift_for
 from aiograph._engine.launcher import Launcher
-from aiograph._engine.perform import perform
-from aiograph._engine.policies import finishing
+from aiograph._engine.perform import perform, save
+from aiograph._engine.policies import finishing, recall, remember
 from aiograph._engine.run import Run, Task
 from aiograph._sync_loop import SyncLoop, background_loop
 from aiograph._waits import Loop, Signal, all_ended, despite_cancel, loop_here, running_loop
@@ -97,6 +98,8 @@ class Calls:
         self._stopped = False
         self._unfinished: list[Task] = []
         self._futures: dict[Task, Future] = {}
+        self._failed: dict[Task, Exception] = {}
+        """The `@task`s that have failed, until `keep_failures` has stored their errors."""
         self._asked: list[Any] = []
 
     @staticmethod
@@ -118,8 +121,28 @@ class Calls:
             name = f"{node.name}:{former}"
         task = self.new_task(node, name, 0 if races else number, input)
         self._futures[task] = future
+        if redone := self._node_task().outcome.notes.get("redone", {}).get(task.due.key):
+            owner.attempt.shift += shift_for(redone)
         self.start(task, owner.loop or background_loop(), self._resolve)
         return future
+
+    def _node_task(self) -> Task:
+        return next(task for task in self._owner.enclosing() if task.owner is None)
+
+    def _failed_attempts(self) -> int:
+        return sum(len(task.outcome.errors) for task in self._owner.enclosing())
+
+    def keep_failures(self) -> None:
+        """The owner goes on after errors that it has caught. When it runs again, they must come again.
+
+        Otherwise it would take another path, and get the results and answers of this one. That holds until
+        the owner itself fails: then its calls get a new chance.
+        """
+        for task in [task for task in [*self._failed] if self._futures[task].seen]:
+            if (error := self._failed.pop(task, None)) is not None:
+                result = [remember(error, partly=True), self._failed_attempts()]
+                task.outcome = task.outcome._replace(result=result)
+                save(task)
 
     def _is_known(self, name: str) -> bool:
         return f"{self._owner.due.key}|{name}" in self._owner.position.outcomes
@@ -130,6 +153,10 @@ class Calls:
         task = Task(run, owner.position, due, input, owner)
         if (outcome := run.call_outcomes.get(due.key) or owner.position.outcomes.get(due.key)) is not None:
             task.resume(outcome._replace(result=afresh(outcome.result)) if self._may_repeat() else outcome)
+            if outcome.status == "failed" and outcome.result:
+                code, failed_attempts = outcome.result
+                task.error = recall(code) if failed_attempts == self._failed_attempts() else None
+                task.outcome = outcome if task.error else task.outcome._replace(result=None)
         if owner.attempt.on_heartbeat is not None:
             task.attempt.on_progress, task.attempt.on_heartbeat = (
                 owner.attempt.on_progress,
@@ -174,6 +201,8 @@ class Calls:
         future, error = self._futures[task], _error_of(task)
         if error is None:
             del self._futures[task]
+        elif isinstance(error, Exception) and task.status == "failed" and task.run.recorder is not None:
+            self._failed[task] = error
 
         def resolve() -> None:
             if future.done():

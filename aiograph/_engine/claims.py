@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aiograph._context import current
 from aiograph._core.position import status
+from aiograph._engine.attempt import GRAPH
 from aiograph._engine.channel import Consumer
 from aiograph._engine.options import TASK_KEY, merge_configs, thread_of
 from aiograph._engine.plan import Plan
@@ -58,7 +59,7 @@ def place_of(plan: Plan, config: Any, input: Any, *, races: bool | None = None) 
 
 
 def subgraph_place(plan: Plan, caller: Task, input: Any, *, races: bool) -> Place:
-    number, former = caller.number("graph", ([*plan.nodes], input) if races else None, races)
+    number, former = caller.number(GRAPH, ([*plan.nodes], input) if races else None, races)
     attempt = caller.attempt
     if not any(graph is plan.nodes for graph in attempt.graphs):
         attempt.graphs = [*attempt.graphs, plan.nodes]

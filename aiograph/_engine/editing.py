@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -86,6 +86,7 @@ async def _edit(run: Run, log: ThreadLog, supersteps: list[list[StateUpdate]]) -
         run.plan, metadata = _subgraph_at(root, ns, saved)
         run.move_to(ns)
     position = None if saved is None else position_of(run.plan, saved)
+    asked = _asked(position.outcomes.values() if position else ())
     if saved is not None and position is not None:
         position = position if saved.is_head else edits.rewind(position)
         run.last_step += position.step + 1
@@ -96,11 +97,25 @@ async def _edit(run: Run, log: ThreadLog, supersteps: list[list[StateUpdate]]) -
         made.append((position, source))
     run.tasks_for(made[-1][0])  # The nodes that are due must be able to read the state.
     recorder = Recorder(log, ns, run.plan.schema, saved, metadata)
-    head = await log.load("", None) if ns else None
+    heads = {name: await log.load(name, None) for name in metadata.get("parents", ())}
     recorder.save_edits(made)
-    run.recorder, run.position = recorder, made[-1][0] if head is None else position_of(root, head)
+    run.recorder, run.position = recorder, made[-1][0]
+    gone = asked - _asked(run.position.outcomes.values())
+    for name, head in reversed(heads.items()):  # They list the subgraph's questions too. The root is last.
+        if head is not None:
+            before = position_of(root, head)
+            run.position, outer = (
+                edits.without_questions(before, gone),
+                Recorder(log, name, root.schema, head, {}),
+            )
+            outer.knows(before.outcomes)
+            outer.save_outcomes(run.position.outcomes)
     parents = ns and (where.get("checkpoint_map") or metadata.get("parents"))
     return payloads.position(thread_of(run.given), ns, made[-1][0].branch, parents)
+
+
+def _asked(outcomes: Iterable[Outcome]) -> set[str]:
+    return {question.id for outcome in outcomes for question in outcome.questions}
 
 
 def _subgraph_at(root: Plan, ns: str, saved: Saved | None) -> tuple[Plan, dict[str, Any]]:

@@ -6,11 +6,13 @@ import functools
 import inspect
 import os
 import re
+import sys
 from collections.abc import Mapping
 from hashlib import blake2b
-from types import CodeType
+from types import CellType, CodeType
 from typing import Any
 
+from aiograph._core.wiring import Node
 from aiograph._engine.plan import HasPlan, plan_of
 
 _PLAIN = (str, bytes, int, float, bool, type(None))
@@ -76,6 +78,39 @@ def _canonical(value: Any, rough: bool) -> Any:
     return _name(cls), [(name, item) for name, item in fields if type(item) in _PLAIN]
 
 
+def _is_bound(cell: CellType) -> bool:
+    try:
+        _ = cell.cell_contents
+    except ValueError:
+        return False
+    return True
+
+
+def _is_global(cls: type) -> bool:
+    """Whether its name leads to it. A class that a function has made can have a namesake."""
+    found: Any = sys.modules.get(cls.__module__)
+    for part in cls.__qualname__.split("."):
+        found = getattr(found, part, None)
+    return found is cls
+
+
+def _settings_of(cls: type) -> list[Any]:
+    """The fields, plain attributes and methods that a class declares."""
+    if (fields := getattr(cls, "__pydantic_fields__", None)) is not None:
+        return [
+            cls.__doc__,
+            *((name, re.sub("0x[0-9a-f]+", "", repr(field))) for name, field in fields.items()),
+        ]
+    own = [(name, v) for name, v in vars(cls).items() if name == "__call__" or not name.startswith("__")]
+    return [(name, value) for name, value in own if type(value) in _PLAIN or inspect.isfunction(value)]
+
+
+def _wiring_of(node: Node) -> list[Any]:
+    joins = [(join.target.name, sorted(join.sources)) for join in node.joins]
+    routers = [(router.source, {**(router.ends or {})}) for router in node.routers]
+    return [node.name, node.body.source, [each.name for each in node.successors], joins, routers, node.defer]
+
+
 class Code:
     """An action's code, and the settings that it has captured as they are now."""
 
@@ -85,7 +120,13 @@ class Code:
         self.unreadable: dict[str, object] = {}
         """By the name of its class, what it holds that can only be told from others by its identity."""
         self._seen: dict[int, tuple[int, Any]] = {}
+        self._unbound: list[CellType] = []
         self.parts = self._read(action, 0)
+
+    def bound_later(self) -> list[str]:
+        """For the variables that it had captured before they had a value, a digest of each value now."""
+        values = [cell.cell_contents for cell in self._unbound if _is_bound(cell)]
+        return [Code(getattr(value, "__wrapped__", value)).digest() for value in values]
 
     def digest(self) -> str:
         return _digest(self.parts, False)
@@ -111,22 +152,26 @@ class Code:
             return value.co_code, value.co_names, each(value.co_consts)
         if type(value) in (frozenset, set):
             return sorted((Code(item).parts for item in value), key=ascii)
-        if isinstance(value, type) or inspect.ismodule(value):
+        if inspect.ismodule(value) or (isinstance(value, type) and _is_global(value)):
             return self._named(value)
         self._seen[id(value)] = len(self._seen), value
+        if isinstance(value, type):
+            return self._named(value), each(_settings_of(value))
         if isinstance(value, functools.partial):
             return each((value.func, value.args, value.keywords))
         if inspect.ismethod(value):
             return each((value.__func__, value.__self__))
         if inspect.isfunction(value):
-            cells = [cell.cell_contents for cell in value.__closure__ or () if "empty" not in repr(cell)]
+            self._unbound += [cell for cell in value.__closure__ or () if not _is_bound(cell)]
+            cells = [cell.cell_contents for cell in value.__closure__ or () if _is_bound(cell)]
             return self._named(value), each(
                 (value.__code__, *cells, value.__defaults__, value.__kwdefaults__)
             )
         if inspect.isroutine(value):
             return self._named(value), each([getattr(value, "__self__", None)])
         if isinstance(value, HasPlan):
-            return [(name, each([node.body.source])) for name, node in plan_of(value).nodes.items()]
+            plan = plan_of(value)
+            return [each(_wiring_of(node)) for node in (plan.entry, *plan.nodes.values())]
         if type(value) in (list, dict):
             return type(value).__name__, each(value.items() if type(value) is dict else value)
         cls = type(value)
@@ -134,8 +179,12 @@ class Code:
             return self._named(cls)
         code = inspect.getattr_static(cls, "__call__", None)
         if (fields := getattr(cls, "__pydantic_fields__", None)) is not None:
-            # Its private attributes hold clients and the like, which its fields have made.
-            state = [getattr(value, name, None) for name in fields]
+            # A private attribute that is not plain is a client or the like, which its fields have made.
+            private = (getattr(value, "__pydantic_private__", None) or {}).values()
+            state = [
+                *(getattr(value, name, None) for name in fields),
+                *(v for v in private if type(v) in _PLAIN),
+            ]
             return self._named(cls), each((code, *state, getattr(value, "__pydantic_extra__", None)))
         try:
             reduced = value.__reduce_ex__(2)

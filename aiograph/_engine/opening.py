@@ -12,6 +12,7 @@ from aiograph._core.step import Rejected, take_input
 from aiograph._core.updates import command_writes, to_targets
 from aiograph._core.wiring import Due, Node
 from aiograph._engine import claims
+from aiograph._engine.attempt import shift_for
 from aiograph._engine.options import TASK_KEY, checkpoint_of, thread_of
 from aiograph._engine.recorder import Recorder, current_values, not_found, position_of
 from aiograph._engine.run import Run, Stop, Task
@@ -54,7 +55,7 @@ def open_unstored(run: Run, input: Any) -> None:
     parent = run.parent
     if run.plan.checkpointer is True and parent is None:
         raise RuntimeError(f"checkpointer=True is for subgraphs. {_NO_SAVER}")
-    branch = run.shared.run_id if parent is None else f"{parent.id}.{run.place.number}"
+    branch = run.shared.run_id if parent is None else _first_branch(run, parent)
     run.position = take_input(run.plan, None, input, branch)
     run.tasks = run.tasks_for(run.position)
 
@@ -163,7 +164,7 @@ async def _open_subgraph(run: Run, log: ThreadLog, parent: Task, input: Any) -> 
     remembers, former = run.plan.checkpointer is True, run.place.former_number
     if former is not None and not remembers and await log.load(run.ns, None) is None:
         run.move_to(None, run.place._replace(number=former))
-    ns, caller = run.ns, f"{parent.id}.{run.place.number}"
+    ns, caller = run.ns, _first_branch(run, parent)
     metadata: dict[str, Any] = {"parents": parent.run.checkpoint_map()}
     if remembers:
         claims.enter_namespace(run)
@@ -191,6 +192,17 @@ async def _open_subgraph(run: Run, log: ThreadLog, parent: Task, input: Any) -> 
         await _resume(run, log, saved, _Request(input), metadata)
     else:
         await _take_input(run, log, saved, input, caller, metadata)
+
+
+def hand_back(run: Run, parent: Task) -> None:
+    """A stored subgraph has finished. If that was on a branch of a rewind or an edit, its result is new."""
+    branch = run.position.branch
+    if branch != _first_branch(run, parent) and not parent.is_format_1:
+        parent.attempt.shift += shift_for(branch)
+
+
+def _first_branch(run: Run, parent: Task) -> str:
+    return f"{parent.id}.{run.place.number}"
 
 
 async def _take_input(
@@ -226,7 +238,7 @@ async def _resume(
     goal = next(reversed([*shared.rewind])) if run.ns in shared.rewind else run.ns
     forks = not saved.is_head or (goal == run.ns and _asks_anew(run, position, request))
     if goal != run.ns:
-        position = edits.reopen(position, lambda due, id: id in goal or _remembers(run, due, goal))
+        position = edits.reopen(position, lambda due, id: id in goal or _remembers(run, due, goal), new_id())
     elif forks:
         position = edits.rewind(position)
     _require_nodes(run, position)
@@ -302,16 +314,16 @@ def _at_breakpoint(run: Run, saved: Saved, position: Position) -> bool:
 
 
 def _is_untold_breakpoint(run: Run, saved: Saved, position: Position) -> bool:
-    """Whether it stands at a breakpoint that nobody has asked it to pass, since its process died there."""
+    """Whether it stands at a breakpoint that no caller was told of, and so none has asked it to pass."""
     if (parent := run.parent) is None:
         return run.options.adopts and _at_breakpoint(run, saved, position)
-    told = parent.position.outcome_of(parent.due).status == "interrupted" or parent.attempt.number > 1
-    return (
-        not told
-        and saved.is_head
-        and saved.checkpoint.source == "loop"
-        and _at_breakpoint(run, saved, position)
+    checkpoint, key = saved.checkpoint, run.root.options.request_key
+    is_retry = any(task.attempt.number > 1 for task in parent.enclosing())
+    made_by_this_call = (is_retry and checkpoint.run_id == run.shared.run_id) or (
+        key is not None and checkpoint.metadata.get("request_key") == key
     )
+    told = parent.position.outcome_of(parent.due).status == "interrupted" and not made_by_this_call
+    return not told and saved.is_head and checkpoint.source == "loop" and _at_breakpoint(run, saved, position)
 
 
 def _answer(run: Run, saved: Saved, position: Position, request: _Request) -> Position:

@@ -19,7 +19,7 @@ from aiograph._core.schema import Values
 from aiograph._core.step import Rejected, reduce
 from aiograph._core.updates import route, to_update
 from aiograph._core.wiring import Action, Router
-from aiograph._engine.attempt import strand
+from aiograph._engine.attempt import NODE, QUESTION, strand
 from aiograph._engine.launcher import Launcher
 from aiograph._engine.run import Task
 from aiograph._ids import question_id
@@ -255,7 +255,7 @@ def _classify(task: Task, error: BaseException) -> None:
         outcome = outcome._replace(writes=None, goto=())  # A router that asks runs again with its node.
     if isinstance(error, GraphInterrupt):
         questions = [  # A `NodeInterrupt` cannot know its task.
-            Interrupt(q.value, question_id(task.id, task.attempt.count((0, "?"))))
+            Interrupt(q.value, question_id(task.id, task.attempt.count((NODE, QUESTION))))
             if q.id == "placeholder-id"
             else q
             for q in error.args[0]

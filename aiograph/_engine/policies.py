@@ -6,7 +6,8 @@ import asyncio
 import random
 import sys
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,9 @@ from aiograph.types import RetryPolicy, TimeoutPolicy
 
 if TYPE_CHECKING:
     from aiograph.limits import Limit
+
+_nested_waits: set[tuple[Limit, Task, Task]] = set()
+"""A limit, a task that waits for it, and a task around that one which holds it."""
 
 
 def finishing(call: Call) -> Call:
@@ -105,13 +109,36 @@ def with_limits(call: Call, limits: Sequence[Limit]) -> Call:
         usage = task.attempt.usage = {}
         try:
             for limit in ordered:
-                grants.append(await acquire(limit, id(task.run.root), input))
+                with _waiting_for(limit, task):
+                    grants.append(await acquire(limit, id(task.run.root), input))
+                task.attempt.holds = ordered[: len(grants)]
             return await call(input, task)
         finally:
+            task.attempt.holds = ()
             for grant in grants:
                 grant.release(usage or None)
 
     return limited
+
+
+@contextmanager
+def _waiting_for(limit: Limit, task: Task) -> Iterator[None]:
+    """Refuse a wait that would never end: each place in `limit` is held by a task that waits for another."""
+    waits = [(limit, task, outer) for outer in task.enclosing() if limit in outer.attempt.holds]
+    _nested_waits.update(waits)
+    try:
+        if (
+            waits
+            and len({outer for each, _, outer in [*_nested_waits] if each is limit}) == limit.concurrency
+        ):
+            raise RuntimeError(
+                f"{task.node.name!r} runs inside {waits[0][2].node.name!r}, and both name one Limit. "
+                "Such outer nodes hold all of its places, so this one would wait for ever. "
+                "Put that Limit only on the inner node."
+            )
+        yield
+    finally:
+        _nested_waits.difference_update(waits)
 
 
 def with_retries(call: Call, policies: Sequence[RetryPolicy]) -> Call:
@@ -185,7 +212,7 @@ def with_handler(call: Call, handler: Call, handler_name: str) -> Call:
     """
 
     async def handled(input: Any, task: Task) -> Any:
-        error = _recall(task.outcome.notes.get("failure"))
+        error = recall(task.outcome.notes.get("failure"))
         if error is None:
             _forget_failure(task)
             try:
@@ -198,7 +225,7 @@ def with_handler(call: Call, handler: Call, handler_name: str) -> Call:
             task.attempt.counts = failed.counts if task.is_format_1 else None
             task.outcome = task.outcome.noting("failure", None)
             if task.run.recorder is not None and (log := task.run.log) is not None:
-                task.outcome = task.outcome.noting("failure", None if task.is_format_1 else _remember(error))
+                task.outcome = task.outcome.noting("failure", None if task.is_format_1 else remember(error))
                 save(task)
                 if task.run.settings.durability == "sync":
                     await log.flush()
@@ -218,20 +245,28 @@ def _forget_failure(task: Task) -> None:
         )
 
 
-def _remember(error: Exception) -> bytes | None:
-    """An error's class, arguments and attributes, if all of them can be stored."""
+def remember(error: Exception, *, partly: bool = False) -> bytes | None:
+    """An error's class, arguments and attributes, if all of them can be stored.
+
+    With `partly`, its class, its text and its plain attributes will do.
+    """
     from aiograph.checkpoint._codec.encode import dumps
 
     cls, attributes = type(error), {k: v for k, v in vars(error).items() if k != "other_errors"}
     args = error.__reduce__()[1] if isinstance(error, OSError) else error.args  # With its file's name.
-    try:
+    with suppress(StorageError):
         code = dumps([cls.__module__, cls.__qualname__, args, attributes])
-    except StorageError:
+        if str(recall(code)) == str(error):
+            return code
+    if not partly:
         return None
-    return code if str(_recall(code)) == str(error) else None
+    plain = {k: v if isinstance(v, str | int | float) else None for k, v in attributes.items()}
+    with suppress(StorageError):
+        return dumps([cls.__module__, cls.__qualname__, (str(error),), plain])
+    return None
 
 
-def _recall(code: bytes | None) -> Exception | None:
+def recall(code: bytes | None) -> Exception | None:
     """A remembered error, if its class is loaded. It imports nothing and runs none of the program's code."""
     if code is None:
         return None

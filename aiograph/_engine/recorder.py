@@ -33,7 +33,7 @@ _EDITS = ("update", "fork")
 class Recorder:
     """Stores the positions of one graph's run. Each method stores all that it is given, or nothing."""
 
-    __slots__ = ("_input", "_journal", "_schema", "_stored", "checkpoint")
+    __slots__ = ("_input", "_is_subgraph", "_journal", "_schema", "_stored", "checkpoint")
 
     def __init__(
         self, log: ThreadLog, ns: str, schema: Schema, base: Saved | None, metadata: dict[str, Any]
@@ -46,7 +46,7 @@ class Recorder:
         if unset := [key for key in schema.defaults if key not in schema.reducers]:
             metadata = {**metadata, UNSET: unset}
         self._journal = log.journal(ns, base, metadata or None)
-        self._schema = schema
+        self._schema, self._is_subgraph = schema, bool(ns)
         self._input: tuple[CheckpointEntry, ...] = ()
         self._stored: dict[str, Outcome] = {}
         self.checkpoint = None if base is None else base.checkpoint
@@ -146,7 +146,7 @@ class Recorder:
             [node.name for node in position.deferred] if position.deferred else (),
             position.writers,
             position.routed,
-            position.origin if position.due else None,
+            position.origin if position.due or self._is_subgraph else None,
         )
 
     def _values(self, values: Values, hidden: Mapping[str, Any]) -> Values:

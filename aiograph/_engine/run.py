@@ -18,7 +18,17 @@ from aiograph._core.questions import still_waits, unanswered, withdrawn
 from aiograph._core.schema import Values
 from aiograph._core.step import Reduced
 from aiograph._core.wiring import Due
-from aiograph._engine.attempt import HANDLER, NODE, ROUTERS, Attempt, begun, strand
+from aiograph._engine.attempt import (
+    GRAPH,
+    HANDLER,
+    NODE,
+    QUESTION,
+    ROUTERS,
+    Attempt,
+    begun,
+    is_collected,
+    strand,
+)
 from aiograph._engine.channel import READY, Channel, Writer
 from aiograph._engine.options import (
     NO_CONFIG,
@@ -133,6 +143,7 @@ class Tracer(Protocol):
 class Children(Protocol):
     """The calls that a task has started. See `calls.Calls`."""
 
+    def keep_failures(self) -> None: ...
     async def join(self) -> None: ...
     async def wind_up(self, error: BaseException) -> BaseException: ...
 
@@ -363,8 +374,9 @@ class Task:
 
     @property
     def idempotency_key(self) -> str:
-        log = self.run.shared.log
-        return self.id if log is None else log.idempotency_key(self.id)
+        log, shift = self.run.shared.log, self.attempt.shift
+        id = task_id(self.id, str(shift)) if shift else self.id
+        return id if log is None else log.idempotency_key(id)
 
     @property
     def status(self) -> TaskStatus:
@@ -463,9 +475,12 @@ class Task:
         attempt, outcome, start = self.attempt, self.outcome, NODE
         if not self.is_format_1:
             start = ROUTERS if outcome.writes is not None else HANDLER if "failure" in outcome.notes else NODE
+        if self.calls is not None:
+            self.calls.keep_failures()
         if not races:
-            return start + attempt.count((start, kind)), None
-        former = attempt.count((start, kind)) if self.is_format_1 else None
+            return start + attempt.shift + attempt.count((start, kind)), None
+        was_counted = self.is_format_1 and (kind in (QUESTION, GRAPH) or not is_collected())
+        former = attempt.count((start, kind)) if was_counted else None
         return start + attempt.number_by_content(content), former
 
     # What its code can ask.
@@ -473,7 +488,7 @@ class Task:
     def ask(self, value: Any, response_schema: Any) -> Any:
         top = self.top
         self.attempt.asked = True
-        number, former = self.number("?", value, self.races)
+        number, former = self.number(QUESTION, value, self.races)
         id = question_id(self.id, number)
         if former is not None and any(
             (question.id, question.value) == (question_id(self.id, former), value)

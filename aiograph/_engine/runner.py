@@ -109,6 +109,8 @@ async def execute(run: Run, input: Any) -> None:
                 raise GraphInterrupt(tuple(run.stop.interrupts))
         elif run.position.step > run.last_step:
             raise _out_of_steps(run)
+        elif parent is not None and run.loaded_origin is not None:
+            opening.hand_back(run, parent)
     except BaseException as raised:
         error = raised
         raise

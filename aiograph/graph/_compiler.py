@@ -82,6 +82,7 @@ def make_plan(builder: Blueprint, schema: Schema) -> Plan:
                 to_action(branch.path, Schema([dict])),
                 reader(branch.input_schema) if branch.input_schema else reader(own, every_key=True),
                 branch.ends,
+                branch.path,
             )
             for label, branch in builder.branches.get(name, {}).items()
         )

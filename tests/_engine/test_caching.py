@@ -7,10 +7,12 @@ from decimal import Decimal
 import pytest
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_openai import ChatOpenAI
+from pydantic import BaseModel, create_model
 
-from aiograph import CachePolicy
+from aiograph import CachePolicy, StateGraph
 from aiograph.cache.memory import InMemoryCache
-from tests.support import line, run_python
+from aiograph.func import task
+from tests.support import Log, line, run_python
 
 
 class Holder:
@@ -62,3 +64,38 @@ def test_results_of_a_script_are_cleared_after_importing_it(tmp_path):
         "import job; job.graph.clear_cache()",
     )
     assert [run_python(code, cwd=tmp_path) for code in (job, job, clear, job)] == ["ran\n", "", "", "ran\n"]
+
+
+def _in_a_router(number):
+    builder = StateGraph(Log).add_node("low", lambda s: {"value": 1}).add_node("high", lambda s: {"value": 2})
+    return builder.add_conditional_edges("__start__", lambda s: "low" if number == 1 else "high").compile()
+
+
+def _in_a_class(number):
+    model = create_model("Model", value=(int, number))
+    return lambda state: {"value": model().value}
+
+
+def _in_a_private_attribute(number):
+    class Model(BaseModel):
+        _value: int
+
+    model = Model()
+    model._value = number
+    return lambda state: {"value": model._value}
+
+
+def _in_a_later_variable(number):
+    @task(cache_policy=CachePolicy())
+    def read():
+        return later
+
+    later = number
+    return lambda state: {"value": read().result()}
+
+
+@pytest.mark.parametrize("make", [_in_a_router, _in_a_class, _in_a_private_attribute, _in_a_later_variable])
+def test_a_setting_is_part_of_the_key_wherever_it_is_held(make):
+    cache, policy = InMemoryCache(), None if make is _in_a_later_variable else CachePolicy()
+    graphs = [line(("node", make(number)), cache_policy=policy).compile(cache=cache) for number in (1, 2)]
+    assert [graph.invoke({})["value"] for graph in graphs] == [1, 2]

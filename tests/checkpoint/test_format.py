@@ -15,7 +15,7 @@ from aiograph.checkpoint.sqlite import _schema as sqlite_schema
 from aiograph.config import get_idempotency_key
 from aiograph.errors import FormatVersionError, StorageError
 from aiograph.types import Command, Send, interrupt
-from tests.checkpoint import paused
+from tests.checkpoint import gathered, paused
 from tests.checkpoint.programs import chat, echo, history, text
 from tests.checkpoint.values import VALUES, picture
 from tests.postgres_server import execute
@@ -98,6 +98,17 @@ async def test_a_thread_paused_by_the_first_release_resumes_as_it_did_there(name
         assert ran == []
         assert await paused.finish(graph, thread(name)) == then["result"]
     assert {*map(tuple, ran)} == {*map(tuple, then["ran on resume"])}
+
+
+async def test_calls_that_the_first_release_gathered_keep_their_results(path):
+    shutil.copy(FORMATS / "1-gathered.sqlite", path)
+    paid = []
+    async with open_saver(path) as saver:
+        result = await gathered.workflow(saver, paid).ainvoke(Command(resume="yes"), thread())
+    assert (result, paid) == (
+        [*(f"receipt {name}" for name in ("fee", "tax", "ann", "bob", "cy")), "yes"],
+        [],
+    )
 
 
 def newer_values():
