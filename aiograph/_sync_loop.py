@@ -12,6 +12,8 @@ from __future__ import annotations
 import asyncio
 import heapq
 import os
+import selectors
+import sys
 import threading
 import time
 from collections import deque
@@ -45,7 +47,8 @@ class SyncLoop:
         self.blocked_task: asyncio.Task[Any] | None = None
         """The asyncio task that made the sync call, as a notebook's cell does."""
         self.private: _PrivateLoop | None = None
-        self._running = False
+        self._stood_still = 0.0
+        self._stopped_at: float | None = time.monotonic()
         self._ready: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
         self._timers: list[tuple[float, int, _Timer]] = []
         self._serials = count()
@@ -78,7 +81,11 @@ class SyncLoop:
         return False
 
     def is_running(self) -> bool:
-        return self._running
+        return self._stopped_at is None
+
+    def time_running(self) -> float:
+        """A clock that stands still between its runs, as its coroutines do while a stream is not read."""
+        return (self._stopped_at or time.monotonic()) - self._stood_still
 
     def is_closed(self) -> bool:
         return False
@@ -88,7 +95,8 @@ class SyncLoop:
 
     def run(self, coroutine: Coroutine[Any, Any, _T]) -> _T:
         """Run `coroutine` to its end. Ctrl-C cancels it, lets it clean up, and is then raised."""
-        task, self._running = self.create_task(coroutine), True
+        task, now = self.create_task(coroutine), time.monotonic()
+        self._stood_still, self._stopped_at = self._stood_still + now - (self._stopped_at or now), None
         try:
             self._run_until(task)
         except BaseException:
@@ -96,7 +104,7 @@ class SyncLoop:
                 self._run_until(task)
             raise
         finally:
-            self._running = False
+            self._stopped_at = time.monotonic()
             if not self.tasks and self.private is not None:
                 self.private.give_back()
                 self.private = None
@@ -202,6 +210,9 @@ class _Task(asyncio.Future[_T]):
             self.set_result(stop.value)
         except BaseException as error:
             self.set_exception(error)
+            if isinstance(error, KeyboardInterrupt):  # Nobody may be waiting for this task.
+                self._owner.tasks -= 1
+                raise
         else:
             self._awaited = awaited
             awaited.add_done_callback(self._step)
@@ -217,8 +228,8 @@ class _PrivateLoop:
     It is not uvloop, which takes several times as long to start and stop: most of what this one does.
     """
 
-    def __init__(self) -> None:
-        self.loop = asyncio.new_event_loop()
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
         self._pid = os.getpid()
 
     @staticmethod
@@ -227,7 +238,10 @@ class _PrivateLoop:
             if (private := _kept.loops.pop())._pid == os.getpid():
                 return private
             _inherited.append(private)
-        return _PrivateLoop()
+        gevent = sys.modules.get("gevent.monkey")
+        if gevent is not None and gevent.is_module_patched("threading"):
+            return _GreenLoop()
+        return _PrivateLoop(asyncio.new_event_loop())
 
     def give_back(self) -> None:
         if len(_kept.loops) < _KEPT_LOOPS:
@@ -263,6 +277,34 @@ class _PrivateLoop:
         if self._pid == os.getpid() and not self.loop.is_running():
             with suppress(Exception):
                 self.loop.close()
+
+
+class _GreenLoop(_PrivateLoop):
+    """For gevent. Greenlets share a thread, where one asyncio loop can run. So it stops before it waits."""
+
+    def __init__(self) -> None:
+        selector = selectors.DefaultSelector()
+        self._wait, selector.select = selector.select, self._select  # type: ignore[method-assign]
+        self._events: list[Any] = []
+        self._patience: float | None = 0
+        super().__init__(asyncio.SelectorEventLoop(selector))
+
+    def _select(self, timeout: float | None = None) -> list[Any]:
+        events, self._events = self._events, []
+        self._patience = 0 if events else timeout
+        self.loop.stop()
+        return events
+
+    def run(self, seconds: float | None) -> None:
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            self.loop.run_forever()
+            self._events = self._wait(
+                min((s for s in (seconds, self._patience) if s is not None), default=None)
+            )
+        else:  # An async function in another greenlet is blocking in a sync call.
+            time.sleep(0.001)
 
 
 class _Kept(threading.local):

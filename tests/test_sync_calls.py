@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Annotated, TypedDict
@@ -260,3 +261,54 @@ async def test_a_tool_that_fails_beside_a_running_one_ends_a_sync_call_under_an_
             await line(("node", node)).compile().ainvoke({})
     finally:
         over.set()
+
+
+def test_async_nodes_in_two_greenlets_run_side_by_side():
+    pytest.importorskip("gevent")
+    code = """
+        from gevent import monkey; monkey.patch_all()
+        import asyncio, socket, gevent
+        from tests.support import line
+
+        def talker(end, word):
+            async def node(_):
+                end.setblocking(False)
+                loop = asyncio.get_running_loop()
+                await loop.sock_sendall(end, word)
+                return {"log": [await loop.sock_recv(end, 4)]}
+            return gevent.spawn(line(("node", node)).compile().invoke, {})
+
+        print([call.get()["log"] for call in [*map(talker, socket.socketpair(), (b"ping", b"pong"))]])
+    """
+    assert run_python(code) == "[[b'pong'], [b'ping']]\n"
+
+
+def test_a_handler_is_called_in_a_program_that_imports_nothing_else_of_langchain():
+    code = """
+        from langchain_core.callbacks import BaseCallbackHandler
+        from tests.support import line
+
+        class Names(BaseCallbackHandler):
+            def on_chain_start(self, serialized, inputs, *, name, **more):
+                print(name)
+
+        line("a").compile(name="graph").invoke({}, {"callbacks": [Names()]})
+    """
+    assert run_python(code) == "graph\na\n"
+
+
+def test_a_timeout_does_not_count_the_time_in_which_a_stream_is_not_read(monkeypatch):
+    began, read, real, skipped = threading.Event(), threading.Event(), time.monotonic, [0]
+    monkeypatch.setattr(time, "monotonic", lambda: real() + skipped[0])
+
+    async def slow(state):
+        began.set()
+        await asyncio.to_thread(read.wait)
+        return {"log": ["slow"]}
+
+    builder = side_by_side(("quick", lambda state: began.wait() and None))
+    chunks = builder.add_node(slow, timeout=3600).add_edge("__start__", "slow").compile().stream({})
+    assert next(chunks) == {"quick": None}
+    skipped[0] = 7200
+    read.set()
+    assert [*chunks] == [{"slow": {"log": ["slow"]}}]

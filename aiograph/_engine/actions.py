@@ -15,8 +15,7 @@ from aiograph._core.schema import Schema
 from aiograph._core.wiring import Action, Body
 from aiograph._engine import policies
 from aiograph._engine.calls import Call, gather_calls
-from aiograph._engine.perform import Call as AsyncCall
-from aiograph._engine.perform import call_action
+from aiograph._engine.perform import NodeCall, call_action
 from aiograph._engine.plan import HasPlan, plan_of
 from aiograph._engine.run import PREVIOUS, Task
 from aiograph._engine.runnables import call_runnable, is_runnable
@@ -235,7 +234,7 @@ def make_body(
             f"{name!r} has a timeout, but it is sync, and a running sync function cannot be stopped. "
             "Make it async, or use the timeout of the client that it calls."
         )
-    call: AsyncCall = policies.with_timeout(action, rules.timeout)
+    call: NodeCall = policies.with_timeout(action, rules.timeout)
     finishes = finishes_on_cancel(source)
     if rules == NO_POLICIES and not finishes and task_queue is None:
         return Body(action, call, source)

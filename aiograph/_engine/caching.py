@@ -7,7 +7,7 @@ from functools import cache as once
 from typing import Any
 
 from aiograph._engine.fingerprints import Code, fingerprint
-from aiograph._engine.perform import Call
+from aiograph._engine.perform import NodeCall
 from aiograph._engine.run import PREVIOUS, Task
 from aiograph._waits import Signal
 from aiograph.types import CachePolicy, Command
@@ -16,8 +16,8 @@ _in_flight: dict[tuple[int, Any], Signal] = {}
 
 
 def with_cache(
-    call: Call, policy: CachePolicy, name: str, source: Any, spread: bool
-) -> tuple[Call, tuple[str, ...]]:
+    call: NodeCall, policy: CachePolicy, name: str, source: Any, spread: bool
+) -> tuple[NodeCall, tuple[str, ...]]:
     """The cached call, and its namespace. Other code, or the same code with other settings, has its own.
 
     With `spread`, the input is the positional and keyword arguments of a function.

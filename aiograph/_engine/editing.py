@@ -14,7 +14,7 @@ from aiograph._core.wiring import Due
 from aiograph._engine import claims, opening, payloads
 from aiograph._engine.discovery import mentions, plan_at
 from aiograph._engine.options import TASK_KEY, Options, checkpoint_of, thread_of
-from aiograph._engine.perform import perform_alone
+from aiograph._engine.perform import perform_outside_step
 from aiograph._engine.plan import Plan
 from aiograph._engine.recorder import Recorder, position_of
 from aiograph._engine.run import Place, Run, Task
@@ -184,7 +184,7 @@ async def _routes(run: Run, position: Position, due: Due) -> Sequence[Target]:
     run.position = position = position._replace(due=[due]).on_branch(new_id())
     task = Task(run, position, due, None)
     task.outcome, task.alone = Outcome(writes=[*_fleeting(run, position)]), run.alone
-    await perform_alone([task])
+    await perform_outside_step([task])
     if task.status != "done":
         raise task.error or GraphInterrupt(task.outcome.questions)
     return task.outcome.routes

@@ -36,7 +36,7 @@ from aiograph.errors import (
 from aiograph.types import Interrupt
 
 _T = TypeVar("_T")
-Call = Callable[[Any, Task], Awaitable[Any]]
+NodeCall = Callable[[Any, Task], Awaitable[Any]]
 _AFTER_GOTO = NOT_STARTED[3:]  # Every task makes two outcomes, and `_replace` would take five times as long.
 
 
@@ -112,7 +112,7 @@ def perform_here(task: Task, launcher: Launcher) -> Generator[Any, None, None]:
             raise asyncio.CancelledError from None
 
 
-async def perform_alone(tasks: Sequence[Task]) -> None:
+async def perform_outside_step(tasks: Sequence[Task]) -> None:
     """`perform` tasks that belong to no step. One that fails does not stop the others."""
     launchers = [Launcher(running_loop(), perform, None) for _ in tasks]
     try:

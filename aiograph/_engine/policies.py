@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from aiograph._core.wiring import Action
 from aiograph._engine.attempt import Attempt, begun
-from aiograph._engine.perform import Call, call_action, call_async, save
+from aiograph._engine.perform import NodeCall, call_action, call_async, save
 from aiograph._engine.run import Task
 from aiograph._sync_loop import SyncLoop
 from aiograph._waits import sleep
@@ -27,7 +27,7 @@ _nested_waits: set[tuple[Limit, Task, Task]] = set()
 """A limit, a task that waits for it, and a task around that one which holds it."""
 
 
-def finishing(call: Call) -> Call:
+def finishing(call: NodeCall) -> NodeCall:
     """From its start to its commit, a stopping run waits for the task instead of cancelling it."""
 
     async def finish(input: Any, task: Task) -> Any:
@@ -41,9 +41,10 @@ def finishing(call: Call) -> Call:
     return finish
 
 
-async def _timed(call: Call, policy: TimeoutPolicy, input: Any, task: Task) -> Any:
+async def _timed(call: NodeCall, policy: TimeoutPolicy, input: Any, task: Task) -> Any:
     loop = asyncio.get_running_loop()
-    started = progressed = time.monotonic()
+    clock = task.loop.time_running if isinstance(task.loop, SyncLoop) else time.monotonic
+    started = progressed = clock()
     run_timeout: Any = policy.run_timeout
     idle_timeout: Any = policy.idle_timeout
     expired = None
@@ -51,11 +52,11 @@ async def _timed(call: Call, policy: TimeoutPolicy, input: Any, task: Task) -> A
 
     def progress() -> None:
         nonlocal progressed
-        progressed = time.monotonic()
+        progressed = clock()
 
     def check() -> None:
         nonlocal timer, expired
-        now = time.monotonic()
+        now = clock()
         left = [(started + run_timeout - now, "run")] if run_timeout else []
         left += [(progressed + idle_timeout - now, "idle")] if idle_timeout else []
         seconds, kind = min(left)
@@ -77,7 +78,7 @@ async def _timed(call: Call, policy: TimeoutPolicy, input: Any, task: Task) -> A
             raise
         raise NodeTimeoutError(
             task.node.name,
-            time.monotonic() - started,
+            clock() - started,
             kind="run" if expired == "run" else "idle",
             run_timeout=run_timeout,
             idle_timeout=idle_timeout,
@@ -86,7 +87,7 @@ async def _timed(call: Call, policy: TimeoutPolicy, input: Any, task: Task) -> A
         timer.cancel()
 
 
-def with_timeout(action: Action, default: TimeoutPolicy | None) -> Call:
+def with_timeout(action: Action, default: TimeoutPolicy | None) -> NodeCall:
     """The innermost part of every node's call. The timeout of a task's `Send` goes before its node's."""
     call, invoke, is_async = partial(call_action, action), action.invoke, action.is_async
 
@@ -99,7 +100,7 @@ def with_timeout(action: Action, default: TimeoutPolicy | None) -> Call:
     return start
 
 
-def with_limits(call: Call, limits: Sequence[Limit]) -> Call:
+def with_limits(call: NodeCall, limits: Sequence[Limit]) -> NodeCall:
     from aiograph.limits import acquire
 
     ordered = sorted(limits, key=id)  # One order for all nodes, so that no two wait for each other.
@@ -141,7 +142,7 @@ def _waiting_for(limit: Limit, task: Task) -> Iterator[None]:
         _nested_waits.difference_update(waits)
 
 
-def with_retries(call: Call, policies: Sequence[RetryPolicy]) -> Call:
+def with_retries(call: NodeCall, policies: Sequence[RetryPolicy]) -> NodeCall:
     async def retrying(input: Any, task: Task) -> Any:
         task.first_attempt_time()
         while True:
@@ -161,7 +162,7 @@ def with_retries(call: Call, policies: Sequence[RetryPolicy]) -> Call:
     return retrying
 
 
-async def _attempt(call: Call, input: Any, task: Task) -> Any:
+async def _attempt(call: NodeCall, input: Any, task: Task) -> Any:
     token = begun.set(task.attempt)
     try:
         # Each attempt gets its own dict: what a failed one assigned must not reach the next.
@@ -205,7 +206,7 @@ async def _end_attempt(task: Task, error: Exception) -> None:
     task.outcome = task.outcome._replace(errors=[*task.outcome.errors, repr(error)])
 
 
-def with_handler(call: Call, handler: Call, handler_name: str) -> Call:
+def with_handler(call: NodeCall, handler: NodeCall, handler_name: str) -> NodeCall:
     """If `call` fails, the handler's result stands for it, and the node's own edges are not followed.
 
     The failure is stored before the handler starts, so a resume runs only the handler again.

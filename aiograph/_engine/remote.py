@@ -15,7 +15,7 @@ from aiograph._core.questions import withdrawn
 from aiograph._core.wiring import Due, Node
 from aiograph._engine.channel import READY, Channel
 from aiograph._engine.options import Options
-from aiograph._engine.perform import Call, call_async, perform_alone
+from aiograph._engine.perform import NodeCall, call_async, perform_outside_step
 from aiograph._engine.plan import Plan
 from aiograph._engine.run import Observer, Run, Task
 from aiograph._engine.stream import Stream
@@ -132,7 +132,7 @@ dispatcher: ContextVar[Callable[[Departing], Awaitable[Any]] | None] = ContextVa
 """What sends tasks to other processes. A Temporal worker sets it around a run."""
 
 
-def dispatching(call: Call) -> Call:
+def dispatching(call: NodeCall) -> NodeCall:
     """Without a dispatcher, a node with a task queue runs in place."""
 
     def start(input: Any, task: Task) -> Awaitable[Any]:
@@ -229,7 +229,7 @@ async def run_items(
         )
         tasks.append(task := _DistantTask(run, run.position, due, item.input))
         task.item, task.outcome = item, Outcome(answers=item.answers or {})
-    await perform_alone(tasks)
+    await perform_outside_step(tasks)
     return [*map(_report, tasks, listeners)]
 
 

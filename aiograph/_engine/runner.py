@@ -54,8 +54,10 @@ def new_run(plan: Plan, config: Any, options: Options, place: Place) -> Run:
 async def execute(run: Run, input: Any) -> None:
     """Run to the end or to a pause. A subgraph pauses by raising `GraphInterrupt`."""
     langchain = racing = None
-    if "langchain_core.runnables.config" in sys.modules or (
-        run.stream is not None and "messages" in run.stream.modes and uses_langchain(run.plan)
+    if (
+        "langchain_core.runnables.config" in sys.modules
+        or ("langchain_core.callbacks.base" in sys.modules and run.given.get("callbacks"))
+        or (run.stream is not None and "messages" in run.stream.modes and uses_langchain(run.plan))
     ):
         from aiograph._langchain.context import Attachment
 

@@ -77,7 +77,7 @@ def _placed_when_called(method: _F) -> _F:
     return cast(_F, update_wrapper(_PlacedWhenCalled(method), method))  # type: ignore[arg-type]
 
 
-class Calls(HasPlan, Generic[InputT, ContextT]):
+class Invocable(HasPlan, Generic[InputT, ContextT]):
     stream_mode: Modes = "updates"
     """What `stream` yields when a call does not say."""
 

@@ -10,7 +10,7 @@ from aiograph._core.position import Position
 from aiograph._core.updates import pairs_of
 from aiograph._core.wiring import Node
 from aiograph._engine.options import parse_options
-from aiograph._engine.perform import perform_alone
+from aiograph._engine.perform import perform_outside_step
 from aiograph._engine.plan import Plan
 from aiograph._engine.run import Run, Task
 from aiograph._waits import blocks, run_blocking
@@ -37,7 +37,7 @@ class CompiledNode:
         run.position = Position(dict(pairs_of(input) or ()), 0).on_branch(run.shared.run_id)
         task = Task(run, run.position, replace(self._node, gives_result=True, routers=()).due, input)
         task.alone = blocks()
-        await perform_alone([task])
+        await perform_outside_step([task])
         if task.status != "done":
             raise task.error or GraphInterrupt(task.outcome.questions)
         return task.outcome.result
