@@ -67,7 +67,8 @@ def _records(found: Any) -> dict[str, bytes]:
 
 
 def _rest(found: Any) -> _Rest:
-    return parse(_ENVELOPE.unwrap(bytes(found.checkpoint["channel_values"][OWN])), _Rest)
+    data = bytes(found.checkpoint["channel_values"][OWN]).removeprefix(found.checkpoint["id"].encode())
+    return parse(_ENVELOPE.unwrap(data), _Rest)
 
 
 def _codes(state: Raw) -> dict[str, bytes]:
@@ -215,7 +216,7 @@ class _Thread:
             "v": 4,
             "id": id,
             "ts": datetime.fromtimestamp(body.created_at, UTC).isoformat(),
-            "channel_values": values | {OWN: _ENVELOPE.wrap(wire.pack(rest))},
+            "channel_values": values | {OWN: id.encode() + _ENVELOPE.wrap(wire.pack(rest))},
             "channel_versions": versions,
             "versions_seen": {},
             "updated_channels": None,

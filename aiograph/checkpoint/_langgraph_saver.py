@@ -27,8 +27,8 @@ def address(thread_id: str, ns: str | None = None, checkpoint_id: str | None = N
 
 
 def is_own(found: Any) -> bool:
-    """Whether aiograph wrote this `CheckpointTuple`."""
-    return OWN in found.checkpoint["channel_values"]
+    """Whether aiograph wrote this `CheckpointTuple`. A later one of LangGraph may inherit the channel."""
+    return bytes(found.checkpoint["channel_values"].get(OWN, b"")).startswith(found.checkpoint["id"].encode())
 
 
 class LangGraphSaver:
@@ -102,4 +102,5 @@ class LangGraphSaver:
                 if channel != OWN:
                     writes.setdefault(task, []).append((channel, as_ours(value)))
             checkpoint, metadata = as_ours(dict(found.checkpoint)), dict(found.metadata)
+            checkpoint["channel_values"].pop(OWN, None)
             yield Point(ns, id, parent or None, checkpoint, metadata, writes, {}, [*called.get(id, ())])

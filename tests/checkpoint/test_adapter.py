@@ -125,7 +125,8 @@ def test_langgraph_reads_and_continues_a_thread_that_ended_here(theirs):
     there = Kit("langgraph").graph(["a"]).compile(theirs)
     assert there.invoke({"log": ["back"]}, thread()) == {"log": ["in", "n", "back", "a"]}
     assert echo(theirs).invoke({}, thread()) == {"log": ["in", "n", "back", "a", "n"]}
-    assert len(history(echo(theirs))) == 9
+    steps = [each.metadata["step"] for each in echo(theirs).get_state_history(thread())]
+    assert steps == [*range(7, -2, -1)]
 
 
 def test_a_key_that_does_not_change_is_stored_once():
