@@ -44,6 +44,15 @@ class Plan(Wiring):
             )
         return self.checkpointer
 
+    def saver_for(self, what: str) -> BaseCheckpointSaver:
+        """The saver, if it can list its threads. One that was written for LangGraph cannot."""
+        if not hasattr(self.saver, "alist_threads"):
+            raise TypeError(
+                f"{what} needs one of aiograph's savers, since a {type(self.saver).__name__} keeps no list of "
+                "threads. Move them with SqliteSaver(path).import_langgraph(saver), or to a PostgresSaver."
+            )
+        return self.saver
+
     @property
     def threads(self) -> StoredThreads:
         from aiograph.checkpoint.base import threads_of  # A graph without a saver loads no storage.

@@ -17,7 +17,7 @@ from aiograph.types import ThreadProblem
 
 
 async def check_threads(plan: Plan, *, every_graph: bool) -> list[ThreadProblem]:
-    saver = plan.saver
+    saver = plan.saver_for("check_threads")
     problems = []
     for info in await saver.alist_threads(graph=None if every_graph else plan.name):
         reader = ThreadReader(saver, {"configurable": {"thread_id": info.thread_id}}, plan)

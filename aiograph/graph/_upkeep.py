@@ -46,7 +46,8 @@ class Upkeep(HasPlan):
         """
         plan = self._plan
         merge_configs({"max_concurrency": max_concurrency})
-        orphans = [t.thread_id for t in await plan.saver.alist_threads(status="orphaned", graph=plan.name)]
+        saver = plan.saver_for("resume_orphans")
+        orphans = [t.thread_id for t in await saver.alist_threads(status="orphaned", graph=plan.name)]
 
         async def resume(_index: int, thread_id: str) -> Any:
             own = context if context_for is None else context_for(thread_id)

@@ -193,6 +193,8 @@ def test_what_such_a_saver_cannot_do_is_refused():
     for call in (
         lambda: graph.invoke({}, thread(), request_key="k"),
         lambda: ours.copy_threads(to=graph.checkpointer),
+        graph.resume_orphans,
+        graph.check_threads,
     ):
         with pytest.raises(TypeError, match="needs one of aiograph's savers"):
             call()
