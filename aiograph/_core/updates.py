@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import warnings
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -47,6 +48,23 @@ def to_update(wiring: Wiring, name: str, result: Any) -> Update:
             writes += command_writes(wiring, item, name)
             goto += to_targets(wiring, item.goto, f"The Command from {describe(name)}")
     return writes, goto, upward
+
+
+def check_commands_from_below(wiring: Wiring, name: str, commands: Sequence[Command[Any]]) -> None:
+    """Tasks that ran side by side under the node `name` have each sent a command to this graph."""
+    schema = wiring.schema
+    written = Counter(
+        key
+        for command in commands
+        for key in {key for key, _ in command_writes(wiring, command, name)}
+        if key not in schema.reducers and key not in schema.unguarded
+    )
+    if twice := [key for key, count in written.items() if count > 1]:
+        problem = f"Two commands from inside node {name!r} write the key {twice[0]!r}, which has no reducer."
+        fix = "Give it one, as in Annotated[list, operator.add], or use two keys."
+        if wiring.strict:
+            raise InvalidUpdateError(f"{problem} {fix}")
+        warnings.warn(f"{problem} Only the last is kept. {fix}", RuntimeWarning, stacklevel=1)
 
 
 def command_writes(wiring: Wiring, command: Command[Any], writer: str) -> list[Write]:

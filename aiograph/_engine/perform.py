@@ -17,7 +17,7 @@ from aiograph._core.position import NOT_STARTED, Outcome, Target
 from aiograph._core.questions import asking
 from aiograph._core.schema import Values
 from aiograph._core.step import Rejected, reduce
-from aiograph._core.updates import route, to_update
+from aiograph._core.updates import check_commands_from_below, route, to_update
 from aiograph._core.wiring import Action, Router
 from aiograph._engine.attempt import NODE, QUESTION, strand
 from aiograph._engine.launcher import Launcher
@@ -67,7 +67,8 @@ async def perform(task: Task, launcher: Launcher) -> None:
             except ParentCommand as raised:
                 if node.gives_result:
                     raise
-                result = [*raised.args]
+                if len(result := [*raised.args]) > 1:
+                    check_commands_from_below(run.plan, node.name, result)
             if task.calls is not None:
                 await task.calls.join()
             if routes is None:

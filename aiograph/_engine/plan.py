@@ -48,7 +48,7 @@ class Plan(Wiring):
         """The saver, if it can list its threads. One that was written for LangGraph cannot."""
         if not hasattr(self.saver, "alist_threads"):
             raise TypeError(
-                f"{what} needs one of aiograph's savers, since a {type(self.saver).__name__} keeps no list of "
+                f"{what} needs one of aiograph's savers, since a {type(self.saver).__name__} does not list "
                 "threads. Move them with SqliteSaver(path).import_langgraph(saver), or to a PostgresSaver."
             )
         return self.saver

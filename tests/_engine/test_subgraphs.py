@@ -4,7 +4,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 
-from aiograph.errors import ThreadBusyError
+from aiograph.errors import InvalidUpdateError, ThreadBusyError
 from aiograph.graph import START, StateGraph
 from aiograph.types import Command, Overwrite, Send, interrupt
 from tests.support import Counted, Log, add, line, side_by_side, thread
@@ -178,6 +178,17 @@ def test_commands_from_parallel_tasks_all_reach_the_parent(saver):
     child = side_by_side(hand_off("a"), hand_off("b")).compile()
     graph = add(line(("child", child)), "AB").compile(saver)
     assert graph.invoke({}, T) == {"log": [*"abAB"]}
+
+
+def test_two_commands_that_write_one_plain_key_of_the_parent_are_reported():
+    tasks = [
+        (name, lambda _, name=name: Command(graph=Command.PARENT, update={"value": name})) for name in "ab"
+    ]
+    builder = line(("child", side_by_side(*tasks).compile()))
+    with pytest.warns(RuntimeWarning, match="write the key 'value'"):
+        assert builder.compile().invoke({})["value"] == "b"
+    with pytest.raises(InvalidUpdateError, match="write the key 'value'"):
+        builder.compile(strict=True).invoke({})
 
 
 def test_a_graph_with_its_own_thread_is_independent_of_the_node_that_calls_it(saver):
