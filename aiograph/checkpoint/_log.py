@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Awaitable, Mapping, Sequence
-from functools import partial
 from typing import NamedTuple
 from weakref import WeakSet
 
@@ -19,7 +18,6 @@ from aiograph.checkpoint._codec.decode import Decoder
 from aiograph.checkpoint._codec.encode import Encoder, StoredKey, dumps
 from aiograph.checkpoint._codec.pieces import MissingPiece, reachable
 from aiograph.checkpoint._codec.promise import Promise
-from aiograph.checkpoint._codec.watch import LARGE_BYTES, is_large
 from aiograph.checkpoint._codec.wire import NIL, pack
 from aiograph.checkpoint._committer import Committer
 from aiograph.checkpoint._envelope import salt_of
@@ -41,6 +39,8 @@ from aiograph.types import Interrupt
 
 _MEMORY = 16 * 2**20
 """What a run may remember for sharing, beyond a few times its state."""
+_LARGE_BYTES = 2**20
+"""Decoding more would hold up an event loop for too long."""
 _ROW_BYTES = 200
 _new = tuple.__new__  # A named tuple's own constructor takes three times as long.
 Checkpoints = list[tuple[str, str, bytes]]
@@ -121,7 +121,7 @@ class ThreadLog:
             except MissingPiece:
                 known = self._known.pieces.codes
                 codes = await self._lease.read(lambda thread: thread.pieces(stored.codes(), known))
-                if sum(map(len, codes.values())) > LARGE_BYTES:
+                if sum(map(len, codes.values())) > _LARGE_BYTES:
                     return await in_thread(self._decode, stored, codes)
                 return self._decode(stored, codes)
 
@@ -361,17 +361,6 @@ class Journal:
             log._trim()
         if wake and held is None:
             log._committer.submit(log._lease, False)
-
-    async def append_input(self, *entries: Entry, wake: bool = True) -> None:
-        """`append`, on a worker thread if a checkpoint's `sends` are so large that it would hold up the loop.
-
-        A cancellation does not stop that thread: the entries are then stored whole or not at all.
-        """
-        args = [send.arg for it in entries if isinstance(it, CheckpointEntry) for send in it.checkpoint.sends]
-        if is_large(args):
-            await in_thread(partial(self.append, *entries, wake=wake))
-        else:
-            self.append(*entries, wake=wake)
 
     def _keep_back(self, held: _Held, last: str, checkpoints: Checkpoints, tasks: Tasks) -> None:
         for ns, id, key, body in tasks:

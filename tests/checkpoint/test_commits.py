@@ -153,7 +153,7 @@ async def test_a_run_that_stored_something_and_gave_no_outcome_is_not_done(saver
 
 
 @pytest.mark.parametrize(("count", "on_loop"), [(1, True), (2, False), (20_000, False)])
-async def test_a_large_input_is_encoded_and_decoded_off_the_loop(path, count, on_loop):
+async def test_a_large_thread_is_decoded_off_the_loop(path, count, on_loop):
     class Probe:
         pass
 
@@ -169,8 +169,8 @@ async def test_a_large_input_is_encoded_and_decoded_off_the_loop(path, count, on
             log = await threads_of(saver).claim("1", run_id="run")
             if stores:
                 checkpoint = Checkpoint("id", None, -1, "input", {}, sends=[Send(START, [Probe(), items])])
-                await log.journal("", None, None).append_input(CheckpointEntry(checkpoint))
+                log.journal("", None, None).append(CheckpointEntry(checkpoint))
             else:
                 assert (await log.load("", None)).checkpoint.sends[0].arg[1] == items
             await log.close("paused")
-    assert seen == [on_loop] * 2
+    assert seen == [True, on_loop]

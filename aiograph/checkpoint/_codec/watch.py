@@ -29,8 +29,6 @@ ATOMS: set[type] = {str, int, float, bool, bytes, NoneType, type, Coded, *standa
 _MAPPINGS = {dict, OrderedDict, defaultdict, Counter}
 _COLLECTIONS = {list, set, deque, *_MAPPINGS}
 _RECORDS = {tuple, frozenset, SimpleNamespace, Send, Overwrite, Interrupt, Command}
-LARGE_BYTES = 2**20
-"""Encoding or decoding more would hold up an event loop for too long."""
 _NO_ITEMS = ()
 _flatten = chain.from_iterable
 
@@ -106,21 +104,6 @@ class Watch(Struct, eq=False):
 
     def copy(self) -> Watch:
         return Watch(*map(copy, astuple(self)))
-
-
-def is_large(level: list[Any]) -> bool:
-    """Whether these values take more than `LARGE_BYTES`, at a guess that looks at no more than that."""
-    size = 0
-    while level and size <= LARGE_BYTES:
-        size += 200 * len(level)
-        if size <= LARGE_BYTES:
-            kinds = {*map(type, level)} - ATOMS
-            size += sum([len(value) for value in level if type(value) in (str, bytes)])
-            boxes = {
-                kind for kind in kinds if kind in _COLLECTIONS or kind in _RECORDS or _shows_contents(kind)
-            }
-            level = get_referents(*[value for value in level if type(value) in boxes])
-    return size > LARGE_BYTES
 
 
 def _picture(array: Any) -> tuple[Any, ...]:
