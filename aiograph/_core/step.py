@@ -126,6 +126,17 @@ def reduce(schema: Schema, values: Values, finished: Finished, copy: Copy | None
     return state, writers
 
 
+def replayed(schema: Schema, values: Values, key: str, writes: Sequence[Any]) -> Any:
+    """The value of a key with a reducer, after writes that came one after another."""
+    state, later = {key: values[key]} if key in values else {}, []
+    for write in writes:
+        if (overwrite := _as_overwrite(write)) is None:
+            later.append(write)
+        else:
+            state, later = {key: overwrite.value}, []
+    return _fold(schema.reducers[key], state, key, later, apart, False)
+
+
 def writers_of(finished: Finished, keys: Collection[object]) -> list[Due]:
     return [due for due, outcome in finished if any(key in keys for key, _ in outcome.writes or ())]
 

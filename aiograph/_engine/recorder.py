@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from aiograph._core.position import EMPTY, Finished, Outcome, Position, with_due
 from aiograph._core.schema import Schema, Values
+from aiograph._core.step import replayed
 from aiograph._core.wiring import Join, Wiring
 from aiograph.checkpoint._records import (
+    UNREDUCED,
     Checkpoint,
     CheckpointEntry,
     Saved,
@@ -244,6 +246,12 @@ def current_values(schema: Schema, stored: Values, metadata: Mapping[str, Any]) 
         for key, make in (*schema.defaults.items(), *schema.empties.items()):
             if key not in values and key not in unset:
                 values[key] = make()
+    if UNREDUCED in hidden:
+        unknown = {key: writes for key, writes in hidden.pop(UNREDUCED).items() if key not in schema.reducers}
+        for key in stored[UNREDUCED].keys() - unknown.keys():
+            values[key] = replayed(schema, values, key, stored[UNREDUCED][key])
+        if unknown:
+            hidden[UNREDUCED] = unknown
     return values, hidden
 
 

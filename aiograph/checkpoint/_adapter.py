@@ -28,6 +28,7 @@ from aiograph.checkpoint._codec.encode import Encoder, dumps
 from aiograph.checkpoint._codec.pieces import Pieces
 from aiograph.checkpoint._envelope import Envelope
 from aiograph.checkpoint._langgraph import Converter
+from aiograph.checkpoint._langgraph_file import DELTA_COUNTS
 from aiograph.checkpoint._langgraph_saver import OWN, LangGraphSaver, address, is_own
 from aiograph.checkpoint._lease import Lease, RunRows
 from aiograph.checkpoint._log import Checkpoints, Tasks, ThreadLog
@@ -139,8 +140,10 @@ class _Thread:
         return Stored(ns, found.checkpoint["id"], rest.body, rest.run, rest.tasks | _records(found), False)
 
     def _finished(self, found: Any) -> list[Stored] | None:
-        """One of LangGraph's with nothing due needs only its parent, and not the whole thread."""
+        """One of LangGraph's with nothing due needs only its parent, unless it has a `DeltaChannel`."""
         parent = found.parent_config and self._saver.call("get_tuple", found.parent_config)
+        if any(each and each.metadata.get(DELTA_COUNTS) for each in (parent, found)):
+            return None
         last = self._convert([parent, found] if parent else [found])[-1]
         return None if last.body.due or last.body.sends != _bodies.NOTHING else [last]
 

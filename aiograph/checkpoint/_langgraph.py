@@ -17,13 +17,21 @@ from typing import Any
 
 from aiograph._ids import question_id, task_id
 from aiograph._waits import in_thread, run_blocking
-from aiograph.checkpoint._langgraph_file import LangGraphFile, Point
+from aiograph.checkpoint._langgraph_file import DELTA_COUNTS, LangGraphFile, Point
 from aiograph.checkpoint._langgraph_saver import LangGraphSaver, is_langgraph_saver
-from aiograph.checkpoint._records import Checkpoint, CheckpointEntry, RunStatus, TaskEntry, TaskRecord, new_id
+from aiograph.checkpoint._records import (
+    UNREDUCED,
+    Checkpoint,
+    CheckpointEntry,
+    RunStatus,
+    TaskEntry,
+    TaskRecord,
+    new_id,
+)
 from aiograph.checkpoint._stored import StoredThreads
 from aiograph.constants import INTERRUPT, START
 from aiograph.errors import FormatVersionError
-from aiograph.types import Interrupt, Send
+from aiograph.types import Interrupt, Overwrite, Send
 
 _BRANCH = "branch:to:"
 _SENDS = "__pregel_tasks"
@@ -36,6 +44,7 @@ _OWN_METADATA = (
     "thread_id",
     "checkpoint_id",
     "checkpoint_ns",
+    DELTA_COUNTS,
 )
 
 
@@ -105,6 +114,13 @@ def _is_entrypoint(point: Point) -> bool:
     return point.derive_id(START, None) not in point.writes and not any(n.startswith(_BRANCH) for n in names)
 
 
+def _writes_through(point: Point, key: str, earlier: list[Any]) -> list[Any]:
+    """All that makes up the value of `key`, once the step after `point` has run."""
+    values = point.checkpoint["channel_values"]
+    later = [value for writes in point.writes.values() for name, value in writes if name == key]
+    return [*([Overwrite(values[key])] if values.get(key) is not None else earlier), *later]
+
+
 @dataclass
 class _Task:
     ns: str
@@ -130,10 +146,16 @@ class Converter:
         self._heads: dict[str, Checkpoint] = {}
         self._keys: dict[str, list[str]] = {}
         self._new_ids: dict[str, str] = {}
+        self._last: dict[str, Point] = {}
+        """By LangGraph's namespace."""
+        self._deltas: dict[str, dict[str, list[Any]]] = {}
+        """For each checkpoint, the writes that make up each `DeltaChannel` of its children."""
 
     def add(self, point: Point) -> None:
         ns, caller = self._place(point)
         checkpoint = self._checkpoint(point)
+        if writes := self._unreduced(point):
+            checkpoint.values[UNREDUCED] = writes
         metadata = {key: value for key, value in point.metadata.items() if key not in _OWN_METADATA}
         if ns:
             metadata["parents"] = {
@@ -149,12 +171,27 @@ class Converter:
         for key, theirs in point.task_ids(checkpoint.due, checkpoint.sends).items():
             self._add_task(ns, point, key, theirs, caller)
 
+    def _unreduced(self, point: Point) -> dict[str, list[Any]]:
+        """The writes that make up its `DeltaChannel`s. Only the graph has the reducers for them."""
+        known, last = self._deltas.get(point.parent_id or "", {}), self._last.get(point.ns)
+        writes: dict[str, list[Any]] = {}
+        for key in point.delta_keys:
+            if key in known or point.parent_id is None:
+                writes[key] = known.get(key, [])
+            elif last is not None and last.id == point.parent_id:
+                writes[key] = _writes_through(last, key, [])
+            else:
+                raise FormatVersionError(
+                    f"The earlier writes to the DeltaChannel {key!r} cannot be found. Leave the thread out "
+                    "with thread_ids=, and pass its state to update_state instead."
+                )
+        self._deltas[point.id] = {
+            key: _writes_through(point, key, writes.get(key, [])) for key in {*known, *writes}
+        }
+        self._last[point.ns] = point
+        return {key: some for key, some in writes.items() if some}
+
     def _checkpoint(self, point: Point) -> Checkpoint:
-        if point.metadata.get("counters_since_delta_snapshot"):
-            raise FormatVersionError(
-                "The thread has a DeltaChannel, whose value is not in its checkpoints. Leave the thread out "
-                "with thread_ids=, and pass its state to update_state instead."
-            )
         if _is_entrypoint(point):
             raise FormatVersionError(
                 "The thread belongs to an @entrypoint, and the file does not say which task gave which "

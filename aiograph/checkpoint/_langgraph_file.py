@@ -17,6 +17,7 @@ from aiograph.errors import FormatVersionError
 from aiograph.types import Command, Interrupt, Overwrite, Send
 
 _FORMATS = 3, 4
+DELTA_COUNTS = "counters_since_delta_snapshot"
 
 
 @dataclass
@@ -33,6 +34,13 @@ class Point:
     """What each task that wrote something was, such as `~__pregel_pull, node`, by its id."""
     called: list[str]
     """`node:task id` for each task of the following step that ran a subgraph."""
+
+    @property
+    def delta_keys(self) -> list[str]:
+        """The keys with a `DeltaChannel` whose values it leaves to the writes of its ancestors."""
+        return [
+            key for key in self.metadata.get(DELTA_COUNTS, ()) if key not in self.checkpoint["channel_values"]
+        ]
 
     def task_ids(self, due: Sequence[str], sends: Sequence[Send]) -> dict[str, str]:
         """LangGraph's id for each task that is due, by our key. One that left no trace gets a stand-in."""
@@ -155,7 +163,7 @@ class LangGraphFile:
             )
             columns = f"task_id, {self._path}, channel, type, value"
             for task, path, channel, *value in self._all(
-                f"SELECT {columns} FROM writes {where} ORDER BY idx", thread_id, ns, id
+                f"SELECT {columns} FROM writes {where} ORDER BY 2, task_id, idx", thread_id, ns, id
             ):
                 point.writes.setdefault(task, []).append((channel, self._load(*value)))
                 if path:
@@ -177,6 +185,13 @@ def as_ours(value: Any) -> Any:
         return {key: as_ours(item) for key, item in value.items()}
     if kind in (list, tuple):
         return kind(map(as_ours, value))
+    if kind.__module__ == "langgraph.checkpoint.serde.types":
+        if kind.__name__ == "_DeltaSnapshot":
+            return as_ours(value.value)
+        raise FormatVersionError(
+            f"The thread holds a {kind.__name__}, which only LangGraph can read. Leave the thread out with "
+            "thread_ids=, and pass its state to update_state instead."
+        )
     if kind.__module__ == "langgraph.types":
         match kind.__name__:
             case "Send":

@@ -19,6 +19,8 @@ InPlace = Literal["store", "never", "check"]
 Writes = Sequence[tuple[str, Any]]
 JoinState = tuple[str, Sequence[str], Sequence[str]]
 """A half-done join: its target, its sources, and the sources that have run."""
+UNREDUCED = "__unreduced__"
+"""Among the values that LangGraph wrote: for some keys, the writes that make up their values."""
 
 
 _YEAR_1970 = 0x01B21DD213814000

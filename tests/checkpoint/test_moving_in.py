@@ -1,5 +1,6 @@
 """Threads that LangGraph wrote go on here as they would have there."""
 
+import operator
 import shutil
 import sqlite3
 from contextlib import closing
@@ -21,7 +22,7 @@ from tests.support import Log, says, thread
 
 def library(name):
     wanted = {
-        "types": "Command Send interrupt",
+        "types": "Command Overwrite Send interrupt",
         "func": "entrypoint task",
         "graph": "MessagesState StateGraph",
     }
@@ -211,23 +212,54 @@ def test_a_thread_that_cannot_be_read_leaves_nothing_behind(path):
     assert saver.list_threads() == []
 
 
-@pytest.mark.parametrize("kind", ["finished entrypoint", "paused entrypoint", "DeltaChannel"])
+@pytest.mark.parametrize("kind", ["finished entrypoint", "paused entrypoint"])
 def test_a_thread_that_would_lose_something_is_refused(path, kind, age):
     lib = library("langgraph")
 
     def flow(input):
         return lib.task(says("a"))(input).result(), "paused" in kind and lib.interrupt("?")
 
-    class State(TypedDict):
-        log: Annotated[list, DeltaChannel(lambda old, writes: [*old, *chain(*writes)])]
-
     with TheirSaver.from_conn_string(path) as saver:
-        if "entrypoint" in kind:
-            graph = lib.entrypoint(checkpointer=saver)(flow)
-        else:
-            builder = lib.StateGraph(State).add_node("a", says("a")).add_edge("__start__", "a")
-            graph = builder.compile(checkpointer=saver)
-        graph.invoke({"log": ["in"]}, thread())
+        lib.entrypoint(checkpointer=saver)(flow).invoke({"log": ["in"]}, thread())
     age(path)
     with pytest.raises(FormatVersionError, match=f"{kind.split()[-1]}.*thread_ids="):
         InMemorySaver().import_langgraph(path)
+
+
+def with_deltas(name, saver, annotation):
+    lib = library(name)
+
+    def ask(state):
+        return {"log": [lib.interrupt(len(state["log"]))]}
+
+    builder = lib.StateGraph(TypedDict("State", {"log": Annotated[list, annotation]}))
+    builder.add_node("a", says("a")).add_node("ask", ask).add_edge("__start__", "a").add_edge("b", "ask")
+    builder.add_node("b", lambda item: item)
+    builder.add_conditional_edges("a", lambda _: [lib.Send("b", {"log": [n]}) for n in range(3)])
+    return lib, builder.compile(checkpointer=saver)
+
+
+@pytest.mark.parametrize("imported", [True, False])
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+@pytest.mark.parametrize("snapshot_frequency", [3, 100])
+def test_a_delta_channel_has_its_value_at_every_snapshot(path, snapshot_frequency, durability, imported):
+    channel = DeltaChannel(lambda old, writes: [*old, *chain(*writes)], snapshot_frequency=snapshot_frequency)
+
+    def logs(graph):
+        return [state.values.get("log", []) for state in graph.get_state_history(thread())]
+
+    with TheirSaver.from_conn_string(path) as saver:
+        lib, theirs = with_deltas("langgraph", saver, channel)
+        for turn in ({"log": ["one"]}, {"log": lib.Overwrite(["two"])}, {"log": ["three"]}):
+            theirs.invoke(turn, thread(), durability=durability)
+            theirs.invoke(lib.Command(resume="yes"), thread(), durability=durability)
+        past = next(state for state in theirs.get_state_history(thread()) if state.next == ("ask",))
+        theirs.update_state(past.config, {"log": ["fork"]})
+        theirs.invoke({"log": ["four"]}, thread(), durability=durability)
+        expected = logs(theirs)
+        if imported:
+            (saver := InMemorySaver()).import_langgraph(path)
+        lib, ours = with_deltas("aiograph", saver, operator.add)
+        assert logs(ours) == expected and "fork" in expected[0]
+        assert ours.invoke(lib.Command(resume="last"), thread())["log"] == [*expected[0], "last"]
+        assert ours.get_state(thread()).values["log"] == [*expected[0], "last"]
