@@ -23,6 +23,7 @@ from aiograph.checkpoint._records import RunRecord, Saved, Source, new_id
 from aiograph.constants import START
 from aiograph.errors import (
     CheckpointNotFoundError,
+    FormatVersionError,
     MissingNodeError,
     ThreadBusyError,
     UnfinishedThreadError,
@@ -164,6 +165,8 @@ async def _open_subgraph(run: Run, log: ThreadLog, parent: Task, input: Any) -> 
     remembers, former = run.plan.checkpointer is True, run.place.former_number
     if former is not None and not remembers and await log.load(run.ns, None) is None:
         run.move_to(None, run.place._replace(number=former))
+    if parent.is_format_1 and parent.node.hidden and await log.load(run.ns, None) is None:
+        await _find_imported(run, log, parent)
     ns, caller = run.ns, _first_branch(run, parent)
     metadata: dict[str, Any] = {"parents": parent.run.checkpoint_map()}
     if remembers:
@@ -192,6 +195,23 @@ async def _open_subgraph(run: Run, log: ThreadLog, parent: Task, input: Any) -> 
         await _resume(run, log, saved, _Request(input), metadata)
     else:
         await _take_input(run, log, saved, input, caller, metadata)
+
+
+async def _find_imported(run: Run, log: ThreadLog, call: Task) -> None:
+    """LangGraph stores a graph that a tool invokes as if the tool's node had invoked it."""
+    owner, number = call.owner, run.place.number
+    assert owner is not None
+    if owner.attempt.graphs or run.plan.checkpointer is True:
+        return
+    ns = f"{owner.ns}|{number}" if number and not call.races else owner.ns
+    if await log.load(ns, None) is None:
+        return
+    if owner.attempt.counted > 1 and await log.load(f"{owner.ns}|1", None) is not None:
+        raise FormatVersionError(
+            f"LangGraph stopped this thread while several tools of {owner.node.name!r} ran graphs, and "
+            "did not store which is whose. Finish this step in LangGraph, or give the thread new input."
+        )
+    run.move_to(ns)
 
 
 def hand_back(run: Run, parent: Task) -> None:

@@ -130,9 +130,7 @@ class Recorder:
             if send is None:
                 names.append(key)
             else:
-                sends.append(
-                    Send(send.node, self._storable(send.arg), timeout=send.timeout) if unstored else send
-                )
+                sends.append(self._storable_send(send) if unstored else send)
         values = position.values
         return Checkpoint(
             id or new_id(),
@@ -158,17 +156,25 @@ class Recorder:
         unstored = self._schema.unstored
         return {k: v for k, v in state.items() if k not in unstored} if type(state) is dict else state
 
+    def _storable_send(self, send: Send) -> Send:
+        arg = send.arg
+        if type(arg) is dict and arg.get("__type") == "tool_call_with_context":
+            arg = {**arg, "state": self._storable(arg["state"])}
+        return Send(send.node, self._storable(arg), timeout=send.timeout)
+
     def _record(self, key: str, outcome: Outcome) -> TaskRecord:
         status, writes, goto, routes, started_at, finished_at, notes, result, asked, at, answers, errors = (
             outcome
         )
-        if writes and (unstored := self._schema.unstored):
-            writes = [write for write in writes if write[0] not in unstored]
+        targets = [*goto, *routes] if routes else goto
+        if unstored := self._schema.unstored:
+            writes = writes and [write for write in writes if write[0] not in unstored]
+            targets = [each if isinstance(each, str) else self._storable_send(each) for each in targets]
         return TaskRecord(
             key,
             status,
             writes,
-            [*goto, *routes] if routes else goto,
+            targets,
             result if "|" in key else notes or None,
             asked,
             answers or None,

@@ -495,6 +495,8 @@ class Task:
             for question in top.outcome.questions
         ):
             id = question_id(self.id, former)
+        if self.is_format_1 and self.node.hidden and id not in top.outcome.answers:
+            id = self._as_imported(number, value) or id
         adapter = None
         if response_schema is not None and not isinstance(response_schema, dict):
             from pydantic import TypeAdapter
@@ -510,6 +512,18 @@ class Task:
             top.outcome = withdrawn(top.outcome, id)
             vars(error)["_aiograph_invalid_resume"] = True
             raise
+
+    def _as_imported(self, number: int, value: Any) -> str | None:
+        """The id of a tool's question that was answered as its node's, which is how LangGraph stores it."""
+        owner, outcome = self.owner, self.top.outcome
+        assert owner is not None
+        if owner.attempt.asked:
+            return None
+        if owner.attempt.counted == 1:
+            id = question_id(owner.id, number)
+            return id if id in outcome.answers else None
+        ids = {question_id(owner.id, n) for n in range(len(outcome.answers))} & outcome.answers.keys()
+        return next((q.id for q in outcome.questions if q.id in ids and q.value == value), None)
 
     @property
     def config(self) -> RunnableConfig:

@@ -243,6 +243,7 @@ class Stream(Observer):
         )
 
     def paused(self, run: Run, interrupts: Sequence[Interrupt[Any]]) -> None:
+        has_writes = any(task.ended and task.status == "done" and task.outcome.writes for task in run.tasks)
         if interrupts:
             if self.hears("updates", run):
                 for task in run.tasks:
@@ -250,10 +251,13 @@ class Stream(Observer):
                         self._update(task, cached=True)
                 if not run.tasks:  # The stored result of a repeated request.
                     self.put(run, "updates", {INTERRUPT: tuple(interrupts)})
-            if any(task.ended and task.status == "done" and task.outcome.writes for task in run.tasks):
+            if has_writes:
                 self._values(run)  # For a consumer that skips the chunk with the questions.
             self._values(run, interrupts)
-        elif run is self.run and "updates" in self.modes:
+            return
+        if has_writes:
+            self._values(run)
+        if run is self.run and "updates" in self.modes:
             self.put(run, "updates", {INTERRUPT: ()})
 
     def _detail(

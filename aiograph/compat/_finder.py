@@ -32,14 +32,16 @@ _EXTRA = {
     "checkpoint.memory": {"compat._savers": "InMemorySaver MemorySaver"},
     "config": {"compat._config": "get_config get_store"},
     "constants": {"compat._config": "CONF CONFIG_KEY_CHECKPOINTER TASKS", "types": "Interrupt Send"},
+    "errors": {"compat._names": "EmptyChannelError"},
     "graph": {"compat._builder": "StateGraph"},
-    "graph.state": {"compat._builder": "StateGraph", "types": "Command Send"},
+    "graph.state": {"compat._builder": "StateGraph", "compat._names": "StateNode", "types": "Command Send"},
     "prebuilt": {"compat._names": "ToolCallTransformer", ".prebuilt.tool_validator": "ValidationNode"},
     "prebuilt.chat_agent_executor": {
         "compat._names": "Prompt StateSchemaType StructuredResponse StructuredResponseSchema "
         "_should_bind_tools"
     },
     "pregel": {"compat._names": "Pregel"},
+    "pregel.main": {"compat._names": "Pregel"},
     "pregel._remote_run_stream": {"compat._names": "_AsyncRemoteGraphRunStream _RemoteGraphRunStream"},
     "pregel.types": {"types": "All CachePolicy PregelTask RetryPolicy StateSnapshot StateUpdate StreamMode"},
     "runtime": {"compat._config": "get_runtime"},

@@ -10,8 +10,12 @@ from aiograph.graph.state import CompiledStateGraph
 
 _T = TypeVar("_T")
 
-Prompt = StructuredResponse = StructuredResponseSchema = Any
+Prompt = StateNode = StructuredResponse = StructuredResponseSchema = Any
 StateSchemaType = type[Any]
+
+
+class EmptyChannelError(Exception):
+    """Programs catch it around a read of a channel. Nothing here raises it."""
 
 
 class Pregel(ABC):  # noqa: B024

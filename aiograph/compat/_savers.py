@@ -24,6 +24,16 @@ class _Memory(ABCMeta):
             bases = tuple(theirs.InMemorySaver if each is InMemorySaver else each for each in bases)
         return super().__new__(cls, name, bases, members, **options)
 
+    def __call__(cls, *arguments: Any, **options: Any) -> Any:
+        """Only LangGraph's own class can use a `serde`."""
+        if (
+            cls is InMemorySaver
+            and options.get("serde")
+            and (theirs := borrowed("langgraph.checkpoint.memory"))
+        ):
+            return theirs.InMemorySaver(*arguments, **options)
+        return super().__call__(*arguments, **options)
+
     def __instancecheck__(cls, instance: object) -> bool:
         is_ours = cls is InMemorySaver and isinstance(instance, memory.InMemorySaver)
         return is_ours or super().__instancecheck__(instance)

@@ -1,14 +1,16 @@
 import operator
+import threading
 from dataclasses import dataclass, field
 from typing import Annotated, NotRequired, Optional, TypedDict
 
 import pytest
 from pydantic import BaseModel, Field, ValidationError
 
+from aiograph.channels import UntrackedValue
 from aiograph.errors import InvalidUpdateError, UnknownKeyWarning
 from aiograph.graph import END, START, StateGraph
 from aiograph.managed import IsLastStep, RemainingSteps
-from aiograph.types import Command, Overwrite, interrupt
+from aiograph.types import Command, Overwrite, Send, interrupt
 from tests.support import Log, line, run_python, side_by_side, thread
 
 
@@ -235,3 +237,16 @@ def test_warnings_about_ever_new_keys_are_not_remembered_for_ever():
         print(sizes[1] - sizes[0] < 400_000)
     """
     assert run_python(code) == "True\n"
+
+
+@pytest.mark.parametrize("wrap", [dict, lambda state: {"__type": "tool_call_with_context", "state": state}])
+def test_an_untracked_value_is_not_stored_with_a_send(wrap, saver):
+    class State(TypedDict, total=False):
+        client: Annotated[object, UntrackedValue]
+        used: bool
+
+    client = threading.Lock()
+    builder = StateGraph(State).add_node("open", lambda _: {"client": client}).add_edge(START, "open")
+    builder.add_node("use", lambda sent: {"used": sent.get("state", sent)["client"] is client})
+    builder.add_conditional_edges("open", lambda state: [Send("use", wrap(state))])
+    assert builder.compile(saver).invoke({}, thread())["used"]

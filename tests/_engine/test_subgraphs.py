@@ -196,3 +196,9 @@ def test_a_graph_with_its_own_thread_is_independent_of_the_node_that_calls_it(sa
     graph = line(("n", lambda _: {"value": helper.invoke({}, thread("other"))["log"]})).compile(saver)
     graph.invoke({}, T)
     assert graph.invoke({}, T)["value"] == helper.get_state(thread("other")).values["log"] == ["helper"] * 2
+
+
+def test_values_shows_a_finished_sibling_at_a_subgraphs_breakpoint(saver):
+    child = line("x", "y").compile(interrupt_before=["y"])
+    graph = side_by_side(("child", child), "sibling").compile(saver)
+    assert [*graph.stream({"log": []}, T, stream_mode="values")][-1] == {"log": ["sibling"]}

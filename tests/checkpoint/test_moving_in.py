@@ -25,6 +25,7 @@ def library(name):
         "types": "Command Overwrite Send interrupt",
         "func": "entrypoint task",
         "graph": "MessagesState StateGraph",
+        "prebuilt": "ToolNode",
     }
     found = {
         key: getattr(import_module(f"{name}.{module}"), key)
@@ -83,6 +84,24 @@ def sent_subgraphs(kit):
     return sent(kit, inner.compile())
 
 
+def tools(kit, *actions):
+    """One node that calls a tool for each action."""
+
+    def work(number: int) -> str:
+        """Do one of the actions."""
+        return str(actions[number]({"log": []})["log"])
+
+    calls = [
+        {"type": "tool_call", "name": "work", "id": str(n), "args": {"number": n}}
+        for n in range(len(actions))
+    ]
+
+    def node(state):
+        return {"log": [message.content for message in kit.lib.ToolNode([work]).invoke(calls)["messages"]]}
+
+    return kit.graph(["tools", "z"], tools=node)
+
+
 SCENES = {
     "finished": lambda kit: kit.graph(["a", "b"]),
     "question": lambda kit: kit.graph(["a", "b?", "c"]),
@@ -103,6 +122,11 @@ SCENES = {
     ),
     "two levels": lambda k: k.graph(["s"], s=k.graph(["m", "t"], t=k.graph(["x", "y?"]).compile()).compile()),
     "sent subgraphs": sent_subgraphs,
+    "tool's question": lambda kit: tools(kit, kit.node("t?")),
+    "tool's second question": lambda kit: tools(kit, kit.node("t??")),
+    "one of two tools' question": lambda kit: tools(kit, kit.node("plain"), kit.node("t?")),
+    "tool's graph": lambda kit: tools(kit, kit.graph(["x", "y?", "z"]).compile().invoke),
+    "one of two tools' graph": lambda k: tools(k, k.node("plain"), k.graph(["x", "y?"]).compile().invoke),
 }
 
 
@@ -263,3 +287,14 @@ def test_a_delta_channel_has_its_value_at_every_snapshot(path, snapshot_frequenc
         assert logs(ours) == expected and "fork" in expected[0]
         assert ours.invoke(lib.Command(resume="last"), thread())["log"] == [*expected[0], "last"]
         assert ours.get_state(thread()).values["log"] == [*expected[0], "last"]
+
+
+def test_graphs_of_several_tools_are_not_guessed_at(path):
+    def graph(kit, saver):
+        return tools(kit, *[kit.graph(["x", "y?"]).compile().invoke] * 2).compile(checkpointer=saver)
+
+    with TheirSaver.from_conn_string(path) as saver:
+        graph(Kit("langgraph"), saver).invoke({}, thread())
+        with pytest.raises(FormatVersionError, match="Finish this step in LangGraph"):
+            advance(kit := Kit("aiograph"), graph(kit, saver))
+    assert kit.calls == []

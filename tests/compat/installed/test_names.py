@@ -94,3 +94,18 @@ async def test_a_runnable_callable_is_a_runnable(call, trace):
     config = {"configurable": {"word": "hi"}}
     graph = StateGraph(Log).add_node("n", node).add_edge(START, "n").compile()
     assert await call(node, {}, config) == await call(graph, {}, config) == {"log": ["hi"]}
+
+
+def test_a_memory_saver_uses_the_serde_that_it_is_given():
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+    dumped = []
+
+    class Noting(JsonPlusSerializer):
+        def dumps_typed(self, value):
+            dumped.append(value)
+            return super().dumps_typed(value)
+
+    graph = line("a").compile(InMemorySaver(serde=Noting()))
+    assert graph.invoke({}, T) == graph.get_state(T).values == {"log": ["a"]} and ["a"] in dumped
