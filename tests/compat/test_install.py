@@ -38,8 +38,8 @@ def test_the_modules_are_ours():
         assert langgraph.checkpoint.sqlite.aio.AsyncSqliteSaver is aiograph.AsyncSqliteSaver
         assert aiograph.types.__name__ == "aiograph.types"
         try:
-            import langgraph.pregel.main
+            import langgraph.pregel._loop
         except ModuleNotFoundError as error:
             print(error)
     """
-    assert "has no module 'pregel.main'" in run_python(code)
+    assert "has no module 'pregel._loop'" in run_python(code)
