@@ -435,7 +435,8 @@ def roll_back(life, op, thread):
     except ValueError:
         _expect_unchanged(life, thread, "a refused rollback")
     else:
-        world.threads[thread.id], before.on_server = before, thread.on_server
+        # A copy, because a backup's model of the thread may refer to `before` too.
+        world.threads[thread.id] = before = before.copy(on_server=thread.on_server)
         _expect_unchanged(life, before, "a rollback")
 
 
