@@ -6,6 +6,7 @@ from aiograph._lazy import exports
 
 if TYPE_CHECKING:
     from aiograph._marks import finish_on_cancel, inline
+    from aiograph._waiting import atake_events, pause_for, pause_until, take_events, wait_for_event
     from aiograph.checkpoint.memory import InMemorySaver
     from aiograph.checkpoint.sqlite import SqliteSaver
     from aiograph.checkpoint.sqlite.aio import AsyncSqliteSaver
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 else:
     _HOMES = {
         "_marks": ("finish_on_cancel", "inline"),
+        "_waiting": ("atake_events", "pause_for", "pause_until", "take_events", "wait_for_event"),
         "checkpoint.memory": ("InMemorySaver",),
         "checkpoint.sqlite": ("SqliteSaver",),
         "checkpoint.sqlite.aio": ("AsyncSqliteSaver",),
@@ -51,7 +53,12 @@ __all__ = [
     "SqliteSaver",
     "StateGraph",
     "add_messages",
+    "atake_events",
     "finish_on_cancel",
     "inline",
     "interrupt",
+    "pause_for",
+    "pause_until",
+    "take_events",
+    "wait_for_event",
 ]

@@ -2,9 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextvars import ContextVar
-from typing import Any, Protocol
+from datetime import datetime, timedelta
+from typing import Any, Literal, NamedTuple, Protocol
+
+from aiograph import _clock
+
+
+class _NoDefault:
+    def __repr__(self) -> str:
+        return "<no default>"
+
+
+NO_DEFAULT: Any = _NoDefault()
+WaitKind = Literal["question", "pause", "event"]
+
+
+class Terms(NamedTuple):
+    """What makes a question a wait."""
+
+    kind: WaitKind
+    deadline: datetime | None
+    default: Any
+    series: str = ""
+    """Pauses and events are counted apart from questions, and each series apart from the others."""
+    content: Any = None
+    """What tells it from others of its series that race with it."""
+
+
+def terms(kind: WaitKind, timeout: float | timedelta | None, default: Any) -> Terms:
+    if timeout is None and default is not NO_DEFAULT:
+        raise TypeError("default= is what a timeout returns. Give timeout= too.")
+    return Terms(kind, None if timeout is None else _clock.after(timeout, "timeout"), default)
 
 
 class Scope(Protocol):
@@ -26,8 +56,11 @@ class Scope(Protocol):
     def idempotency_key(self) -> str:
         """The same across retries and resumes, and different for every other task."""
 
-    def ask(self, value: Any, response_schema: Any) -> Any:
+    def ask(self, value: Any, response_schema: Any, terms: Terms | None = None) -> Any:
         """Return the answer to this task's next question, or raise `GraphInterrupt`."""
+
+    def take_events(self, name: str) -> Callable[[], Coroutine[Any, Any, list[Any]]]:
+        """Number this task's next taking of events. The result does it, under either driver."""
 
     def speaker(self, metadata: Mapping[str, Any] | None = None) -> Callable[[Any], Awaitable[None]]:
         """Sends the tokens of one reply, or a whole message, to the `messages` stream."""

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from aiograph._core.hints import fields_of, unwrap
-from aiograph._core.questions import is_by_id
+from aiograph._core.questions import is_by_id, is_for_a_person
 from aiograph._core.schema import builder_of
 from aiograph._core.wiring import Node
 from aiograph._engine import consuming
@@ -38,6 +38,7 @@ from aiograph._engine.run import OUTSIDE, Observer, Run, select
 from aiograph._engine.runner import execute, new_run
 from aiograph._engine.snapshots import ThreadReader, shown_values, task_keys
 from aiograph._engine.stream import RETRY, Stream, call_result, check_version, modes_of, with_interrupts
+from aiograph._engine.waking import Wake, look, ringing
 from aiograph.checkpoint._records import RunStatus
 from aiograph.constants import START
 from aiograph.types import Interrupt
@@ -46,7 +47,7 @@ from aiograph.types import Interrupt
 __all__ = [  # noqa: RUF022
     # Making a call, and checking one before it is queued.
     "GraphCall", "Board", "Channel", "READY", "RETRY", "as_completed",
-    "check_choice", "check_version", "is_by_id", "modes_of", "parse_options",
+    "check_choice", "check_version", "is_by_id", "is_for_a_person", "modes_of", "parse_options",
     # Configs.
     "POSITION_KEYS", "RECURSION_LIMIT", "SERVER_KEY", "TASK_KEY",
     "checkpoint_of", "merge_configs", "thread_of",
@@ -55,6 +56,8 @@ __all__ = [  # noqa: RUF022
     # Showing what is stored.
     "ThreadReader", "key_history", "not_found", "result_of", "select", "shown_values", "task_keys",
     "timestamp", "unanswered_in", "with_interrupts",
+    # Threads that a deadline or an event lets go on.
+    "Wake", "look", "ringing",
     # Tasks in other processes.
     "Departing", "Item", "Report", "Surroundings", "dispatcher", "run_items",
 ]
@@ -67,6 +70,7 @@ class GraphCall(Observer):
     Args:
         options: The keyword arguments of `ainvoke`.
         seen: For a call that was queued, the ids of the checkpoint and the questions that it met.
+        wakes: For a call that only answers waits, the `epoch` of its `Wake`.
         board: The live view of the batch that it belongs to.
         on_step: Called as each step of the graph begins.
     """
@@ -78,11 +82,13 @@ class GraphCall(Observer):
         options: Mapping[str, Any],
         *,
         seen: frozenset[str] | None = None,
+        wakes: int | None = None,
         board: Board | None = None,
         on_step: Callable[[], None] | None = None,
     ) -> None:
         plan = plan_of(graph)
-        self._run = new_run(plan, config, replace(parse_options(plan, dict(options)), seen=seen), OUTSIDE)
+        checked = replace(parse_options(plan, dict(options)), seen=seen, wakes=wakes)
+        self._run = new_run(plan, config, checked, OUTSIDE)
         self._run.observers += (self,) if board is None else (self, board)
         self._on_step = on_step
         self.took_input = False

@@ -33,6 +33,7 @@ __all__ = [
     "UnknownInterruptError",
     "UnknownKeyWarning",
     "UnstorableValueError",
+    "WaitTimeoutError",
     "is_invalid_resume",
 ]
 
@@ -82,6 +83,10 @@ class UnknownInterruptError(_KeepsFields, RuntimeError):
         self.reason = reason
         self.interrupt_ids = tuple(interrupt_ids)
         self.pending_ids = tuple(pending_ids)
+
+
+class WaitTimeoutError(TimeoutError):
+    """An `interrupt` or a `wait_for_event` passed its `timeout`, and has no `default`."""
 
 
 class GraphBubbleUp(Exception):

@@ -1,13 +1,15 @@
-"""Run one node of a graph, or the stretch between two, with given state, context and answers."""
+"""For tests: run one node of a graph, or the stretch between two, and move the clock that deadlines go by."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Unpack
+from datetime import datetime, timedelta
+from typing import Any, Self, Unpack
 
 from typing_extensions import TypedDict
 
+from aiograph import _clock
 from aiograph._core.wiring import Action, Router
 from aiograph._engine import payloads
 from aiograph._engine.options import merge_configs, pause_targets
@@ -19,9 +21,42 @@ from aiograph.constants import START
 from aiograph.graph.state import CompiledStateGraph
 from aiograph.types import Command, Interrupt, Send
 
-__all__ = ["Trial", "arun_between", "arun_node", "run_between", "run_node"]
+__all__ = ["Clock", "Trial", "arun_between", "arun_node", "run_between", "run_node"]
 
 _Graph = CompiledStateGraph[Any, Any, Any, Any]
+
+
+class Clock:
+    """Moves the time that deadlines and events go by, in this whole process, until its `with` block ends.
+
+    The clock keeps running. `time.time()`, `asyncio.sleep`, leases and node timeouts are not affected.
+
+        with Clock() as clock:
+            graph.invoke({}, config)
+            clock.advance(timedelta(days=3))
+            assert list(graph.resume_due()) == ["1"]
+    """
+
+    def __init__(self) -> None:
+        self._before: list[float] = []
+
+    def __enter__(self) -> Self:
+        self._before.append(_clock.shift)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _clock.shift = self._before.pop()
+
+    def now(self) -> datetime:
+        """The time that deadlines are compared with, in UTC."""
+        return _clock.after(0, "now")
+
+    def advance(self, duration: float | timedelta) -> None:
+        """Move it on by this many seconds, or by a `timedelta`."""
+        if not self._before:
+            raise RuntimeError("Use it as `with Clock() as clock:`, so that the time is put back afterwards.")
+        _clock.after(duration, "advance")
+        _clock.shift += duration.total_seconds() if isinstance(duration, timedelta) else duration
 
 
 @dataclass(kw_only=True)
@@ -120,7 +155,7 @@ def _stretch(graph: _Graph, target: str | Send, first: str, last: str, *, stores
         output_keys=plan.stream_keys,
         pause_before=frozenset(),
         pause_after=frozenset([last]),
-        checkpointer=InMemorySaver() if stores else None,  # Without answers, the state may hold mocks.
+        checkpointer=InMemorySaver() if stores else False,  # Without answers, the state may hold mocks.
         cache=None,
     )
     return CompiledStateGraph(stretch)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, TypeAlias
 
 from typing_extensions import TypedDict, TypeVar
@@ -46,6 +46,7 @@ __all__ = [
     "TracePolicy",
     "UpdatesStreamPart",
     "ValuesStreamPart",
+    "Wait",
     "interrupt",
     "omit_payload",
 ]
@@ -166,6 +167,21 @@ class Interrupt(Generic[_T]):
     def interrupt_id(self) -> str:
         """The early name of `id`."""
         return self.id
+
+
+@dataclass(slots=True, kw_only=True)
+class Wait(Interrupt[_T]):
+    """An `Interrupt` that a deadline or an event can end. An answer that names its id ends it too."""
+
+    kind: Literal["question", "pause", "event"]
+    """From `interrupt(timeout=...)`, from `pause_for` or `pause_until`, or from `wait_for_event`. The
+    `value` is the question, `None`, or the event's name."""
+    deadline: datetime | None = None
+    """When it ends by itself, in UTC."""
+
+    def is_over(self, time: float) -> bool:
+        """Whether its deadline is at or before `time`, in seconds since the epoch."""
+        return self.deadline is not None and self.deadline.timestamp() <= time
 
 
 @dataclass(slots=True)
@@ -302,10 +318,30 @@ class GraphOutput(Generic[_T]):
         return key in (self.value if isinstance(self.value, dict) else vars(self.value))
 
 
-def interrupt(value: Any, *, response_schema: Any = None) -> Any:
-    """Pause the run with the question `value`; once it is answered, return the answer.
+def interrupt(
+    value: Any,
+    *,
+    response_schema: Any = None,
+    timeout: float | timedelta | None = None,
+    default: Any = _context.NO_DEFAULT,
+) -> Any:
+    """Pause the run with a question. Once it is answered with `Command(resume=...)`, return the answer.
 
-    On resume the node starts again from its first line, and its questions are matched to their answers
-    in order. `response_schema` is a JSON Schema for clients, or a class that also validates the answer.
+    On resume the node starts again from its first line, and its questions get their answers in order.
+
+        approved = interrupt("Refund $40?", timeout=timedelta(days=2), default=False)
+
+    Args:
+        value: The question: anything that can be stored. The caller finds it under `"__interrupt__"`.
+        response_schema: A JSON Schema for clients, or a class that also validates the answer.
+        timeout: Seconds, or a `timedelta`, after which an answer is refused and `resume_due` continues
+            the thread. The time counts from when the question is first asked.
+        default: What to return when that time is up.
+
+    Raises:
+        GraphInterrupt: To pause the run. Code that catches it must raise it again.
+        WaitTimeoutError: The time is up, and there is no `default`.
+        RuntimeError: It was called outside a node.
     """
-    return _context.require("interrupt").ask(value, response_schema)
+    terms = _context.terms("question", timeout, default)
+    return _context.require("interrupt").ask(value, response_schema, terms if terms.deadline else None)

@@ -91,6 +91,14 @@ class Schema(NamedTuple):
     """Given the database's name, it raises if the tables must not be made there."""
     indexes: Mapping[str, str] = {}
     """Each name with its table and columns. They only add speed, so they are no part of the format."""
+    only_add: frozenset[int] = frozenset()
+    """The migrations that a reader can do without, because they only add tables."""
+
+    def is_readable(self, version: int) -> bool:
+        """Whether a database of this version can be read without migrating it."""
+        return not any(
+            steps for n, steps in enumerate(self.migrations) if n >= version and n not in self.only_add
+        )
 
     def version(self, sql: Sql, name: str) -> int:
         """Raises if the database is one that this aiograph must not touch."""
@@ -111,7 +119,7 @@ class Schema(NamedTuple):
     def check_readable(self, sql: Sql, name: str) -> None:
         if not (version := self.version(sql, name)) and self.migrations:
             raise FormatVersionError(f"{name} holds no aiograph threads.")
-        if any(self.migrations[version:]):
+        if not self.is_readable(version):
             raise FormatVersionError(f"{name} is in an older format. Open it once for writing.")
 
     def missing_indexes(self, sql: Sql) -> list[str]:

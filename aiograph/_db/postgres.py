@@ -200,11 +200,11 @@ class PostgresDatabase(Database):
             with self._transaction(_READ) as sql:  # So that a user who may not create tables can use them.
                 if self.read_only:
                     schema.check_readable(sql, self.name)
-                missing = schema.migrations[schema.version(sql, self.name) :]
+                missing = schema.migrations[(version := schema.version(sql, self.name)) :]
                 indexes = [] if self.read_only else schema.missing_indexes(sql)
             lock = [*self._begin_write, f"SELECT pg_advisory_xact_lock({_SETUP_LOCK})"]
-            # A user who may only read can do so, as long as the tables are the same.
-            if missing and (write or any(missing)):
+            # A user who may only read can do so, as long as the tables that it needs are there.
+            if missing and (write or not schema.is_readable(version)):
                 with self._transaction(lock) as sql:
                     schema.migrate(sql, self.name)
                 missing = ()

@@ -19,6 +19,7 @@ from typing import Any
 from aiograph._core.position import Write
 from aiograph._ids import question_id
 from aiograph._sync_loop import asyncio_task
+from aiograph.types import Wait
 
 NODE, HANDLER, ROUTERS = 0, 1_000_000, 2_000_000
 """Where the numbers of each part of a task begin. A handler or a router can run again without its node."""
@@ -55,6 +56,8 @@ class Attempt:
     asked = False
     pushed: Sequence[Write] = ()
     """Writes that its code made before returning, with `push_message`."""
+    waits: Sequence[Wait[Any]] = ()
+    """The waits that its code has begun. `gather` passes on only one, but the time of each is running."""
     usage: dict[str, int | float] | None = None
     """The tokens that it has reported, if it runs under a limit."""
     holds: Sequence[object] = ()
@@ -80,6 +83,10 @@ class Attempt:
     def push(self, write: Write) -> None:
         with _lock:
             self.pushed = [*self.pushed, write]
+
+    def begin(self, wait: Wait[Any]) -> None:
+        with _lock:
+            self.waits = [*self.waits, wait]
 
     @property
     def counted(self) -> int:

@@ -14,6 +14,7 @@ from aiograph._engine.channel import Consumer
 from aiograph._engine.options import TASK_KEY, merge_configs, thread_of
 from aiograph._engine.plan import Plan
 from aiograph._engine.run import OUTSIDE, Place, Run, Task
+from aiograph._engine.waiting import alarm_for
 from aiograph._waits import Loop, despite_cancel, running_loop
 from aiograph.errors import GraphBubbleUp, GraphDrained, ThreadBusyError, is_invalid_resume
 
@@ -179,4 +180,5 @@ def close(run: Run, error: BaseException | None, *, has_worked: bool) -> Awaitab
         status(run.position, stopped_short=not pauses) if counts else None,
         error=None if error is None else repr(error),
         interrupts=run.interrupts,
+        alarm=alarm_for(run, error) if run.position.outcomes or run.options.wakes is not None else None,
     )

@@ -6,12 +6,13 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from aiograph import _clock
 from aiograph._core import edits, questions
-from aiograph._core.position import Outcome, Position, is_breakpoint, needed_nodes
+from aiograph._core.position import Outcome, Position, is_breakpoint, needed_nodes, status
 from aiograph._core.step import Rejected, take_input
 from aiograph._core.updates import command_writes, to_targets
 from aiograph._core.wiring import Due, Node
-from aiograph._engine import claims
+from aiograph._engine import claims, waiting
 from aiograph._engine.attempt import shift_for
 from aiograph._engine.options import TASK_KEY, checkpoint_of, thread_of
 from aiograph._engine.recorder import Recorder, current_values, not_found, position_of
@@ -19,7 +20,7 @@ from aiograph._engine.run import Run, Stop, Task
 from aiograph._foreign import adopt
 from aiograph._ids import task_id, without_ids
 from aiograph._suggest import suggest
-from aiograph.checkpoint._records import RunRecord, Saved, Source, new_id
+from aiograph.checkpoint._records import RunRecord, Saved, Source, Taken, WakeEntry, new_id
 from aiograph.constants import START
 from aiograph.errors import (
     CheckpointNotFoundError,
@@ -44,6 +45,8 @@ class _Request(NamedTuple):
     could_see: Callable[[str, float], bool] = lambda _id, _made_at: True
     """Whether the caller can have seen the checkpoint or the question with this id, made at this time."""
     names_checkpoint: bool = False
+    arrived_at: float = 0.0
+    """By the clock of deadlines."""
 
 
 def open_unstored(run: Run, input: Any) -> None:
@@ -83,8 +86,9 @@ async def load(run: Run, log: ThreadLog, ns: str, checkpoint_id: str | None) -> 
 
 async def _open_root(run: Run, input: Any) -> None:
     arrived_at, seen, thread_id = time.time(), run.options.seen, thread_of(run.given)
+    sent_at, wakes = _clock.now(), run.options.wakes
     log = await claims.claim(run)
-    if run.options.adopts and not log.found_orphaned:
+    if run.options.adopts and not (log.found_orphaned if wakes is None else log.epoch == wakes):
         raise ThreadBusyError(f"Another process has already resumed thread {thread_id!r}.")
     checkpoint_id = await _checkpoint_named(run, log)
     saved = await load(run, log, "", checkpoint_id)
@@ -98,9 +102,12 @@ async def _open_root(run: Run, input: Any) -> None:
             return await _repeat_result(run, log, previous)
         if saved is not None and _was_applied(run, saved, previous, input):
             return await _resume(run, log, saved, _Request(), {})
+    if wakes not in (None, log.epoch):
+        return _stay(run, saved)
     if input is None or isinstance(input, Command):
         if saved is not None:
-            return await _resume(run, log, saved, _Request(input, could_see, checkpoint_id is not None), {})
+            request = _Request(input, could_see, checkpoint_id is not None, sent_at)
+            return await _resume(run, log, saved, request, {})
         if input is not None and input.resume is not None:
             raise UnknownInterruptError(
                 f"There is no thread {thread_id!r} to resume. Check the thread_id and the saver.",
@@ -111,6 +118,18 @@ async def _open_root(run: Run, input: Any) -> None:
         # A crash loses even the input, and yet a repeat of the request must get the same idempotency keys.
         branch = task_id(saved.checkpoint.id if saved else thread_id, run.options.request_key)
     await _take_input(run, log, saved, input, branch, {})
+
+
+def _stay(run: Run, saved: Saved | None) -> None:
+    """Another run has been at the thread since this one was queued to wake it. It changes nothing."""
+    if saved is None:
+        run.stop = Stop("done", {})
+        return
+    position = position_of(run.plan, saved)
+    stored = saved.checkpoint.values if saved.view is None else saved.view
+    asked = [q for o in map(position.outcome_of, position.due) for q in questions.unanswered(o, o.answers)]
+    values = current_values(run.plan.schema, stored, saved.checkpoint.metadata)[0]
+    run.stop = Stop(status(position), values, asked)
 
 
 async def _checkpoint_named(run: Run, log: ThreadLog) -> str | None:
@@ -263,8 +282,14 @@ async def _resume(
         position = edits.rewind(position)
     _require_nodes(run, position)
     stored = position.outcomes
+    taken: list[Taken] = []
+    is_plain = command is None and run.options.wakes is None
     if run.parent is None:
         position = _answer(run, saved, position, request)
+        if position.outcomes:
+            over, taken = await waiting.answers_now(log, position)
+            position = questions.with_answers(position, over) if over else position
+        shared.woken = None if run.options.wakes is None else "by_call"
     answered = {key: outcome for key, outcome in position.outcomes.items() if stored.get(key) is not outcome}
     run.last_step += position.step + 1
     source: Source | None = None
@@ -274,15 +299,19 @@ async def _resume(
         source, position = "fork", position._replace(step=position.step + 1)
         run.last_step += 1
     elif run.parent is None:
-        shared.answering = bool(answered) or run.options.adopts
+        shared.answering = (bool(answered) and not is_plain) or run.options.adopts or bool(shared.woken)
     if source is not None:
         position = position.on_branch(new_id())
     tasks, recorder = run.tasks_for(position), Recorder(log, run.ns, plan.schema, saved, metadata)
+    keeps_waking = waiting.keeps_waking(run)
+    woke = [WakeEntry(taken, keeps_waking)] if taken or keeps_waking else []
     if source is not None:
-        recorder.save_edits([(position, source)])
+        recorder.save_edits([(position, source)], *woke)
     else:
         recorder.knows(stored)
-        recorder.save_outcomes({key: outcome._replace(status="pending") for key, outcome in answered.items()})
+        recorder.save_outcomes({key: o._replace(status="pending") for key, o in answered.items()}, *woke)
+    if taken:
+        log.inbox.took(taken)
     run.position, run.tasks, run.recorder, run.loaded_origin = position, tasks, recorder, position.origin
     if not tasks:
         run.stop = Stop("done", position.values)
@@ -336,7 +365,9 @@ def _at_breakpoint(run: Run, saved: Saved, position: Position) -> bool:
 def _is_untold_breakpoint(run: Run, saved: Saved, position: Position) -> bool:
     """Whether it stands at a breakpoint that no caller was told of, and so none has asked it to pass."""
     if (parent := run.parent) is None:
-        return run.options.adopts and _at_breakpoint(run, saved, position)
+        return (run.options.adopts or bool(run.shared.woken)) and _at_breakpoint(run, saved, position)
+    if run.shared.woken:
+        return _at_breakpoint(run, saved, position)
     checkpoint, key = saved.checkpoint, run.root.options.request_key
     is_retry = any(task.attempt.number > 1 for task in parent.enclosing())
     made_by_this_call = (is_retry and checkpoint.run_id == run.shared.run_id) or (
@@ -368,7 +399,8 @@ def _answer(run: Run, saved: Saved, position: Position, request: _Request) -> Po
     has_questions = any(position.outcome_of(due).questions for due in position.due)
     if position.due and not has_questions and not is_new and not questions.is_by_id(resume):
         return position
-    return questions.answer(position, resume, request.could_see, run.options.request_key, thread_id)
+    key = run.options.request_key
+    return questions.answer(position, resume, request.could_see, key, thread_id, request.arrived_at)
 
 
 def editor(run: Run) -> Due:

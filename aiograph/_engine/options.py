@@ -59,10 +59,12 @@ class Options:
     """Whether the call only continues what a dead process left, and so passes no pause."""
     seen: frozenset[str] | None = None
     """For a call that was queued elsewhere: the ids of the checkpoint and the questions that it met."""
+    wakes: int | None = None
+    """For a call that only answers waits: the epoch in which its thread was found able to go on."""
 
 
 DEFAULTS = Options()
-_PUBLIC = [name for name in Options.__slots__ if name not in ("adopts", "seen")]
+_PUBLIC = [name for name in Options.__slots__ if name not in ("adopts", "seen", "wakes")]
 
 
 def parse_options(plan: Plan, given: dict[str, Any]) -> Options:

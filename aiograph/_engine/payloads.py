@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from dataclasses import fields
 from datetime import UTC, datetime
 from typing import Any
 
@@ -63,7 +64,7 @@ def result_of(writes: Sequence[Write], keys: str | tuple[str, ...]) -> Any:
 
 
 def _question(question: Interrupt[Any]) -> dict[str, Any]:
-    return {"value": question.value, "id": question.id, "response_schema": question.response_schema}
+    return {field.name: getattr(question, field.name) for field in fields(question)}
 
 
 def task_start(task: Task) -> dict[str, Any]:

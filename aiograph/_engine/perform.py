@@ -261,6 +261,8 @@ def _classify(task: Task, error: BaseException) -> None:
             else q
             for q in error.args[0]
         ]
+        if waits := task.attempt.waits:
+            questions = [*{question.id: question for question in (*questions, *waits)}.values()]
         task.outcome = asking(outcome, questions, time.time())
         return
     if is_invalid_resume(error):

@@ -13,11 +13,13 @@ from aiograph.checkpoint._records import (
     UNREDUCED,
     Checkpoint,
     CheckpointEntry,
+    Entry,
     Saved,
     Source,
     TaskEntry,
     TaskRecord,
     ViewEntry,
+    WakeEntry,
     new_id,
 )
 from aiograph.errors import CheckpointNotFoundError, UnstorableValueError
@@ -80,7 +82,7 @@ class Recorder:
         self._input, self.checkpoint = (), checkpoint
         stored.clear()
 
-    def save_edits(self, edits: Sequence[tuple[Position, Source]]) -> None:
+    def save_edits(self, edits: Sequence[tuple[Position, Source]], *also: WakeEntry) -> None:
         """Store positions that no step made, each with how far its tasks have got."""
         entries: list[CheckpointEntry | TaskEntry] = []
         checkpoint = self.checkpoint
@@ -88,14 +90,14 @@ class Recorder:
             checkpoint = self._describe(position, source, checkpoint, position.branch)
             entries.append(CheckpointEntry(checkpoint))
             entries += [TaskEntry(checkpoint.id, self._record(*pair)) for pair in position.outcomes.items()]
-        self._append(*entries)
+        self._append(*entries, *also)
         self.checkpoint, self._stored = checkpoint, {**edits[-1][0].outcomes}
 
-    def save_outcomes(self, outcomes: Mapping[str, Outcome]) -> None:
+    def save_outcomes(self, outcomes: Mapping[str, Outcome], *also: WakeEntry) -> None:
         assert self.checkpoint is not None
         new = {key: outcome for key, outcome in outcomes.items() if self._stored.get(key) is not outcome}
-        if new:
-            self._append(*(TaskEntry(self.checkpoint.id, self._record(*pair)) for pair in new.items()))
+        if new or also:
+            self._append(*(TaskEntry(self.checkpoint.id, self._record(*p)) for p in new.items()), *also)
             self._stored.update(new)
 
     def knows(self, outcomes: Mapping[str, Outcome]) -> None:
@@ -115,7 +117,7 @@ class Recorder:
         values = current_values(self._schema, self._journal.recorded(), self.checkpoint.metadata)[0]
         return {**values, **{k: v for k, v in position.values.items() if k in self._schema.unstored}}
 
-    def _append(self, *entries: CheckpointEntry | TaskEntry | ViewEntry) -> None:
+    def _append(self, *entries: Entry) -> None:
         if entries or self._input:
             self._journal.append(*self._input, *entries)
             self._input = ()

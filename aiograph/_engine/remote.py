@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NoReturn
 
 from aiograph._core.position import Outcome, Position
 from aiograph._core.questions import withdrawn
@@ -185,6 +185,12 @@ class _DistantTask(Task):
     @property
     def is_format_1(self) -> bool:
         return self.item.is_format_1
+
+    def take_events(self, name: str) -> NoReturn:
+        raise RuntimeError(
+            f"The node {self.node.name!r} has a task_queue, so it runs where the thread's events are not. "
+            "Take them in a node before it."
+        )
 
     def read_state(self) -> Any:
         if self.run.around.values is None:

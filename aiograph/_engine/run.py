@@ -8,10 +8,13 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
+from aiograph import _clock
+from aiograph._context import NO_DEFAULT, Terms
 from aiograph._core.copies import afresh
 from aiograph._core.position import NOT_STARTED, Outcome, Position, TaskStatus
 from aiograph._core.questions import still_waits, unanswered, withdrawn
@@ -45,11 +48,11 @@ from aiograph._engine.recorder import Recorder
 from aiograph._ids import question_id, task_id, without_ids
 from aiograph._suggest import suggest
 from aiograph._waits import Loop
-from aiograph.checkpoint._records import Checkpoint, RunStatus, new_id
+from aiograph.checkpoint._records import Checkpoint, RunStatus, WakeEntry, new_id
 from aiograph.constants import ROOT
-from aiograph.errors import GraphInterrupt, InvalidUpdateError
+from aiograph.errors import GraphInterrupt, InvalidUpdateError, WaitTimeoutError
 from aiograph.runtime import ExecutionInfo, Runtime
-from aiograph.types import Interrupt, RunnableConfig
+from aiograph.types import Interrupt, RunnableConfig, Wait
 
 if TYPE_CHECKING:
     from aiograph.checkpoint._log import ThreadLog
@@ -170,6 +173,9 @@ class Shared:
     log: ThreadLog | None = None
     answering: bool = False
     """True if the call only brings answers, so that tasks which got none need not run."""
+    woken: Literal["by_call", "in_call"] | None = None
+    """Set once a deadline or an event has continued the thread. Nobody has then asked to pass a breakpoint.
+    With "in_call", the step had begun earlier in this same call."""
     rewind: Mapping[str, str] = field(default_factory=dict)
     """For each namespace on the way to a subgraph's snapshot, outermost first, the checkpoint to run from."""
     in_use: dict[str, Run] = field(default_factory=dict)
@@ -485,9 +491,12 @@ class Task:
 
     # What its code can ask.
 
-    def ask(self, value: Any, response_schema: Any) -> Any:
+    def _next_id(self, series: str, content: Any = None) -> str:
+        """The id of its next wait in a series that is counted apart from its questions."""
+        return question_id(f"{self.id}/{series}", self.number(f"?{series}", (series, content), self.races)[0])
+
+    def _question_id(self, value: Any) -> str:
         top = self.top
-        self.attempt.asked = True
         number, former = self.number(QUESTION, value, self.races)
         id = question_id(self.id, number)
         if former is not None and any(
@@ -497,6 +506,15 @@ class Task:
             id = question_id(self.id, former)
         if self.is_format_1 and self.node.hidden and id not in top.outcome.answers:
             id = self._as_imported(number, value) or id
+        return id
+
+    def ask(self, value: Any, response_schema: Any, terms: Terms | None = None) -> Any:
+        top = self.top
+        self.attempt.asked = True
+        if terms is None or terms.kind == "question":
+            id = self._question_id(value)
+        else:
+            id = self._next_id(f"{terms.kind} {terms.series}", terms.content)
         adapter = None
         if response_schema is not None and not isinstance(response_schema, dict):
             from pydantic import TypeAdapter
@@ -504,14 +522,51 @@ class Task:
             adapter = TypeAdapter(response_schema)
         if id not in top.outcome.answers:
             schema = response_schema if adapter is None else adapter.json_schema()
-            raise GraphInterrupt((Interrupt(value, id, response_schema=schema),))
+            if terms is None:
+                raise GraphInterrupt((Interrupt(value, id, response_schema=schema),))
+            wait = Wait(value, id, response_schema=schema, kind=terms.kind, deadline=terms.deadline)
+            if terms.kind == "pause" and wait.is_over(_clock.now()):
+                return None
+            self.attempt.begin(wait)
+            raise GraphInterrupt((wait,))
         answer = afresh(top.outcome.answers[id])
+        if isinstance(answer, Wait) and answer.id == id:
+            if terms is not None and terms.default is not NO_DEFAULT:
+                return terms.default
+            what = f"event {value!r}" if answer.kind == "event" else f"answer to {value!r:.100}"
+            raise WaitTimeoutError(f"No {what} came by {answer.deadline}. Give default= to go on without.")
         try:
             return answer if adapter is None else adapter.validate_python(answer)
         except ValueError as error:
             top.outcome = withdrawn(top.outcome, id)
             vars(error)["_aiograph_invalid_resume"] = True
             raise
+
+    def take_events(self, name: str) -> Callable[[], Coroutine[Any, Any, list[Any]]]:
+        if (top := self.top) is not self and self.run.shared.log is None:
+            return top.take_events(name)
+        self.attempt.asked = True
+        return partial(self._take_events, name, self._next_id(f"take {name}"))
+
+    async def _take_events(self, name: str, id: str) -> list[Any]:
+        """They are stored as an answer, with the nearest task that has a record."""
+        keeper = next((t for t in self.enclosing() if t.owner is None and t.run.recorder is not None), None)
+        if (log := self.run.shared.log) is None or keeper is None or keeper.run.recorder is None:
+            return []
+        if id not in keeper.outcome.answers:
+            rows = await log.inbox.read(name)
+            with log.inbox.lock:
+                if self.abandoned or keeper.ended:
+                    raise asyncio.CancelledError
+                taken = [*map(log.inbox.open, log.inbox.still_there(rows))]
+                answers = {**keeper.outcome.answers, id: [event.value for event in taken]}
+                keeper.outcome = outcome = keeper.outcome._replace(answers=answers)
+                keeper.run.recorder.save_outcomes({keeper.due.key: outcome}, WakeEntry(taken))
+                log.inbox.took(taken)
+            if taken and self.run.settings.durability != "exit":
+                await log.flush()
+        values: list[Any] = afresh(keeper.outcome.answers[id])
+        return values
 
     def _as_imported(self, number: int, value: Any) -> str | None:
         """The id of a tool's question that was answered as its node's, which is how LangGraph stores it."""

@@ -17,7 +17,7 @@ from aiograph._core.copies import containers_apart
 from aiograph._core.position import is_breakpoint
 from aiograph._core.schema import Values
 from aiograph._core.step import Rejected, advance, reduce, with_finished_work, writers_of
-from aiograph._engine import claims, opening
+from aiograph._engine import claims, opening, waiting
 from aiograph._engine.calls import Calls
 from aiograph._engine.discovery import uses_langchain
 from aiograph._engine.fingerprints import rough_fingerprint
@@ -253,7 +253,9 @@ async def _stop_short(run: Run, launcher: Launcher) -> None:
     if failed := [task for task in run.tasks if task.status == "failed"]:  # Their outcomes were unstorable.
         raise _with_notes(failed)
     if pauses:
-        run.stop = Stop("paused", shown, [question for task in run.tasks for question in task.unanswered])
+        asked = [question for task in run.tasks for question in task.unanswered]
+        if run.parent is not None or not await waiting.go_on(run, asked):
+            run.stop = Stop("paused", shown, asked)
         return
     commands = [command for task in run.tasks for command in task.outcome.notes.get("parent", ())]
     upward = ParentCommand(commands[0])

@@ -13,7 +13,7 @@ from aiograph._engine.run import Observer, Run, Task
 from aiograph._suggest import suggest
 from aiograph.checkpoint._records import Checkpoint
 from aiograph.constants import INTERRUPT, START
-from aiograph.types import GraphOutput, Interrupt, StreamMode
+from aiograph.types import GraphOutput, Interrupt, StreamMode, Wait
 
 RETRY = "__retry__"
 _MODES = get_args(StreamMode)
@@ -74,6 +74,8 @@ class Stream(Observer):
         self._is_bare = not (self._v2 or subgraphs or self._with_mode)
         self._held: list[Any] | None = None
         self._streamed: dict[Task, _Streamed] = {}
+        self._asked: set[tuple[str, str]] = set()
+        """The questions that it has carried, each with the id of a task that paused on it."""
         self.message_ids: set[Any] = set()
         """The messages that it has carried, whole or as tokens, and those that nodes were given."""
         run.stream = self
@@ -194,7 +196,7 @@ class Stream(Observer):
         self._values(run)
 
     def step_started(self, run: Run) -> None:
-        if run.position.outcomes and self.hears("updates", run):
+        if run.position.outcomes and self.hears("updates", run) and run.shared.woken != "in_call":
             for task in run.tasks:
                 if task.status == "done" and task.outcome.writes:
                     self._update(task, cached=True)
@@ -211,7 +213,7 @@ class Stream(Observer):
             self._held = []
         if task.node.hidden or task.node.name == START or task.status == "pending":
             return
-        if self.hears("updates", run):
+        if self.hears("updates", run) and not _waits(task):
             self._update(task, cached=task.attempt.cached)
         if self.is_live:
             self._detail(run, "tasks", "task_result", lambda: payloads.task_result(task))
@@ -221,7 +223,10 @@ class Stream(Observer):
             update = {task.name: payloads.update_of(task)}
             self.put(task.run, "updates", {**update, "__metadata__": {"cached": True}} if cached else update)
         elif task.status == "interrupted" and task.owner is None and (asked := task.unanswered):
-            self.put(task.run, "updates", {INTERRUPT: tuple(asked)})
+            shown = {(task.id, question.id) for question in asked}
+            if task.run.shared.woken != "in_call" or not shown <= self._asked:
+                self._asked |= shown
+                self.put(task.run, "updates", {INTERRUPT: tuple(asked)})
 
     def step_finished(self, run: Run, finished: Sequence[Task], written: Collection[str]) -> None:
         if written:
@@ -247,7 +252,8 @@ class Stream(Observer):
         if interrupts:
             if self.hears("updates", run):
                 for task in run.tasks:
-                    if task.status == "interrupted" and not task.ended:  # It got no answer, so did not run.
+                    # One that has not ended got no answer, and so did not run.
+                    if task.status == "interrupted" and (not task.ended or _waits(task)):
                         self._update(task, cached=True)
                 if not run.tasks:  # The stored result of a repeated request.
                     self.put(run, "updates", {INTERRUPT: tuple(interrupts)})
@@ -267,6 +273,11 @@ class Stream(Observer):
             self.put(run, mode, make())
         if self.hears("debug", run):
             self.put(run, "debug", payloads.debug(run.position.step if step is None else step, kind, make()))
+
+
+def _waits(task: Task) -> bool:
+    """If so, the run may go on at once, and its questions are shown only when it does pause."""
+    return task.status == "interrupted" and any(isinstance(q, Wait) for q in task.outcome.questions)
 
 
 def with_interrupts(output: Any, interrupts: Sequence[Interrupt[Any]]) -> Any:

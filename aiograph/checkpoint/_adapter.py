@@ -34,7 +34,7 @@ from aiograph.checkpoint._lease import Lease, RunRows
 from aiograph.checkpoint._log import Checkpoints, Tasks, ThreadLog
 from aiograph.checkpoint._memory_backend import MemoryBackend
 from aiograph.checkpoint._reads import Reading
-from aiograph.checkpoint._records import CheckpointEntry, RunStatus, Saved, TaskEntry, new_id
+from aiograph.checkpoint._records import Alarm, CheckpointEntry, RunStatus, Saved, TaskEntry, new_id
 from aiograph.checkpoint._stored import StoredThreads
 from aiograph.errors import DamagedDataError, StorageError
 from aiograph.types import Interrupt
@@ -304,6 +304,7 @@ class _AdaptedLog(ThreadLog):
         *,
         error: str | None = None,
         interrupts: Sequence[Interrupt[object]] = (),
+        alarm: Alarm | None = None,
     ) -> Awaitable[None]:
         super().close(None)  # The saver has no place for how a run ended.
         return self._outbox

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sqlite3
 from contextlib import closing
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from aiograph.checkpoint._reads import ThreadRows
 from aiograph.checkpoint._stored import StoredThreads
+from aiograph.checkpoint.backend import Batch
 from aiograph.checkpoint.sqlite._backend import SqliteBackend
 from aiograph.errors import StorageError
 
@@ -25,6 +27,7 @@ def backup(threads: StoredThreads, path: str | os.PathLike[str]) -> None:
             with closing(SqliteBackend(partial)) as copy, backend.read() as source, copy.write(True) as rows:
                 for row in source.all_threads(None):
                     rows.save(ThreadRows(source, threads.envelope, row).whole())
+                rows.save(Batch(due=source.due(None, math.inf)))  # Events may come before their thread.
         with closing(sqlite3.connect(partial)) as connection, connection:  # No run holds the copy's threads.
             connection.execute("UPDATE aiograph_threads SET claim = NULL WHERE claim IS NOT NULL")
         partial.replace(target)

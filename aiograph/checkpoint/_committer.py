@@ -233,7 +233,8 @@ class Committer:
                     found = found if found.epoch else found._replace(epoch=new_epoch())
                     _read_for_run(lease, ThreadRows(rows, lease.envelope, found))
                 elif work.kind == "release" and (work.row or found).status is None:
-                    work.remove = Batch([found])  # Nothing was ever stored in it.
+                    # Nothing was ever stored in it.
+                    work.remove = Batch([found], due=work.remove.due if work.remove else [])
                 if work.remove is not None:
                     rows.remove(work.remove)
                 _apply(lease, work, found, until, batch)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Awaitable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 from weakref import WeakSet
 
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 
 from aiograph._ids import task_id
 from aiograph._waits import in_thread
-from aiograph.checkpoint import _bodies
+from aiograph.checkpoint import _bodies, _due
 from aiograph.checkpoint._bodies import COPY_ID, VIEW, CheckpointBody, RunBody, Stored, parse, parse_row
 from aiograph.checkpoint._codec.decode import Decoder
 from aiograph.checkpoint._codec.encode import Encoder, StoredKey, dumps
@@ -24,6 +25,7 @@ from aiograph.checkpoint._envelope import salt_of
 from aiograph.checkpoint._lease import Lease
 from aiograph.checkpoint._reads import Found, Reading
 from aiograph.checkpoint._records import (
+    Alarm,
     CheckpointEntry,
     Entry,
     InPlace,
@@ -32,8 +34,9 @@ from aiograph.checkpoint._records import (
     Saved,
     StateCode,
     TaskEntry,
+    WakeEntry,
 )
-from aiograph.checkpoint.backend import Batch, CheckpointRow, PieceRow, TaskRow
+from aiograph.checkpoint.backend import Batch, CheckpointRow, DueRow, PieceRow, TaskRow
 from aiograph.errors import ClaimLostError, UnstorableValueError
 from aiograph.types import Interrupt
 
@@ -83,6 +86,9 @@ class ThreadLog:
         self._states: WeakSet[StateCode] = WeakSet()
         """The pieces of these stay in memory."""
         self._limit = 0
+        self._due: list[DueRow] = []
+        """They are queued with the next rows."""
+        self._inbox: _due.Inbox | None = None
         self.is_new = row.status is None
         """Whether nothing was ever stored in the thread."""
         self.found_orphaned = row.status == "running"
@@ -105,6 +111,19 @@ class ThreadLog:
     def has_stored(self) -> bool:
         """Whether a journal has added anything."""
         return bool(self._written)
+
+    @property
+    def epoch(self) -> int:
+        """It changes whenever a run or an upkeep has changed the thread."""
+        return self._known.row.epoch
+
+    @property
+    def inbox(self) -> _due.Inbox:
+        with self._lock:
+            if self._inbox is None:
+                commit = partial(self._committer.submit, self._lease) if self._held is None else None
+                self._inbox = _due.Inbox(self._lease, self._types, commit)
+            return self._inbox
 
     def idempotency_key(self, task: str) -> str:
         """The key for the task with this id. A copy of a thread has its task ids, but keys of its own."""
@@ -200,6 +219,7 @@ class ThreadLog:
         *,
         error: str | None = None,
         interrupts: Sequence[Interrupt[object]] = (),
+        alarm: Alarm | None = None,
     ) -> Awaitable[None]:
         """Commit what is left and give the thread back, whether or not the result is awaited.
 
@@ -210,10 +230,14 @@ class ThreadLog:
             if self._lease.is_closed:
                 return self._lease
             try:
+                if alarm is not None and status is not None:
+                    self._set(alarm)
                 if self._held is not None and self._written:
                     self._sweep(dict(self._known.pieces.fresh))
                     tasks = [(*at, *task) for at, held in self._held.tasks.items() for task in held.items()]
                     self._queue([(ns, id, body) for id, (ns, body) in self._held.checkpoints.items()], tasks)
+                elif self._due:
+                    self._queue([], [])
             except Exception as refused:
                 self.discard(refused)
             try:
@@ -231,6 +255,13 @@ class ThreadLog:
     def _check_open(self) -> None:
         if self._lease.is_closed:
             raise ClaimLostError(f"The run has ended, and no longer holds thread {self._lease.thread_id!r}.")
+
+    def _set(self, alarm: Alarm) -> None:
+        lease, run = self._lease, self._run
+        unfinished = run.number if alarm.unfinished else 0
+        self._due.append(
+            _due.alarm(lease.envelope, lease.thread_id, _due.TIMER, run.graph, alarm.at, unfinished)
+        )
 
     def _decoder(self) -> Decoder:
         return Decoder(self._known.pieces, self._types, memo=self._encoder.memo)
@@ -256,6 +287,8 @@ class ThreadLog:
             batch.pieces.append(_new(PieceRow, (thread, number, wrap(code, number))))
             size += len(code) + _ROW_BYTES
         known.pieces.fresh, known.head = [], head
+        if self._due:
+            batch.due, self._due = self._due, []
         with self._committer.lock:
             run.last_seq, run.last_piece = seq, known.pieces.last
             if root is not None:
@@ -343,6 +376,10 @@ class Journal:
                     elif isinstance(entry, TaskEntry):
                         body = _bodies.task_body(encoder, entry.record)
                         tasks.append((self._ns, entry.checkpoint_id, entry.record.key, body))
+                    elif isinstance(entry, WakeEntry):  # It comes last, so nothing can fail after it.
+                        log._due += (event.row for event in entry.taken)
+                        if entry.keeps_waking:
+                            log._set(Alarm(0.0, unfinished=True))
                     else:
                         self._add_view(entry.checkpoint_id, entry.values, tasks)
                 if not (checkpoints or tasks):

@@ -7,13 +7,14 @@ import os
 import threading
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Collection, Iterable
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from weakref import WeakSet
 
 from aiograph.checkpoint.backend import (
     Backend,
     Batch,
     CheckpointRow,
+    DueRow,
     PieceRow,
     Rows,
     RunRow,
@@ -21,7 +22,7 @@ from aiograph.checkpoint.backend import (
     ThreadRow,
 )
 
-_seq = attrgetter("seq")
+_seq, _first = attrgetter("seq"), itemgetter(0)
 
 
 class _Thread:
@@ -47,6 +48,9 @@ class MemoryBackend(Backend, Rows):
         self._numbers = itertools.count(1)
         self._rows: dict[str, ThreadRow] = {}
         self._data: dict[int, _Thread] = {}
+        self._due: dict[str, dict[str, DueRow]] = {}
+        self._times: dict[str, list[tuple[float, str, str]]] = {}
+        """For each kind, the time, thread and key of its rows that have a time, in order."""
         _backends.add(self)
 
     def __enter__(self) -> Rows:
@@ -105,6 +109,36 @@ class MemoryBackend(Backend, Rows):
         pieces = self._data[thread].pieces
         return [pieces[number] for number in (pieces if numbers is None else numbers) if number in pieces]
 
+    def due(self, kinds: Collection[str] | None, until: float) -> list[DueRow]:
+        lists = (self._times.get(kind, []) for kind in (self._times if kinds is None else kinds))
+        found = sorted(each for times in lists for each in times[: bisect_right(times, until, key=_first)])
+        return [self._due[thread_id][key] for _, thread_id, key in found]
+
+    def due_of(
+        self, thread_id: str, kind: str | None = None, limit: int | None = None, latest_first: bool = False
+    ) -> list[DueRow]:
+        found = (row for row in self._due.get(thread_id, {}).values() if kind in (None, row.kind))
+        return sorted(found, key=lambda row: row.at or 0.0, reverse=latest_first)[:limit]
+
+    def swap_due(self, old: DueRow | None, new: DueRow | None) -> bool:
+        row = old or new
+        if row is None or self._due.get(row.thread_id, {}).get(row.key) != old:
+            return False
+        self._set_due(row.thread_id, row.key, new)
+        return True
+
+    def _set_due(self, thread_id: str, key: str, row: DueRow | None) -> None:
+        rows = self._due.setdefault(thread_id, {})
+        if (old := rows.pop(key, None)) is not None and old.at is not None:
+            times = self._times[old.kind]
+            del times[bisect_left(times, (old.at, thread_id, key))]
+        if row is not None:
+            rows[key] = row
+            if row.at is not None:
+                insort(self._times.setdefault(row.kind, []), (row.at, thread_id, key))
+        if not rows:
+            del self._due[thread_id]
+
     def add_threads(self, thread_ids: Collection[str]) -> None:
         for id in thread_ids:
             if id not in self._rows:
@@ -130,6 +164,8 @@ class MemoryBackend(Backend, Rows):
             data[task.thread].tasks.setdefault(task.checkpoint_id, {})[task.key, task.run] = task
         for piece in batch.pieces:
             data[piece.thread].pieces[piece.number] = piece
+        for due in batch.due:
+            self._set_due(due.thread_id, due.key, due)
 
     def remove(self, batch: Batch) -> None:
         data = self._data
@@ -151,6 +187,8 @@ class MemoryBackend(Backend, Rows):
                 del tasks[task.checkpoint_id]
         for piece in batch.pieces:
             del data[piece.thread].pieces[piece.number]
+        for due in batch.due:
+            self._set_due(due.thread_id, due.key, None)
         for row in batch.threads:
             del self._rows[row.thread_id], data[row.thread]
 

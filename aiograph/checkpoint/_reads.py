@@ -181,4 +181,4 @@ class ThreadRows:
     def whole(self) -> Batch:
         rows, thread = self.rows, self.number
         runs, tasks, pieces = rows.runs(thread, None), rows.tasks(thread, None), rows.pieces(thread, None)
-        return Batch([self.row], runs, self.checkpoints(), tasks, pieces)
+        return Batch([self.row], runs, self.checkpoints(), tasks, pieces, rows.due_of(self.row.thread_id))

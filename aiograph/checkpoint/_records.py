@@ -7,9 +7,12 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from aiograph.types import Interrupt, Send
+
+if TYPE_CHECKING:
+    from aiograph.checkpoint.backend import DueRow
 
 Source = Literal["input", "loop", "update", "fork"]
 TaskStatus = Literal["pending", "done", "interrupted", "failed"]
@@ -134,7 +137,32 @@ class ViewEntry:
     values: dict[str, Any] | None
 
 
-Entry = CheckpointEntry | TaskEntry | ViewEntry
+@dataclass(slots=True)
+class WakeEntry:
+    """For a journal: the events that the tasks beside it have taken."""
+
+    taken: Sequence[Taken]
+    keeps_waking: bool = False
+    """Whether the thread is to be continued if this run is cut short."""
+
+
+Entry = CheckpointEntry | TaskEntry | ViewEntry | WakeEntry
+
+
+class Taken(NamedTuple):
+    """An event out of a thread's inbox."""
+
+    value: Any
+    row: DueRow
+    """How it is stored once it is taken."""
+
+
+class Alarm(NamedTuple):
+    """When to look whether a thread can go on."""
+
+    at: float | None
+    unfinished: bool = False
+    """Whether the run that woke it is still to be completed."""
 
 
 @dataclass(slots=True, eq=False, weakref_slot=True)

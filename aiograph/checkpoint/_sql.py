@@ -9,13 +9,18 @@ from itertools import starmap
 from typing import Any, TypeVar
 
 from aiograph._db.base import Database, Sql
-from aiograph.checkpoint.backend import Backend, CheckpointRow, Rows, RunRow, TaskRow, ThreadRow
+from aiograph.checkpoint.backend import Backend, CheckpointRow, DueRow, Rows, RunRow, TaskRow, ThreadRow
 
 _T = TypeVar("_T")
 THREADS = f"SELECT {', '.join(ThreadRow._fields)} FROM aiograph_threads"
 RUNS = f"SELECT {', '.join(RunRow._fields)} FROM aiograph_runs"
 _CHECKPOINTS = f"SELECT {', '.join(CheckpointRow._fields)} FROM aiograph_checkpoints"
 _TASKS = f"SELECT {', '.join(TaskRow._fields)} FROM aiograph_tasks"
+_DUE = f"SELECT {', '.join(DueRow._fields)} FROM aiograph_due"
+DUE_INDEXES = (
+    "CREATE INDEX aiograph_due_by_time ON aiograph_due (kind, at) WHERE at IS NOT NULL",
+    "CREATE INDEX aiograph_due_by_thread ON aiograph_due (thread_id, kind, at)",
+)
 INDEXES = {"aiograph_threads_newest": "aiograph_threads (updated_at, thread)"}
 thread_row = partial(tuple.__new__, ThreadRow)  # A named tuple's own constructor takes three times as long.
 
@@ -57,6 +62,39 @@ class SqlRows(Rows):
 
     def tasks(self, thread: int, checkpoint_ids: Collection[str] | None) -> list[TaskRow]:
         return [*starmap(TaskRow, self._of_thread(_TASKS, thread, "checkpoint_id", checkpoint_ids))]
+
+    def _due(self, where: str, *parameters: object) -> list[DueRow]:
+        return [*starmap(DueRow, self.sql.all(f"{_DUE} WHERE {where}", *parameters))]
+
+    def _has_due(self) -> bool:
+        """A database in format 1 can be read, and so copied, without that table."""
+        return self.write or self.sql.has("aiograph_due")
+
+    def due(self, kinds: Collection[str] | None, until: float) -> list[DueRow]:
+        if kinds is None:
+            return self._due("at <= ? ORDER BY at", until) if self._has_due() else []
+        marks = ", ".join("?" * len(kinds))
+        return self._due(f"kind IN ({marks}) AND at <= ? ORDER BY at", *kinds, until) if kinds else []
+
+    def due_of(
+        self, thread_id: str, kind: str | None = None, limit: int | None = None, latest_first: bool = False
+    ) -> list[DueRow]:
+        if kind is None:
+            return self._due("thread_id = ?", thread_id) if self._has_due() else []
+        order = f"ORDER BY at {'DESC' if latest_first else 'ASC'} LIMIT ?"
+        return self._due(f"thread_id = ? AND kind = ? {order}", thread_id, kind, limit or 2**62)
+
+    def swap_due(self, old: DueRow | None, new: DueRow | None) -> bool:
+        if old is None:
+            add = "INSERT INTO aiograph_due VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+            return new is not None and self.sql.count(add, *new) == 1
+        at = "at IS NULL" if old.at is None else "at = ?"
+        where = f"WHERE thread_id = ? AND key = ? AND kind = ? AND {at} AND body = ?"
+        parts = [part for part in old if part is not None]
+        if new is None:
+            return self.sql.count(f"DELETE FROM aiograph_due {where}", *parts) == 1
+        change = f"UPDATE aiograph_due SET kind = ?, at = ?, body = ? {where}"
+        return self.sql.count(change, *new[2:], *parts) == 1
 
 
 class SqlBackend(Backend):

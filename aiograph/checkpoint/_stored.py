@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import TypeVar
 from weakref import WeakSet
 
-from aiograph._waits import Signal, sleep
+from aiograph._waits import Signal, in_thread, sleep
 from aiograph.checkpoint import _owners, _reads
 from aiograph.checkpoint._bodies import RunBody, dump_metadata
 from aiograph.checkpoint._committer import Committer
@@ -77,6 +77,13 @@ class StoredThreads:
                 "from a path without one."
             )
 
+    def _check_writable(self) -> None:
+        self.check_open()
+        if self.read_only:
+            raise StorageError(
+                f"{self.backend.name} was opened with read_only=True, so it cannot be changed."
+            )
+
     async def claim(
         self,
         thread_id: str,
@@ -105,11 +112,7 @@ class StoredThreads:
         self, thread_id: str, wait: bool = True, timeout: float | None = None, run: RunRows | None = None
     ) -> Lease:
         """Wait for this process's turn at the thread, and then for other processes to let go of it."""
-        self.check_open()
-        if self.read_only:
-            raise StorageError(
-                f"{self.backend.name} was opened with read_only=True, so it cannot be changed."
-            )
+        self._check_writable()
         check_text(thread_id, "thread_id")
         token = f"{self.committer.owner}{next(self._serials)}"
         lease = Lease(self.backend, self.envelope, thread_id, token, self._leave, run)
@@ -166,6 +169,19 @@ class StoredThreads:
         """Run `job` in one read transaction."""
         self.check_open()
         return await _reads.read(self.backend, job)
+
+    async def write(self, job: Callable[[Rows], _T], *, durable: bool = True) -> _T:
+        """Run `job` in a write transaction of its own. It holds no thread, so it may only change due rows.
+
+        After a broken connection `job` runs again, even if its commit had applied.
+        """
+
+        def transact() -> _T:
+            with self.committer.committing, self.backend.write(durable) as rows:
+                return job(rows)
+
+        self._check_writable()
+        return transact() if self.backend.in_memory else await in_thread(self.backend.attempt, transact)
 
     async def read_thread(self, thread_id: str, job: Callable[[ThreadRows], _T], absent: _T) -> _T:
         """Run `job` on one thread's rows, or give `absent` if there is no such thread."""

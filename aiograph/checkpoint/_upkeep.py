@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -11,7 +12,7 @@ from itertools import islice, takewhile
 from typing import cast, get_args
 
 from aiograph._ids import task_id
-from aiograph.checkpoint import _bodies
+from aiograph.checkpoint import _bodies, _due
 from aiograph.checkpoint._bodies import COPY_ID, NOTHING, RunBody, open_row, parse_row, thread_body, with_body
 from aiograph.checkpoint._codec.wire import pack
 from aiograph.checkpoint._lease import Lease, Work, new_epoch
@@ -126,7 +127,11 @@ async def _rewrite(
 
 
 async def delete_thread(threads: StoredThreads, thread_id: str) -> None:
-    await _rewrite(threads, thread_id, lambda thread: Work("release", remove=Batch([thread.row])))
+    await _rewrite(threads, thread_id, lambda thread: Work("release", remove=_all_of(thread)))
+
+
+def _all_of(thread: ThreadRows) -> Batch:
+    return Batch([thread.row], due=thread.rows.due_of(thread.row.thread_id))
 
 
 async def copy_thread(source: StoredThreads, source_id: str, target: StoredThreads, target_id: str) -> None:
@@ -145,6 +150,12 @@ async def copy_threads(source: StoredThreads, target: StoredThreads) -> list[str
         for lease, work in group:
             await lease
             copied += [lease.thread_id] if work else []
+    known, due = {*ids}, await source.read(lambda rows: rows.due(None, math.inf))
+    early = _due.copied(
+        (row for row in due if row.thread_id not in known), source.envelope, target.envelope, None
+    )
+    if early:  # Events for threads that have yet to begin.
+        await target.write(lambda rows: [rows.swap_due(None, row) for row in early])
     return copied
 
 
@@ -175,6 +186,7 @@ async def _copy(source: StoredThreads, source_id: str, target: Lease) -> Work | 
             for row in getattr(found, name):
                 data = open_row(source.envelope, row)
                 getattr(save, name).append(with_body(envelope, row._replace(thread=new.thread), data))
+        save.due = _due.copied(found.due, source.envelope, envelope, new.thread_id)
         row = old._replace(thread=new.thread, thread_id=new.thread_id, status=status, epoch=new_epoch())
         row = row if is_same else row._replace(created_at=time.time())
         return Work("release", save, row=row._replace(body=envelope.wrap(pack(body))))
@@ -210,9 +222,11 @@ def _plan_rollback(run_id: str, thread: ThreadRows) -> Work:
             f"Run {run_id!r} cannot be rolled back: the state that it started from has been pruned. Thread "
             f"{row.thread_id!r} is unchanged. Correct it with update_state, or remove it with delete_thread."
         )
+    save = Batch(due=_due.given_back(thread.rows, envelope, row.thread_id, gone))
     if not (left := [body for run, body in runs if run.run not in gone]):
-        return Work("release", remove=Batch([row]))
-    save = Batch()
+        return Work("release", save, Batch([row]))
+    if any(each.key == _due.TIMER for each in thread.rows.due_of(row.thread_id, _due.wake_kind(row.graph))):
+        save.due.append(_due.alarm(envelope, row.thread_id, _due.TIMER, row.graph, 0.0))  # It may wait again.
     for each in kept:
         if each.run > min(gone) and (point := thread.body(each)).parent_id in parents:
             point.parent_id = ancestor(point.parent_id)
@@ -267,7 +281,8 @@ async def prune(
 
     def plan(thread: ThreadRows) -> Work | None:
         if strategy == "delete":
-            return Work("release", remove=Batch([thread.row], checkpoints=thread.checkpoints()))
+            (remove := _all_of(thread)).checkpoints = thread.checkpoints()
+            return Work("release", remove=remove)
         return _plan_prune(thread, keep_last or 1, since)
 
     if thread_ids is not None:
@@ -303,6 +318,7 @@ def _plan_prune(thread: ThreadRows, keep_last: int, since: float) -> Work | None
     # A run with a request key stays, or a repeat of its request would run again.
     runs = thread.rows.runs(thread.number, None)
     remove.runs = [run for run in runs if run.run not in needed and not run.request_key]
+    remove.due = _due.spent(thread.rows, thread.envelope, thread.row.thread_id, root[first].run)
     return Work("release", remove=remove, row=thread.row._replace(epoch=new_epoch()))
 
 

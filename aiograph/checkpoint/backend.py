@@ -16,11 +16,13 @@ from msgspec import Struct
 
 from aiograph._db.errors import UnavailableError
 from aiograph._waits import in_thread
+from aiograph.errors import StorageError
 
 __all__ = [
     "Backend",
     "Batch",
     "CheckpointRow",
+    "DueRow",
     "PieceRow",
     "Rows",
     "RunRow",
@@ -88,6 +90,19 @@ class PieceRow(NamedTuple):
     body: bytes
 
 
+class DueRow(NamedTuple):
+    """Something that is to happen, such as a timer or an event. Unique by `(thread_id, key)`.
+
+    Its thread need not exist, so it does not go when a thread's row is removed.
+    """
+
+    thread_id: str
+    key: str
+    kind: str
+    at: float | None
+    body: bytes
+
+
 class Batch(Struct):
     """Rows of any number of threads."""
 
@@ -96,6 +111,7 @@ class Batch(Struct):
     checkpoints: list[CheckpointRow] = []
     tasks: list[TaskRow] = []
     pieces: list[PieceRow] = []
+    due: list[DueRow] = []
 
     def extend(self, other: Batch) -> None:
         """Add the rows of `other`."""
@@ -104,6 +120,7 @@ class Batch(Struct):
         self.checkpoints.extend(other.checkpoints)
         self.tasks.extend(other.tasks)
         self.pieces.extend(other.pieces)
+        self.due.extend(other.due)
 
 
 class Rows(ABC):
@@ -172,7 +189,28 @@ class Rows(ABC):
 
     @abstractmethod
     def remove(self, batch: Batch) -> None:
-        """Delete the rows with these unique keys. With a thread go all its other rows."""
+        """Delete the rows with these unique keys. With a thread go all rows that have its number."""
+
+    # A back end may leave these three out, and ignore `Batch.due`. It then has no timers or events.
+
+    def due(self, kinds: Collection[str] | None, until: float) -> list[DueRow]:
+        """The rows of these kinds, or of all, with `at <= until`, the earliest first. Use an index."""
+        if kinds is None:
+            return []
+        raise self._keeps_no_due_rows()
+
+    def due_of(
+        self, thread_id: str, kind: str | None = None, limit: int | None = None, latest_first: bool = False
+    ) -> list[DueRow]:
+        """A thread's rows. Of one `kind`, they are the first `limit` in the order of `at` or the reverse."""
+        return []
+
+    def swap_due(self, old: DueRow | None, new: DueRow | None) -> bool:
+        """Replace or delete `old` if it is stored just so, or add `new` under a free key. True if so."""
+        raise self._keeps_no_due_rows()
+
+    def _keeps_no_due_rows(self) -> StorageError:
+        return StorageError(f"Timers and events need due, due_of and swap_due in {type(self).__name__}.")
 
 
 class Backend(ABC):

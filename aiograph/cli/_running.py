@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from contextlib import aclosing, redirect_stdout
 from typing import Any
 
-from aiograph._facade import RETRY, GraphCall, merge_configs, with_interrupts
+from aiograph._facade import RETRY, GraphCall, is_for_a_person, merge_configs, with_interrupts
 from aiograph.cli._exits import CommandError, Exit
 from aiograph.cli._loading import Graph
 from aiograph.cli._printing import brief, explain, lines, print_json, print_state, tell, users_frames, whole
 from aiograph.cli._values import read_answer
 from aiograph.errors import InvalidUpdateError, is_invalid_resume
 from aiograph.graph._shapes import printable
-from aiograph.types import Command, Interrupt
+from aiograph.types import Command, Interrupt, Wait
 
 
 def new_runner() -> asyncio.Runner:
@@ -77,7 +77,11 @@ async def _show(call: GraphCall, input: Any) -> None:
 
 
 def _text(question: Interrupt[Any]) -> str:
-    return question.value if isinstance(question.value, str) else whole(question.value)
+    text = question.value if isinstance(question.value, str) else whole(question.value)
+    if not isinstance(question, Wait):
+        return text
+    text = {"question": text, "pause": "a pause", "event": f"the event {text!r}"}[question.kind]
+    return f"{text} (until {question.deadline:%Y-%m-%d %H:%M:%S} UTC)" if question.deadline else text
 
 
 def _ask(questions: Sequence[Interrupt[Any]]) -> Command[Any] | None:
@@ -121,7 +125,7 @@ def run_to_end(
                     raise explain(error, f"Finished steps are kept. Go on with: {resume}") from None
                 tell(f"The answer does not fit: {error}")
                 is_paused, questions = True, runner.run(graph.aget_state(later)).interrupts
-            if (input := _ask(questions)) is None:
+            if (input := _ask([*filter(is_for_a_person, questions)])) is None:
                 break
             config, is_first = later, False
     if json:
@@ -132,8 +136,9 @@ def run_to_end(
         return Exit.OK
     sys.stdout.flush()
     for question in questions:
-        tell(f"Question {question.id}: {_text(question)}")
-    answer = {0: "", 1: " --answer ANSWER"}.get(len(questions), " --question ID --answer ANSWER")
+        tell(f"{'Question' if is_for_a_person(question) else 'Wait'} {question.id}: {_text(question)}")
+    count = sum(map(is_for_a_person, questions))
+    answer = {0: "", 1: " --answer ANSWER"}.get(count, " --question ID --answer ANSWER")
     tell(f"Paused. Go on with: {resume}{answer}")
     return Exit.PAUSED
 

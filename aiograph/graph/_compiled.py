@@ -14,6 +14,7 @@ from aiograph._engine.plan import Plan
 from aiograph._suggest import suggest
 from aiograph._waits import run_blocking
 from aiograph.graph._calls import Invocable
+from aiograph.graph._events import Events
 from aiograph.graph._history import History
 from aiograph.graph._node import CompiledNode
 from aiograph.graph._runnable import RunnableMethods
@@ -41,7 +42,12 @@ _INSTEAD = {
 
 
 class CompiledStateGraph(
-    Invocable[InputT, ContextT], History, Upkeep, RunnableMethods, Generic[StateT, ContextT, InputT, OutputT]
+    Invocable[InputT, ContextT],
+    History,
+    Upkeep,
+    Events,
+    RunnableMethods,
+    Generic[StateT, ContextT, InputT, OutputT],
 ):
     """What `StateGraph.compile()` returns. One instance serves any number of concurrent runs."""
 

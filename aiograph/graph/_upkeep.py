@@ -3,17 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from contextlib import aclosing
-from dataclasses import replace
 from typing import Any
 
-from aiograph._engine import batching
-from aiograph._engine.options import merge_configs, parse_options
+from aiograph._engine.adopting import adopt, each_thread
+from aiograph._engine.options import merge_configs
 from aiograph._engine.plan import HasPlan
-from aiograph._engine.run import Run
-from aiograph._engine.runner import execute
 from aiograph._waits import run_blocking
-from aiograph.errors import ThreadBusyError
 from aiograph.types import ThreadProblem
 
 
@@ -49,23 +44,11 @@ class Upkeep(HasPlan):
         saver = plan.saver_for("resume_orphans")
         orphans = [t.thread_id for t in await saver.alist_threads(status="orphaned", graph=plan.name)]
 
-        async def resume(_index: int, thread_id: str) -> Any:
+        async def resume(thread_id: str) -> Any:
             own = context if context_for is None else context_for(thread_id)
-            # Under the dead run's request key, so that a repeat of its request gets this result.
-            key = await plan.threads.last_request_key(thread_id)
-            given = {"context": own, "on_busy": "reject", "request_key": key}
-            options = replace(parse_options(plan, given), adopts=True)
-            run = Run(plan, merge_configs(config, {"thread_id": thread_id}), options)
-            try:
-                await execute(run, None)
-            except ThreadBusyError:
-                if run.recorder is None:
-                    return _TAKEN
-                raise
-            return run.output()
+            return await adopt(plan, thread_id, config, {"context": own})
 
-        async with aclosing(batching.as_completed(orphans, resume, max_concurrency, True)) as completed:
-            return {orphans[index]: result async for index, result in completed if result is not _TAKEN}
+        return await each_thread(orphans, resume, max_concurrency)
 
     def resume_orphans(
         self,
@@ -81,6 +64,3 @@ class Upkeep(HasPlan):
                 config, context=context, context_for=context_for, max_concurrency=max_concurrency
             )
         )
-
-
-_TAKEN = object()

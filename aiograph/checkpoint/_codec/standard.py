@@ -21,7 +21,7 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from aiograph.checkpoint._codec.wire import Refused
-from aiograph.types import Command, Interrupt, Overwrite, Send, TimeoutPolicy
+from aiograph.types import Command, Interrupt, Overwrite, Send, TimeoutPolicy, Wait
 
 SPLIT: dict[type, tuple[int, Callable[[Any], Sequence[Any]]]] = {}
 BUILD: dict[int, Callable[..., Any]] = {}
@@ -119,6 +119,13 @@ def _build_defaultdict(name: str, items: dict[Any, Any], *default: Any) -> defau
     return defaultdict(_Copies(*default) if default else _FACTORIES.get(name), items)
 
 
+def _build_wait(value: Any, id: str, schema: Any, kind: Any, deadline: datetime | None) -> Wait[Any]:
+    is_named = kind in ("question", "pause") or (kind == "event" and isinstance(value, str))
+    if not is_named or not isinstance(deadline, datetime | None):
+        raise ValueError("it is no wait")
+    return Wait(value, id, response_schema=schema, kind=kind, deadline=deadline)
+
+
 _add(16, complex, lambda v: [v.real, v.imag])
 _add(17, bytearray, lambda v: [bytes(v)], lambda data: bytearray(memoryview(data)), mutable=True)
 _add(18, range, lambda v: [v.start, v.stop, v.step])
@@ -171,3 +178,4 @@ _add(
     lambda v: [v.run_timeout, v.idle_timeout, v.refresh_on],
     lambda run, idle, on: TimeoutPolicy(run_timeout=run, idle_timeout=idle, refresh_on=on),
 )
+_add(69, Wait, lambda v: [v.value, v.id, v.response_schema, v.kind, v.deadline], _build_wait, mutable=True)

@@ -22,13 +22,13 @@ from msgspec.structs import astuple
 
 from aiograph.checkpoint._codec import objects, standard
 from aiograph.checkpoint._codec.wire import MAX_DEPTH, Coded
-from aiograph.types import Command, Interrupt, Overwrite, Send
+from aiograph.types import Command, Interrupt, Overwrite, Send, Wait
 
 ATOMS: set[type] = {str, int, float, bool, bytes, NoneType, type, Coded, *standard.IMMUTABLE}
 """Types whose instances never change."""
 _MAPPINGS = {dict, OrderedDict, defaultdict, Counter}
 _COLLECTIONS = {list, set, deque, *_MAPPINGS}
-_RECORDS = {tuple, frozenset, SimpleNamespace, Send, Overwrite, Interrupt, Command}
+_RECORDS = {tuple, frozenset, SimpleNamespace, Send, Overwrite, Interrupt, Wait, Command}
 _NO_ITEMS = ()
 _flatten = chain.from_iterable
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from aiograph._db.postgres import PostgresDatabase
 from aiograph.checkpoint._sql import RUNS, THREADS, SqlBackend, SqlRows, thread_row
-from aiograph.checkpoint.backend import Batch, CheckpointRow, PieceRow, RunRow, TaskRow, ThreadRow
+from aiograph.checkpoint.backend import Batch, CheckpointRow, DueRow, PieceRow, RunRow, TaskRow, ThreadRow
 
 _ROWS = 250
 """For each table in one statement: this keeps within 65,535 parameters."""
@@ -18,8 +18,8 @@ _BYTES = 64 * 2**20
 """A message to the server holds at most 1 GiB."""
 _TYPES = {
     **dict.fromkeys(("thread_id", "status", "graph", "claim", "request_key"), "text"),
-    **dict.fromkeys(("ns", "id", "checkpoint_id", "key"), "text"),
-    **dict.fromkeys(("created_at", "updated_at", "expires_at"), "float8"),
+    **dict.fromkeys(("ns", "id", "checkpoint_id", "key", "kind"), "text"),
+    **dict.fromkeys(("created_at", "updated_at", "expires_at", "at"), "float8"),
     "body": "bytea",
 }
 """The other columns are `bigint`."""
@@ -52,6 +52,7 @@ _TABLES = (
     _Table("checkpoints", CheckpointRow._fields, "thread", "ns", "id"),
     _Table("tasks", TaskRow._fields, "thread", "checkpoint_id", "key", "run"),
     _Table("pieces", PieceRow._fields, "thread", "number"),
+    _Table("due", DueRow._fields, "thread_id", "key"),
 )
 
 
@@ -140,7 +141,7 @@ class PostgresRows(SqlRows):
                 columns = map(list, zip(*map(table.key_of, rows), strict=True))
                 self.sql.run(f"DELETE FROM aiograph_{table.name} WHERE {where}", *columns)
         if threads := [row.thread for row in batch.threads]:
-            for table in _TABLES:
+            for table in _TABLES[:-1]:
                 self.sql.run(f"DELETE FROM aiograph_{table.name} WHERE thread = ANY (?::bigint[])", threads)
 
 

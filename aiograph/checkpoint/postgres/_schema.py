@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from aiograph._db.base import Schema, Sql
-from aiograph.checkpoint._sql import INDEXES
+from aiograph.checkpoint._sql import DUE_INDEXES, INDEXES
 from aiograph.errors import FormatVersionError
 
 MIGRATIONS: list[Sequence[str]] = [
@@ -32,7 +32,12 @@ MIGRATIONS: list[Sequence[str]] = [
         """CREATE TABLE aiograph_pieces (
             thread bigint, number bigint, body bytea NOT NULL, PRIMARY KEY (thread, number))""",
     ),
-    (),  # Version 2 has the same tables, with kinds of value that version 1 cannot read.
+    (  # Version 2 also has kinds of value that version 1 cannot read.
+        """CREATE TABLE aiograph_due (
+            thread_id text COLLATE "C", key text COLLATE "C", kind text COLLATE "C" NOT NULL, at float8,
+            body bytea NOT NULL, PRIMARY KEY (thread_id, key))""",
+        *DUE_INDEXES,
+    ),
 ]
 
 
@@ -47,4 +52,4 @@ def _refuse_langgraph(sql: Sql, name: str) -> None:
         )
 
 
-SCHEMA = Schema("aiograph_format", MIGRATIONS, _refuse_langgraph, INDEXES)
+SCHEMA = Schema("aiograph_format", MIGRATIONS, _refuse_langgraph, INDEXES, only_add=frozenset([1]))

@@ -11,7 +11,7 @@ from operator import ne
 from aiograph._db.sqlite import SqliteDatabase
 from aiograph._db.sqlite_connections import Source
 from aiograph.checkpoint._sql import RUNS, THREADS, SqlBackend, SqlRows, thread_row
-from aiograph.checkpoint.backend import Batch, CheckpointRow, PieceRow, RunRow, TaskRow, ThreadRow
+from aiograph.checkpoint.backend import Batch, CheckpointRow, DueRow, PieceRow, RunRow, TaskRow, ThreadRow
 from aiograph.checkpoint.sqlite._schema import SCHEMA
 
 _NUMBER = 2**32 - 1
@@ -31,6 +31,7 @@ _SAVE_RUNS = _replacing("runs", RunRow._fields)
 _SAVE_CHECKPOINTS = _replacing("checkpoints", CheckpointRow._fields)
 _SAVE_TASKS = _replacing("tasks", TaskRow._fields)
 _SAVE_PIECES = _replacing("pieces", ("id", "body"))
+_SAVE_DUE = _replacing("due", DueRow._fields)
 
 
 @lru_cache(maxsize=256)
@@ -73,6 +74,7 @@ class SqliteRows(SqlRows):
             (_SAVE_CHECKPOINTS, batch.checkpoints),
             (_SAVE_TASKS, batch.tasks),
             (_SAVE_PIECES, [(thread << 32 | number, body) for thread, number, body in batch.pieces]),
+            (_SAVE_DUE, batch.due),
         ):
             if rows:
                 self.sql.for_rows(statement, rows)
@@ -88,6 +90,7 @@ class SqliteRows(SqlRows):
             "tasks", "thread = ? AND checkpoint_id = ? AND key = ? AND run = ?", [r[:4] for r in batch.tasks]
         )
         delete("pieces", "id = ?", [(row.thread << 32 | row.number,) for row in batch.pieces])
+        delete("due", "thread_id = ? AND key = ?", [row[:2] for row in batch.due])
         for table in ("threads", "runs", "checkpoints", "tasks"):
             delete(table, "thread = ?", [row[:1] for row in batch.threads])
         ranges = [(row.thread << 32, row.thread << 32 | _NUMBER) for row in batch.threads]
@@ -111,7 +114,7 @@ class SqliteBackend(SqlBackend):
             assert isinstance(rows, SqliteRows)
             values = *compress(new, changed), old.thread, old.claim, old.epoch, old.last_run
             if held := rows.sql.count(_update_if(changed), *values) == 1:
-                rows.save(Batch([], batch.runs, batch.checkpoints, batch.tasks, batch.pieces))
+                rows.save(Batch([], batch.runs, batch.checkpoints, batch.tasks, batch.pieces, batch.due))
         return held
 
     def backup(self, path: str | os.PathLike[str]) -> bool:

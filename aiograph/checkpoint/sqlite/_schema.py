@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from aiograph._db.base import Schema, Sql
-from aiograph.checkpoint._sql import INDEXES
+from aiograph.checkpoint._sql import DUE_INDEXES, INDEXES
 from aiograph.errors import FormatVersionError
 
 MIGRATIONS: list[Sequence[str]] = [
@@ -31,7 +31,12 @@ MIGRATIONS: list[Sequence[str]] = [
         # The id is `thread << 32 | number`: only a rowid table keeps a row of a kilobyte or more on its page.
         "CREATE TABLE aiograph_pieces (id INTEGER PRIMARY KEY, body BLOB NOT NULL)",
     ),
-    (),  # Version 2 has the same tables, with kinds of value that version 1 cannot read.
+    (  # Version 2 also has kinds of value that version 1 cannot read.
+        """CREATE TABLE aiograph_due (
+            thread_id TEXT, key TEXT, kind TEXT NOT NULL, at REAL, body BLOB NOT NULL,
+            PRIMARY KEY (thread_id, key))""",
+        *DUE_INDEXES,
+    ),
 ]
 
 
@@ -43,4 +48,4 @@ def _refuse_langgraph(sql: Sql, name: str) -> None:
         )
 
 
-SCHEMA = Schema("aiograph_format", MIGRATIONS, _refuse_langgraph, INDEXES)
+SCHEMA = Schema("aiograph_format", MIGRATIONS, _refuse_langgraph, INDEXES, only_add=frozenset([1]))
