@@ -65,6 +65,10 @@ def alarm(
     return DueRow(thread_id, key, wake_kind(graph), at, _wrapped(envelope, key, _Alarm(new_id(), unfinished)))
 
 
+def is_alarm(row: DueRow) -> bool:
+    return row.kind.startswith(_WAKE)
+
+
 def unfinished_run(envelope: Envelope, row: DueRow) -> int:
     return parse(_opened(envelope, row), _Alarm).unfinished
 

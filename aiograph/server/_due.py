@@ -1,0 +1,144 @@
+"""The one loop over the table of things that are due: waiting threads, crons, webhooks and the like.
+
+A replica takes a row by moving its time on by `LEASE_SECONDS`, if nobody else has changed it. Should the
+replica die, the row comes due again. So a handler runs at least once, and must be safe to repeat.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import anyio
+
+from aiograph import _clock
+from aiograph._background import Background
+from aiograph._facade import Wake, look
+from aiograph.checkpoint._due import is_alarm, wake_kind
+from aiograph.checkpoint._envelope import salt_of
+from aiograph.checkpoint._stored import StoredThreads
+from aiograph.checkpoint.backend import Batch, DueRow
+from aiograph.server._problems import logger
+
+POLL_SECONDS = 0.5
+LEASE_SECONDS = 30.0
+_AT_ONCE = 100
+
+
+class Item(NamedTuple):
+    """A row of the server's own, unique by `(thread_id, key)`. Deleting that thread removes it."""
+
+    thread_id: str
+    """It is empty for one that belongs to no thread."""
+    key: str
+    kind: str
+    at: float | None
+    """When it is due, by `_clock`. With `None` it never is."""
+    payload: bytes
+
+
+Handler = Callable[[Item], Awaitable[Item | None]]
+"""It returns the item as it shall be from now on, or `None` to remove it. If it raises, it is tried again
+after the lease. An item that was replaced or removed meanwhile stays so."""
+
+
+class Due:
+    """`wake` starts the run for a thread of one of `graphs` that a deadline or an event lets go on."""
+
+    def __init__(
+        self,
+        threads: StoredThreads,
+        graphs: Callable[[], Collection[str]],
+        wake: Callable[[str, Wake], Awaitable[None]],
+    ) -> None:
+        self.handlers: dict[str, Handler] = {}
+        """By kind."""
+        self._threads, self._graphs, self._wake = threads, graphs, wake
+        self._busy: set[tuple[str, str]] = set()
+        self._nudged = asyncio.Event()
+        self._background: Background | None = None
+
+    def start(self) -> None:
+        self._background = Background(logger)
+        self._background.every(0, partial(self._turn, self._background))
+
+    async def stop(self) -> None:
+        if self._background is not None:
+            await self._background.stop()
+
+    def nudge(self) -> None:
+        """Something may be due now."""
+        self._nudged.set()
+
+    async def put(self, item: Item) -> None:
+        """Store it in the place of any with its key."""
+        row = self._row(item)
+        await self._threads.write(lambda rows: rows.save(Batch(due=[row])))
+        self.nudge()
+
+    async def add(self, item: Item) -> None:
+        """Store it unless its key is taken."""
+        row = self._row(item)
+        await self._threads.write(lambda rows: rows.swap_due(None, row))
+        self.nudge()
+
+    async def remove(self, thread_id: str, key: str) -> None:
+        row = DueRow(thread_id, key, "", None, b"")
+        await self._threads.write(lambda rows: rows.remove(Batch(due=[row])))
+
+    async def of_thread(self, thread_id: str, kind: str) -> list[Item]:
+        return [*map(self._item, await self._threads.read(lambda rows: rows.due_of(thread_id, kind)))]
+
+    async def of_kind(self, kind: str) -> list[Item]:
+        """All that have a time."""
+        return [*map(self._item, await self._threads.read(lambda rows: rows.due([kind], math.inf)))]
+
+    def _row(self, item: Item) -> DueRow:
+        return DueRow(*item[:4], self._threads.envelope.wrap(item.payload, salt_of(item.key, 0)))
+
+    def _item(self, row: DueRow) -> Item:
+        return Item(*row[:4], self._threads.envelope.unwrap(row.body, salt_of(row.key, 0)))
+
+    async def _turn(self, background: Background) -> None:
+        self._nudged.clear()
+        kinds = [*self.handlers, *map(wake_kind, self._graphs())]
+        jobs: dict[tuple[str, str], list[DueRow]] = {}
+        for row in await self._threads.read(lambda rows: rows.due(kinds, _clock.now())):
+            jobs.setdefault((row.thread_id, "" if is_alarm(row) else row.key), []).append(row)
+        for name, rows in jobs.items():
+            while len(self._busy) >= _AT_ONCE:
+                await anyio.sleep(0.01)
+            if name not in self._busy:
+                self._busy.add(name)
+                background.soon(partial(self._see_to, name, rows))
+        with anyio.move_on_after(POLL_SECONDS):
+            await self._nudged.wait()
+
+    async def _see_to(self, name: tuple[str, str], rows: Sequence[DueRow]) -> None:
+        try:
+            if is_alarm(rows[0]):
+                await self._see_to_thread(rows)
+            elif (held := await self._lease(rows[0])) is not None:
+                after = await self.handlers[held.kind](self._item(rows[0]))
+                await self._threads.write(lambda it: it.swap_due(held, after and self._row(after)))
+        finally:
+            self._busy.discard(name)
+
+    async def _see_to_thread(self, alarms: Sequence[DueRow]) -> None:
+        try:
+            wake = await look(self._threads, alarms)
+        except Exception:  # Or a thread that cannot be read would be tried at every turn.
+            for row in alarms:
+                await self._lease(row)
+            raise
+        if wake is not None and any([await self._lease(row) for row in alarms]):
+            await self._wake(alarms[0].thread_id, wake)
+
+    async def _lease(self, row: DueRow) -> DueRow | None:
+        held = row._replace(at=_clock.now() + LEASE_SECONDS)
+        return (
+            held if await self._threads.write(lambda rows: rows.swap_due(row, held), durable=False) else None
+        )
