@@ -54,7 +54,7 @@ class Sql(ABC):
     def has(self, name: str) -> bool:
         """Whether there is a table or an index of this name."""
 
-    # Each statement gives up the GIL and must win it back, so these two put many rows in one. They use few
+    # Each statement gives up the GIL and must win it back, so these put many rows in one. They use few
     # different sizes, so that there are few statements to compile.
 
     def for_keys(self, statement: str, keys: Collection[object], *before: object) -> list[Any]:
@@ -69,11 +69,20 @@ class Sql(ABC):
 
     def for_rows(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
         """Run `statement`, whose `VALUES {}` takes `rows`."""
-        at = 0
-        while left := len(rows) - at:
-            size = left if left <= _FEW else min(_ROWS, 1 << left.bit_length() - 1)
-            self.run(_with_marks(statement, len(rows[0]), size), *chain.from_iterable(rows[at : at + size]))
-            at += size
+        for part, parameters in _in_parts(statement, rows):
+            self.run(part, *parameters)
+
+    def total(self, statement: str, rows: Sequence[Sequence[object]]) -> int:
+        """The count that `statement` selects, whose `VALUES {}` takes `rows`."""
+        return sum(self.all(part, *parameters)[0][0] for part, parameters in _in_parts(statement, rows))
+
+
+def _in_parts(statement: str, rows: Sequence[Sequence[object]]) -> Iterator[tuple[str, Iterator[object]]]:
+    at = 0
+    while left := len(rows) - at:
+        size = left if left <= _FEW else min(_ROWS, 1 << left.bit_length() - 1)
+        yield _with_marks(statement, len(rows[0]), size), chain.from_iterable(rows[at : at + size])
+        at += size
 
 
 @lru_cache(maxsize=512)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ from aiograph._core.position import EMPTY, Finished, Outcome, Position, with_due
 from aiograph._core.schema import Schema, Values
 from aiograph._core.step import replayed
 from aiograph._core.wiring import Join, Wiring
+from aiograph._marks import fold_of
 from aiograph.checkpoint._records import (
     UNREDUCED,
     Checkpoint,
@@ -22,6 +24,7 @@ from aiograph.checkpoint._records import (
     WakeEntry,
     new_id,
 )
+from aiograph.constants import START
 from aiograph.errors import CheckpointNotFoundError, UnstorableValueError
 from aiograph.types import Interrupt, Send
 
@@ -78,9 +81,24 @@ class Recorder:
                 records.append(self._record(due.key, outcome))
         if written is not None and position.hidden:
             written = [*written, *position.hidden]
-        self._journal.append(*self._input, CheckpointEntry(checkpoint, written, records), wake=wake)
+        untouched = bool(self._input) and not self._is_subgraph and self._ran_only_ours(position, finished)
+        entry = CheckpointEntry(checkpoint, written, records)
+        self._journal.append(*self._input, entry, wake=wake, untouched=untouched)
         self._input, self.checkpoint = (), checkpoint
         stored.clear()
+
+    def _ran_only_ours(self, position: Position, finished: Finished) -> bool:
+        """Whether an input was taken without a router, a reducer or a class of the program's."""
+        (due, outcome), schema = finished[0], self._schema
+        if due.node.name != START or due.node.routers:
+            return False
+        for key, value in outcome.writes or ():
+            if (reducer := schema.reducers.get(key)) is operator.add:
+                if not type(value) is type(position.values[key]) is list:
+                    return False
+            elif reducer is not None and fold_of(reducer) is None:
+                return False
+        return all(isinstance(cls, type) and issubclass(cls, dict) for cls in schema.classes)
 
     def save_edits(self, edits: Sequence[tuple[Position, Source]], *also: WakeEntry) -> None:
         """Store positions that no step made, each with how far its tasks have got."""

@@ -18,8 +18,8 @@ from aiograph._langchain.models import USAGE, TokenListener, UsageListener, list
 from aiograph._langchain.returned import ReturnedMessages
 from aiograph._langchain.tracing import Trace
 
-# Not inheritable: LangChain consults the variable again for every child.
-register_configure_hook(listener, inheritable=False)
+# Not inheritable: LangChain consults the variable again for every child that has no such listener.
+register_configure_hook(listener, inheritable=False, handle_class=UsageListener)
 
 
 class _TaskConfig(Mapping[str, Any]):
@@ -82,7 +82,12 @@ def _listen_for_tokens(run: Run) -> None:
     config = run.config
     if not any(isinstance(handler, TokenListener) for handler in _handlers(config)):
         run.observers += (tokens := TokenListener(),)
-        config["callbacks"] = merge_configs(config, {"callbacks": [tokens]})["callbacks"]
+        callbacks = merge_configs(config, {"callbacks": [tokens]})["callbacks"]
+        if isinstance(callbacks, list):  # With both listeners, usage would be counted twice.
+            callbacks = [handler for handler in callbacks if handler is not USAGE]
+        else:
+            callbacks.remove_handler(USAGE)
+        config["callbacks"] = callbacks
 
 
 def _inherited(outer: Mapping[str, Any], run: Run) -> dict[str, Any]:
@@ -97,7 +102,7 @@ def _inherited(outer: Mapping[str, Any], run: Run) -> dict[str, Any]:
 
 
 def _is_traced(run: Run) -> bool:
-    if any(not isinstance(each, TokenListener | UsageListener) for each in _handlers(run.given)):
+    if any(not isinstance(each, UsageListener) for each in _handlers(run.given)):
         return True
     if run.caller is not None:
         return run.caller.run.tracer is not None

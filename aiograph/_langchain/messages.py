@@ -40,7 +40,7 @@ def known_ids(messages: list[Any]) -> list[Any] | None:
     """The ids of `messages`, or None if any of them has yet to be converted."""
     if not _whole.issuperset(map(type, messages)):
         return None
-    ids = [message.__dict__["id"] for message in messages]
+    ids = [*map(id_of, messages)]
     return ids if all(ids) else None
 
 

@@ -1,7 +1,8 @@
 """Hearing the chat models that nodes call: their usage always, and their tokens when a stream wants them.
 
 A context variable, which LangChain reads each time that it sets up callbacks, adds the listener for usage.
-So that one is there even when a node gives its model callbacks of its own.
+So that one is there even when a node gives its model callbacks of its own. The listener for tokens does
+both jobs, so that LangChain calls one handler for each token.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ _T = TypeVar("_T")
 _COUNTED = ("input_tokens", "output_tokens", "total_tokens")
 
 
-class _ModelListener(BaseCallbackHandler):
+class UsageListener(BaseCallbackHandler):
     """Runs in the context of the model's caller, which has the current task."""
 
     run_inline = True
@@ -32,24 +33,30 @@ class _ModelListener(BaseCallbackHandler):
     def on_chat_model_start(self, serialized: Any, messages: Any, **kwargs: Any) -> None:
         """Without this, LangChain would render the whole conversation as text for `on_llm_start`."""
 
-
-class UsageListener(_ModelListener):
     def on_llm_new_token(self, token: Any, **kwargs: Any) -> None:
-        if isinstance(task := current.get(), Task) and task.attempt.on_progress is not None:
-            task.attempt.on_progress()
+        _show_progress()
 
     def on_llm_end(self, response: Any, **kwargs: Any) -> None:
-        if (task := current.get()) is None:
-            return
-        for candidates in response.generations:
-            # The candidates of one request each carry the usage of the whole request.
-            message = getattr(candidates[0], "message", None) if candidates else None
-            if usage := getattr(message, "usage_metadata", None):
-                task.add_usage({key: usage[key] for key in _COUNTED if key in usage})
+        _count(response)
 
     def on_llm_error(self, error: BaseException, *, response: Any = None, **kwargs: Any) -> None:
         if response is not None:  # What a broken stream had produced was paid for.
-            self.on_llm_end(response)
+            _count(response)
+
+
+def _show_progress() -> None:
+    if isinstance(task := current.get(), Task) and task.attempt.on_progress is not None:
+        task.attempt.on_progress()
+
+
+def _count(response: Any) -> None:
+    if (task := current.get()) is None:
+        return
+    for candidates in response.generations:
+        # The candidates of one request each carry the usage of the whole request.
+        message = getattr(candidates[0], "message", None) if candidates else None
+        if usage := getattr(message, "usage_metadata", None):
+            task.add_usage({key: usage[key] for key in _COUNTED if key in usage})
 
 
 @dataclass(slots=True)
@@ -58,7 +65,7 @@ class _Call:
     streamed: bool = False
 
 
-class TokenListener(_ModelListener, Observer):
+class TokenListener(UsageListener, Observer):
     """Sends tokens to the `messages` stream, or the whole message of a model that does not stream."""
 
     def __init__(self) -> None:
@@ -92,17 +99,20 @@ class TokenListener(_ModelListener, Observer):
             )
 
     def on_llm_new_token(self, token: Any, **kwargs: Any) -> None:
+        _show_progress()
         call, message = self._calls.get(kwargs["run_id"]), getattr(kwargs.get("chunk"), "message", None)
         if call is not None and message is not None:
             call.streamed = True
             call.speak(message)
 
     def on_llm_end(self, response: Any, **kwargs: Any) -> None:
+        super().on_llm_end(response)
         call = self._calls.pop(kwargs["run_id"], None)
         if call is not None and not call.streamed and response.generations and response.generations[0]:
             call.speak(response.generations[0][0].message)
 
     def on_llm_error(self, error: BaseException, *, response: Any = None, **kwargs: Any) -> None:
+        super().on_llm_error(error, response=response)
         self._calls.pop(kwargs["run_id"], None)
 
 

@@ -354,11 +354,12 @@ class Journal:
             values: dict[str, object] = log._decoder().decode(self._newest.code)
             return values
 
-    def append(self, *entries: Entry, wake: bool = True) -> None:
+    def append(self, *entries: Entry, wake: bool = True, untouched: bool = False) -> None:
         """Encode the entries and queue them for one commit. If one cannot be stored, none is.
 
         It sets each checkpoint's `created_at`, `run_id` and `metadata`. With `wake=False` the entries wait
-        for the next `flush`, `close` or waking append.
+        for the next `flush`, `close` or waking append. `untouched` says that no code of the program's has
+        had the loaded state, which then need not be looked over again.
         """
         log = self._log
         encoder, pieces, held = log._encoder, log._known.pieces, log._held
@@ -366,7 +367,8 @@ class Journal:
         tasks: Tasks = []
         with log._lock:
             log._check_open()
-            encoder.rest()
+            if not (untouched and self._base is not None and not self._base.tasks):
+                encoder.rest()
             newest, older = self._newest, len(pieces.fresh)
             before = self._base, self._keys, self._viewed, newest.id, newest.code
             try:

@@ -179,25 +179,26 @@ def close_tool_calls(
     turns: list[tuple[Any, dict[str, Any], list[Any]]] = []  # A message, its open calls, its answers.
     asked: dict[str, int] = {}
     for message in messages:
-        answered = _field(message, "tool_call_id")
-        if answered in asked:
+        fields = _fields(message)
+        if (answered := fields.get("tool_call_id")) in asked:
             _, open_calls, answers = turns[asked.pop(answered)]
             del open_calls[answered]
             answers.append(message)
             continue
-        calls = [
-            *(_field(message, "tool_calls") or ()),
-            *((invalid and _field(message, "invalid_tool_calls")) or ()),
-        ]
-        open_calls = {id: call for call in calls if (id := _field(call, "id"))}
-        asked.update(dict.fromkeys(open_calls, len(turns)))
+        open_calls = {}
+        for call in (
+            *(fields.get("tool_calls") or ()),
+            *((invalid and fields.get("invalid_tool_calls")) or ()),
+        ):
+            if id := _fields(call).get("id"):
+                open_calls[id], asked[id] = call, len(turns)
         turns.append((message, open_calls, []))
     closed = []
     for message, open_calls, answers in turns:
         closed += [message, *answers]
         for id, call in open_calls.items():
             answer = {"role": "tool", "content": content, "tool_call_id": id}
-            if (asker := _field(message, "id")) is not None:
+            if (asker := _fields(message).get("id")) is not None:
                 answer["id"] = f"{asker}-closed-{id}"
             if not isinstance(message, Mapping) and hasattr(message, "invalid_tool_calls"):
                 answer = _dialect().convert({**answer, "name": call["name"], "status": "error"})
@@ -205,8 +206,8 @@ def close_tool_calls(
     return closed
 
 
-def _field(message: Any, name: str) -> Any:
-    return (message if isinstance(message, Mapping) else getattr(message, "__dict__", {})).get(name)
+def _fields(message: Any) -> Mapping[str, Any]:
+    return message if issubclass(type(message), Mapping) else getattr(message, "__dict__", {})  # type: ignore[no-any-return]
 
 
 def _message_graph() -> type:

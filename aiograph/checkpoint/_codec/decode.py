@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import chain
 from sys import getsizeof
 from typing import Any
@@ -127,10 +128,8 @@ class Decoder:
 
     def _shape(self, code: bytes) -> _Shape:
         if code not in self._shapes:
-            kind, spelling, names, given = wire.unpack(code)
-            if not all(type(name) is str for name in (*names, *given)):
-                raise TypeError("a field's name is no string")
-            build = stand_in = objects.placeholder(spelling, names)
+            kind, spelling, names, given, stand_in = _described(code)
+            build = stand_in
             try:
                 build = objects.builder(kind, spelling, names, given, self._pieces.hints)
             except UnknownClassError:
@@ -227,6 +226,15 @@ class Decoder:
     def _is_joined(self, number: int) -> bool:
         """Such a block is a segment by itself, so that a change beside it does not cut it up."""
         return len(self._pieces.codes.get(number, b"")) > _LARGEST_BLOCK
+
+
+@lru_cache(maxsize=1024)
+def _described(code: bytes) -> tuple[str, Any, tuple[str, ...], tuple[str, ...], objects.Build]:
+    """What a shape's code says. Its class is looked up for each load, since a program may define it anew."""
+    kind, spelling, names, given = wire.unpack(code)
+    if not all(type(name) is str for name in (*names, *given)):
+        raise TypeError("a field's name is no string")
+    return kind, spelling, tuple(names), tuple(given), objects.placeholder(spelling, names)
 
 
 def loads(code: bytes, hints: Sequence[Any] = (), lenient: bool = False) -> Any:

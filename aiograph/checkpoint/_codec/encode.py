@@ -10,6 +10,7 @@ from typing import Any
 from zlib import crc32
 
 import msgspec
+from msgspec import Raw
 
 from aiograph.checkpoint._codec import classes, objects, standard, wire
 from aiograph.checkpoint._codec.pieces import SEGMENT_ITEMS, Memo, Pieces, Segment, segment_key
@@ -27,6 +28,7 @@ _SHORT_STRING = 1536
 _NUMBERS = {int, float, bool, NoneType}
 _SCALARS = {str, *_NUMBERS}
 _PLAIN = {str, bytes, list, dict}
+_EMPTY: dict[type, Raw] = {list: Raw(b"\x90"), dict: Raw(b"\x80")}
 _COLLECTIONS: dict[type, int] = {tuple: wire.TUPLE, set: wire.SET, frozenset: wire.FROZENSET}
 _are_scalars = _SCALARS.issuperset
 _MIXER = 0x9E3779B97F4A7C15
@@ -57,7 +59,7 @@ class Encoder:
         self.size = 0
         """About how many bytes the last value would take with all its pieces."""
         self._covered = 0
-        self._shapes: dict[objects.Shape, bytes] = {}
+        self._shapes: dict[objects.Shape, Coded] = {}
         self._shared: dict[int, tuple[Any, bytes, int, int]] = {}
 
     def encode(self, value: Any, where: str, key: Any = None) -> bytes:
@@ -156,22 +158,26 @@ class Encoder:
         self.size = size = self.size + len(code)
         if len(code) >= _PIECE_BYTES and self.pieces is not None:
             code = wire.ref(self.pieces.add(code))
-        if size - before > 1024 or (depth <= 2 and kind not in _PLAIN):  # A write, and then the state.
+        if size - before > 1024 or (depth <= 3 and kind not in _PLAIN):  # An input, a write, the state.
             if size > MAX_SIZE:
                 raise Refused(_TOO_BIG)
             self._shared[id(value)] = value, code, size - before, depth
         return code
 
     def _array(self, items: Iterable[Any], depth: int) -> bytes:
-        codes = []
+        parts = []
         for item in items:  # Most parts of a message are nothing, a word or empty.
-            kind = type(item)
-            is_word = kind is str and len(item) < _INLINE_TEXT and item.isascii()
-            if is_word or item is None or ((kind is dict or kind is list) and not item and depth < MAX_DEPTH):
-                codes.append(pack(item))
-            else:
-                codes.append(item.code if kind is Coded else self._value(item, depth))
-        return array_header(len(codes)) + b"".join(codes)
+            if item is not None:
+                kind = type(item)
+                if kind is str:
+                    if len(item) >= _INLINE_TEXT or not item.isascii():
+                        item = Raw(self._value(item, depth))
+                elif kind in _EMPTY and not item and depth < MAX_DEPTH:
+                    item = _EMPTY[kind]
+                else:
+                    item = Raw(item.code if kind is Coded else self._value(item, depth))
+            parts.append(item)
+        return pack(parts)
 
     def _list(self, value: Any, depth: int) -> bytes:
         if len(value) <= _SHORT_LIST or self.pieces is None:
@@ -203,14 +209,16 @@ class Encoder:
 
     def _object(self, value: Any, depth: int) -> bytes:
         shape, parts = objects.split(value, self._can_store)
-        code = self._shapes.get(shape)
-        if code is None:
-            code = _shape_code(shape)
-            classes.last_stored[classes.name_of(shape[0])] = shape[0]
-            if self.pieces is not None:
-                code = wire.ref(self.pieces.add(code))
-            self._shapes[shape] = code
-        return tagged(wire.OBJECT, self._array([*parts, Coded(code)], depth))
+        coded = self._shapes.get(shape)
+        if coded is None:
+            name, code = _shape_code(shape)
+            if classes.last_stored.get(name) is not shape[0]:
+                classes.last_stored[name] = shape[0]
+            coded = self._shapes[shape] = Coded(
+                code if self.pieces is None else wire.ref(self.pieces.add(code))
+            )
+        parts.append(coded)
+        return tagged(wire.OBJECT, self._array(parts, depth))
 
     def _can_store(self, value: Any) -> bool:
         try:
@@ -317,9 +325,10 @@ class _Trial(Encoder):
 
 
 @lru_cache(maxsize=1024)
-def _shape_code(shape: objects.Shape) -> bytes:
+def _shape_code(shape: objects.Shape) -> tuple[str, bytes]:
+    """The name of its class, and its code."""
     cls, kind, names, given = shape
-    return tagged(wire.CLASS, pack([kind, classes.spell(cls), names, sorted(given)]))
+    return classes.name_of(cls), tagged(wire.CLASS, pack([kind, classes.spell(cls), names, sorted(given)]))
 
 
 def _index(pieces: Pieces, numbers: list[int]) -> bytes:

@@ -165,10 +165,14 @@ def _attributes(value: Any) -> dict[str, Any]:
     return found
 
 
-def split(value: Any, can_store: Callable[[Any], bool]) -> tuple[Shape, Sequence[Any]]:
+def split(value: Any, can_store: Callable[[Any], bool]) -> tuple[Shape, list[Any]]:
     """`can_store` decides on the parts that a value can do without."""
     cls: Any = type(value)
     kind = kind_of(cls)
+    if kind == "model" and _is_plain_model(cls) and value.__pydantic_private__ is None:  # As a message is.
+        fields = value.__dict__
+        shape = cls, kind, (*fields,), frozenset(value.__pydantic_fields_set__)
+        return shape, [*fields.values(), value.__pydantic_extra__, None]
     if kind == "model" or kind == "old model":
         fields = value.__dict__
         if derived := _derived(cls):
@@ -206,6 +210,11 @@ def split(value: Any, can_store: Callable[[Any], bool]) -> tuple[Shape, Sequence
     if kind in ("dataclass", "struct", "namedtuple") and _excluded(cls):
         fields = _without_excluded(cls, kind, fields)
     return (cls, kind, tuple(fields), _NONE), list(fields.values())
+
+
+@lru_cache(maxsize=1024)
+def _is_plain_model(cls: Any) -> bool:
+    return not (_derived(cls) or _excluded(cls) or _serializes_itself(cls))
 
 
 @lru_cache(maxsize=1024)
@@ -287,7 +296,9 @@ def _fields(value: Any, kind: str) -> dict[str, Any]:
     return {"value": base.__getnewargs__(value)[0] if base in (str, int, float, bytes) else base(value)}
 
 
-def builder(kind: str, spelling: Any, names: list[str], given: list[str], hints: Sequence[Any]) -> Build:
+def builder(
+    kind: str, spelling: Any, names: tuple[str, ...], given: tuple[str, ...], hints: Sequence[Any]
+) -> Build:
     """The function that makes an instance from its parts. Raises `UnknownClassError`."""
     cls = classes.unspell(spelling, hints)
     now = kind_of(cls) if isinstance(cls, type) else None
@@ -298,7 +309,7 @@ def builder(kind: str, spelling: Any, names: list[str], given: list[str], hints:
             f"The class {spelling} was stored as a {kind!r} and is not one in this program. Restore its "
             "definition, or its call of aiograph.checkpoint.codec.register_type."
         )
-    return _builder(cls, now, kind.endswith("model"), tuple(names), tuple(given))
+    return _builder(cls, now, kind.endswith("model"), names, given)
 
 
 @lru_cache(maxsize=1024)
@@ -332,7 +343,7 @@ def _builder(cls: Any, kind: str, was_model: bool, names: tuple[str, ...], given
     raise ValueError(f"unknown kind {kind!r}")
 
 
-def placeholder(spelling: Any, names: list[str]) -> Build:
+def placeholder(spelling: Any, names: Sequence[str]) -> Build:
     name = spelling if isinstance(spelling, str) else spelling[0]
     return lambda parts: Placeholder(name, dict(zip(names, parts, strict=False)))
 

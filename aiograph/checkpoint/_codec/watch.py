@@ -8,14 +8,14 @@ view of an object gives those for any class at C speed. A false alarm only costs
 from __future__ import annotations
 
 from collections import Counter, OrderedDict, defaultdict, deque
-from copy import copy
 from enum import Enum
+from functools import lru_cache
 from gc import get_referents
-from itertools import chain, filterfalse
+from itertools import chain
 from operator import eq, is_
 from sys import getrefcount
 from types import NoneType, SimpleNamespace
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -42,46 +42,41 @@ class Watch(Struct, eq=False):
     lengths: list[int] = []
     mappings: list[Any] = []
     keys: list[Any] = []
-    arrays: list[Any] = []
-    pictures: list[Any] = []
+    arrays: tuple[Any, ...] = ()
+    pictures: tuple[Any, ...] = ()
     """The shape, type and bytes of each NumPy array."""
     depth: int = 0
 
     def add(self, level: list[Any]) -> bool:
         """Watch these too. False if one can change unseen, as a DataFrame can, which voids the watch."""
         for depth in range(2 * MAX_DEPTH):
-            present = set(map(type, level))
-            kinds = present - ATOMS
-            records = kinds - _COLLECTIONS
-            for kind in records - _RECORDS:
-                is_numpy = objects.kind_of(kind) == "numpy"
-                if is_numpy and kind.__name__ in ("ndarray", "void"):
-                    self.arrays += (arrays := _only(level, present, {kind}))
-                    if any(array.dtype.hasobject for array in arrays):
-                        return False
-                    self.pictures += map(_picture, arrays)
-                if is_numpy or issubclass(kind, (type, Enum, Coded)):
-                    kinds.remove(kind)
-                    records.remove(kind)
-                elif not _shows_contents(kind):
+            boxes, arrays = [], []
+            for item in level:
+                kind = type(item)
+                if kind in ATOMS:
+                    continue
+                if kind in _COLLECTIONS:
+                    if not item:
+                        self.empty.append(item)
+                        continue
+                    boxes.append(item)
+                    self.collections.append(item)
+                    self.lengths.append(len(item))
+                    if kind in _MAPPINGS:
+                        self.mappings.append(item)
+                        self.keys += item
+                elif (role := _role(kind, objects.kind_of(kind))) == "record":
+                    if item is not _NO_ITEMS:  # All of Python shares that one.
+                        boxes.append(item)
+                elif role == "array" and not item.dtype.hasobject:
+                    arrays.append(item)
+                elif role != "atom":
                     return False
-            if not kinds:
+            if arrays:
+                self.arrays, self.pictures = (*self.arrays, *arrays), (*self.pictures, *map(_picture, arrays))
+            if not boxes:
                 self.depth = max(self.depth, depth)
                 return True
-            boxes = collections = _only(level, present, kinds - records)
-            if not all(collections):
-                self.empty += filterfalse(None, collections)
-                boxes = collections = list(filter(None, collections))
-            self.collections += collections
-            self.lengths += map(len, collections)
-            mappings = _only(collections, kinds - records, kinds & _MAPPINGS)
-            self.mappings += mappings
-            self.keys += _flatten(mappings)
-            if records:
-                others = _only(level, present, records)  # Less the empty tuple, which all of Python shares.
-                boxes = collections + (
-                    [box for box in others if box is not _NO_ITEMS] if tuple in records else others
-                )
             self.boxes += boxes
             level = get_referents(*boxes)
             self.contents += level
@@ -95,7 +90,7 @@ class Watch(Struct, eq=False):
             and not any(self.empty)
             and [*map(len, self.collections)] == self.lengths
             and [*_flatten(self.mappings)] == self.keys
-            and all(map(eq, map(_picture, self.arrays), self.pictures))
+            and (not self.arrays or all(map(eq, map(_picture, self.arrays), self.pictures)))
         )
 
     def references(self) -> list[int]:
@@ -103,23 +98,24 @@ class Watch(Struct, eq=False):
         return [*map(getrefcount, self.boxes), *map(getrefcount, self.empty), *map(getrefcount, self.arrays)]
 
     def copy(self) -> Watch:
-        return Watch(*map(copy, astuple(self)))
+        return Watch(*[part.copy() if type(part) is list else part for part in astuple(self)])
 
 
 def _picture(array: Any) -> tuple[Any, ...]:
     return array.shape, array.dtype, array.flags.writeable, array.tobytes()
 
 
-def _only(items: list[Any], present: set[type], wanted: set[type]) -> list[Any]:
-    if present == wanted:
-        return items
-    return [item for item in items if type(item) in wanted] if wanted else []
-
-
-def _shows_contents(cls: Any) -> bool:
-    kind = objects.kind_of(cls)
+@lru_cache(maxsize=1024)
+def _role(cls: Any, kind: str | None) -> Literal["atom", "record", "array"] | None:
+    """A record shows the garbage collector all that it holds. `None` is for what can change unseen."""
+    if kind == "numpy":
+        return "array" if cls.__name__ in ("ndarray", "void") else "atom"
+    if issubclass(cls, (type, Enum, Coded)):
+        return "atom"
     if kind == "struct":
-        return bool(cls.__struct_config__.gc)
-    if kind == "subclass":
-        return not issubclass(cls, (list, dict, set))
-    return kind in ("model", "old model", "dataclass", "namedtuple", "secret")
+        shows = cls.__struct_config__.gc
+    elif kind == "subclass":
+        shows = not issubclass(cls, (list, dict, set))
+    else:
+        shows = kind in ("model", "old model", "dataclass", "namedtuple", "secret")
+    return "record" if shows or cls in _RECORDS else None

@@ -32,6 +32,8 @@ _SAVE_CHECKPOINTS = _replacing("checkpoints", CheckpointRow._fields)
 _SAVE_TASKS = _replacing("tasks", TaskRow._fields)
 _SAVE_PIECES = _replacing("pieces", ("id", "body"))
 _SAVE_DUE = _replacing("due", DueRow._fields)
+_COUNT_HELD = """SELECT count(*) FROM (VALUES {}) CROSS JOIN aiograph_threads
+    ON thread = column1 AND claim IS column2 AND epoch = column3 AND last_run = column4"""
 
 
 @lru_cache(maxsize=256)
@@ -104,9 +106,17 @@ class SqliteBackend(SqlBackend):
         super().__init__(SqliteDatabase(source, SCHEMA, synchronous, read_only), SqliteRows)
 
     def save_if(self, expected: Sequence[ThreadRow], batch: Batch, durable: bool) -> bool:
-        """For a lone thread, one narrow statement both checks and changes its row."""
-        if len(expected) != 1 or len(batch.threads) != 1:
-            return False
+        if len(expected) == len(batch.threads) == 1:
+            return self._save_one_if(expected, batch, durable)
+        with self.write(durable) as rows:
+            assert isinstance(rows, SqliteRows)
+            marks = [(row.thread, row.claim, row.epoch, row.last_run) for row in expected]
+            if held := rows.sql.total(_COUNT_HELD, marks) == len(marks):
+                rows.save(batch)
+        return held
+
+    def _save_one_if(self, expected: Sequence[ThreadRow], batch: Batch, durable: bool) -> bool:
+        """One narrow statement both checks and changes the thread's row."""
         [old], [new] = expected, batch.threads
         if not any(changed := (*map(ne, old, new),)):
             return False
