@@ -68,6 +68,11 @@ class Recorder:
         self.checkpoint = self._describe(position, "input", self.checkpoint)
         self._input = (CheckpointEntry(self.checkpoint),)
 
+    @property
+    def input(self) -> object:
+        """What will be stored of the input that it holds."""
+        return self._input[0].checkpoint.sends[0].arg
+
     def save_input(self) -> None:
         self._append()
 

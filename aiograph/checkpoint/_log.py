@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Awaitable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 from weakref import WeakSet
@@ -16,7 +17,7 @@ from aiograph._waits import in_thread
 from aiograph.checkpoint import _bodies, _due
 from aiograph.checkpoint._bodies import COPY_ID, VIEW, CheckpointBody, RunBody, Stored, parse, parse_row
 from aiograph.checkpoint._codec.decode import Decoder
-from aiograph.checkpoint._codec.encode import Encoder, StoredKey, dumps
+from aiograph.checkpoint._codec.encode import Encoder, StoredKey, dumps, is_large
 from aiograph.checkpoint._codec.pieces import MissingPiece, reachable
 from aiograph.checkpoint._codec.promise import Promise
 from aiograph.checkpoint._codec.wire import NIL, pack
@@ -82,6 +83,8 @@ class ThreadLog:
         self._lock = threading.Lock()
         """Makes encoding and queueing one step, so that no row is stored before a piece that it needs."""
         self._encoder = Encoder(known.pieces)
+        self._wrapped: dict[int, bytes] = {}
+        """The bodies of the pieces that were encoded ahead."""
         self._written: set[str] = set()
         self._states: WeakSet[StateCode] = WeakSet()
         """The pieces of these stay in memory."""
@@ -136,6 +139,8 @@ class ThreadLog:
             if (stored := await self._find(ns, checkpoint_id)) is None:
                 return None
             try:
+                if not ns and self._known.pieces.size > 8 * _LARGE_BYTES:  # Most of that is decoded already.
+                    return await in_thread(self._decode, stored, {})
                 return self._decode(stored, {})
             except MissingPiece:
                 known = self._known.pieces.codes
@@ -178,6 +183,21 @@ class ThreadLog:
             self._states.add(saved.code)
             self._limit = 0
             return saved
+
+    async def encode_ahead(self, value: object) -> None:
+        """Encode a large value on a worker thread. The append that stores it then only looks it over."""
+        if self._encoder.pieces is not None and is_large(value):
+            await in_thread(self._encode, value)
+
+    def _encode(self, value: object) -> None:
+        with self._lock, suppress(UnstorableValueError):  # The append raises it again, with its place.
+            self._check_open()
+            try:
+                self._encoder.encode(value, "")
+            finally:
+                self._encoder.rest()
+            wrap = self._lease.envelope.wrap
+            self._wrapped = {number: wrap(code, number) for number, code in self._known.pieces.fresh}
 
     def journal(self, ns: str, base: Saved | None, metadata: Mapping[str, object] | None) -> Journal:
         """A journal for one graph run, which goes on from `base`. All of a log's share what they store."""
@@ -240,6 +260,8 @@ class ThreadLog:
                     self._queue([], [])
             except Exception as refused:
                 self.discard(refused)
+            pieces = self._known.pieces
+            pieces.drop({number for number, _ in pieces.fresh})  # Encoded ahead, and never appended.
             try:
                 asked = dumps(list(interrupts)) if interrupts else None
             except UnstorableValueError:  # The task's record was refused for the same reason.
@@ -284,7 +306,9 @@ class ThreadLog:
             if head is not None and id == head.checkpoint.id:
                 head = None
         for number, code in known.pieces.fresh:
-            batch.pieces.append(_new(PieceRow, (thread, number, wrap(code, number))))
+            batch.pieces.append(
+                _new(PieceRow, (thread, number, self._wrapped.pop(number, b"") or wrap(code, number)))
+            )
             size += len(code) + _ROW_BYTES
         known.pieces.fresh, known.head = [], head
         if self._due:

@@ -207,7 +207,7 @@ def close_tool_calls(
 
 
 def _fields(message: Any) -> Mapping[str, Any]:
-    return message if issubclass(type(message), Mapping) else getattr(message, "__dict__", {})  # type: ignore[no-any-return]
+    return message if issubclass(type(message), Mapping) else getattr(message, "__dict__", {})
 
 
 def _message_graph() -> type:

@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import langgraph.graph
 import pytest
-from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.callbacks import BaseCallbackHandler, CallbackManager
 from langchain_core.runnables import RunnableLambda
 from langchain_core.runnables.config import var_child_runnable_config
 
@@ -50,6 +50,23 @@ def test_usage_is_counted_once_even_under_a_chain_with_its_own_callbacks(mode):
     list(graph.stream(HI, stream_mode=mode, _observers=(Usage(),)))
     assert seen == [10]
     assert var_child_runnable_config.get() is None
+
+
+@pytest.mark.parametrize("given", [lambda: None, lambda: CallbackManager.configure()])
+def test_usage_is_counted_once_while_tokens_are_streamed(given):
+    seen = []
+
+    class Usage(Observer):
+        def used(self, task, usage):
+            seen.append(usage["total_tokens"])
+
+    inner = single(lambda state: {"messages": Model("hello").chat(stream_usage=True).invoke("x")})
+
+    def node(state):
+        assert len([*inner.stream(HI, {"callbacks": given()}, stream_mode="messages")]) > 1
+
+    single(node).invoke(HI, _observers=(Usage(),))
+    assert seen == [10]
 
 
 def test_push_message():

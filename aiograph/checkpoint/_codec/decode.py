@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import chain
 from sys import getsizeof
@@ -22,7 +22,7 @@ from aiograph.checkpoint._codec.pieces import (
     check_size,
     segment_key,
 )
-from aiograph.checkpoint._codec.watch import Watch
+from aiograph.checkpoint._codec.watch import ATOMS, Watch
 from aiograph.errors import DamagedDataError, StorageError, UnknownClassError
 
 _COLLECTIONS = {wire.TUPLE: tuple, wire.SET: set, wire.FROZENSET: frozenset}
@@ -48,6 +48,9 @@ class Decoder:
             pieces.drop_spares([*pieces.spares])
         self._pieces, self._strings, self._lenient, self._memo = pieces, pieces.strings, lenient, memo
         self._shapes: dict[int | bytes, _Shape] = {}
+        self._seen: set[int] = set()
+        self._flat: dict[int, list[dict[Any, Any]] | None] = {}
+        """For a block that came twice: its items, if they are dicts with nothing inside that can change."""
         self._size = self._depth = self._noted = 0
         """Bytes decoded; long collections that are being decoded; and those that were noted."""
 
@@ -172,8 +175,10 @@ class Decoder:
     def _blocks(self, payload: memoryview) -> list[Any]:
         index, tail = _long(payload)
         blocks, memo = self._leaves(index), self._memo
+        if memo is None:
+            return [*chain.from_iterable(map(self._block, blocks)), *self._decode(tail)]
         # A small collection inside an item is watched with that item.
-        if memo is None or (self._depth and len(blocks) <= 4 and not any(map(self._is_joined, blocks))):
+        if self._depth and len(blocks) <= 4 and not any(map(self._is_joined, blocks)):
             return [*chain.from_iterable(map(self._decode, (*map(self._piece, blocks), tail)))]
         self._depth += 1
         items: list[Any] = []
@@ -193,6 +198,17 @@ class Decoder:
                 )
                 memo.size += segment.size + 200 * len(segment.items)
         self._depth, self._noted = self._depth - 1, self._noted + 1
+        return items
+
+    def _block(self, number: int) -> Iterable[Any]:
+        """The snapshots of a history have most blocks in common, and copying is quicker than decoding."""
+        code = self._piece(number)
+        if flat := self._flat.get(number):
+            return map(dict.copy, flat)
+        items: list[Any] = self._decode(code)
+        if number in self._seen and number not in self._flat:
+            self._flat[number] = [*map(dict.copy, items)] if _are_flat(items) else None
+        self._seen.add(number)
         return items
 
     def _segment(self, blocks: list[int], at: int, tail: bytes) -> tuple[Segment, bool]:
@@ -226,6 +242,11 @@ class Decoder:
     def _is_joined(self, number: int) -> bool:
         """Such a block is a segment by itself, so that a change beside it does not cut it up."""
         return len(self._pieces.codes.get(number, b"")) > _LARGEST_BLOCK
+
+
+def _are_flat(items: list[Any]) -> bool:
+    parts = chain(chain.from_iterable(items), chain.from_iterable(map(dict.values, items)))
+    return {dict}.issuperset(map(type, items)) and ATOMS.issuperset(map(type, parts))
 
 
 @lru_cache(maxsize=1024)

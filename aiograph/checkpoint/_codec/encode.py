@@ -22,6 +22,8 @@ _PIECE_BYTES = 128
 _INLINE_TEXT = _PIECE_BYTES - 32
 _NESTED_ITEMS = 256
 """A segment is not kept over more items than this in segments below it, which would be watched twice."""
+_FAR_ITEMS = 8192
+"""Blocks this far from a list's end are larger, or a large input would take a row for each item."""
 _SHORT_LIST = 8
 _SHORT_DICT = 12
 _SHORT_STRING = 1536
@@ -259,13 +261,14 @@ class Encoder:
 
     def _grow(self, pieces: Pieces, segment: Segment, items: list[Any], at: int, depth: int) -> int:
         full = at + SEGMENT_ITEMS - len(segment.items)
+        scale = 32 if len(items) - at > _FAR_ITEMS else 1
         while at < len(items) and not segment.closed:
             code = self._value(items[at], depth)
             at += 1
             segment.tail += code
             segment.count += 1
             size = len(segment.tail)
-            if size >= 512 or (size >= 96 and crc32(code) & 127 < len(code)):
+            if size >= 96 * scale and (size >= 512 * scale or crc32(code) % (128 * scale) < len(code)):
                 segment.blocks.append(pieces.add(array_header(segment.count) + segment.tail))
                 segment.tail, segment.count = b"", 0
                 segment.closed = at >= full or segment_key(items, at) in self.memo.segments
@@ -368,6 +371,23 @@ def _step(parent: Any, child: Any) -> str:
         return next((f"[{index}]" for index, item in enumerate(parent) if item is child), "")
     names = [*getattr(parent, "__dict__", ()), *getattr(parent, "__slots__", ())]
     return next((f".{name}" for name in names if getattr(parent, name, None) is child), "")
+
+
+def is_large(value: Any) -> bool:
+    """Whether encoding it may take ten milliseconds or more. Finding out takes far less."""
+    left, parts = 2**20, [value]
+    for part in parts:
+        kind: Any = type(part)
+        if kind is str or kind is bytes:
+            left -= len(part)
+        elif kind is dict or kind is list or kind in _COLLECTIONS:
+            if (left := left - 256 * len(part)) > 0:
+                parts += part.values() if kind is dict else part
+        elif kind not in _NUMBERS and objects.kind_of(kind) in ("model", "dataclass"):
+            parts.append(getattr(part, "__dict__", None))
+        if left <= 0:
+            return True
+    return False
 
 
 def dumps(value: Any, where: str = "The value") -> bytes:

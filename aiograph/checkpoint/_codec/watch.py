@@ -52,7 +52,7 @@ class Watch(Struct, eq=False):
         for depth in range(2 * MAX_DEPTH):
             boxes, arrays = [], []
             for item in level:
-                kind = type(item)
+                kind: Any = type(item)
                 if kind in ATOMS:
                     continue
                 if kind in _COLLECTIONS:
@@ -98,7 +98,8 @@ class Watch(Struct, eq=False):
         return [*map(getrefcount, self.boxes), *map(getrefcount, self.empty), *map(getrefcount, self.arrays)]
 
     def copy(self) -> Watch:
-        return Watch(*[part.copy() if type(part) is list else part for part in astuple(self)])
+        parts: list[Any] = [part.copy() if type(part) is list else part for part in astuple(self)]
+        return Watch(*parts)
 
 
 def _picture(array: Any) -> tuple[Any, ...]:

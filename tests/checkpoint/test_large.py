@@ -1,0 +1,110 @@
+"""Large values are encoded and decoded away from the event loop, and are stored like any other."""
+
+import asyncio
+import sqlite3
+import threading
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Annotated, TypedDict
+
+import pytest
+
+from aiograph.channels import UntrackedValue
+from aiograph.checkpoint import InMemorySaver, SqliteSaver
+from aiograph.checkpoint._codec.decode import Decoder
+from aiograph.checkpoint._codec.encode import Encoder, is_large
+from aiograph.errors import UnstorableValueError
+from aiograph.graph import START, StateGraph
+from tests.checkpoint.programs import echo, history, text
+from tests.support import thread
+
+
+def rows(count):
+    return [{"n": n, "text": text(n, 80)} for n in range(count)]
+
+
+def pieces(path):
+    with closing(sqlite3.connect(path)) as connection:
+        return connection.execute("SELECT count(*), total(length(body)) FROM aiograph_pieces").fetchone()
+
+
+def test_what_counts_as_large():
+    @dataclass
+    class Page:
+        body: object
+
+    cycle = []
+    cycle.append(cycle)
+    assert all(map(is_large, ["x" * 2**20, {"a": [Page(b"x" * 2**20)]}, rows(2000), cycle]))
+    assert not any(map(is_large, [None, "x" * 2**19, rows(100), Page([1]), threading.Lock()]))
+
+
+async def test_a_large_input_is_cut_up_and_loaded_on_a_worker_thread(monkeypatch):
+    def noting(real):
+        return lambda *args: threads.append(threading.current_thread()) or real(*args)
+
+    threads, graph, value = [], echo(InMemorySaver()), text(0, 9 * 2**20)
+    monkeypatch.setattr(Encoder, "_chunks", noting(Encoder._chunks))
+    monkeypatch.setattr(Decoder, "_string", noting(Decoder._string))
+    await graph.ainvoke({"value": value}, thread())
+    assert (await graph.ainvoke({}, thread()))["value"] == value
+    assert len(threads) == 2 and threading.current_thread() not in threads
+
+
+async def test_a_long_input_takes_few_rows_and_a_change_to_it_is_stored(path):
+    def meddle(state):
+        state["value"][5]["n"] = "changed"
+
+    class State(TypedDict):
+        value: list
+
+    async with SqliteSaver(path) as saver:
+        graph = StateGraph(State).add_node(meddle).add_edge(START, "meddle").compile(checkpointer=saver)
+        await graph.ainvoke({"value": rows(24_000)}, thread())
+        assert [values["value"][5]["n"] for values in history(graph)[:2]] == ["changed", 5]
+        assert graph.get_state(thread()).values["value"][6:] == rows(24_000)[6:]
+    assert pieces(path)[0] < 12_000
+
+
+async def test_a_large_input_that_is_refused_or_untracked_leaves_nothing(path):
+    class State(TypedDict):
+        value: object
+        secret: Annotated[str, UntrackedValue]
+
+    async with SqliteSaver(path) as saver:
+        builder = StateGraph(State).add_node("n", lambda _: None).add_edge(START, "n")
+        graph = builder.compile(checkpointer=saver)
+        await graph.ainvoke({"value": text(0), "secret": text(1, 2**21)}, thread())
+        with pytest.raises(UnstorableValueError, match=r"\['value'\]\[1\]"):
+            await graph.ainvoke({"value": [text(2, 2**21), threading.Lock()]}, thread())
+        await graph.ainvoke({"value": text(3)}, thread())
+        assert [values.get("value") for values in history(graph)] == [text(3)] * 2 + [text(0)] * 3 + [None]
+    assert pieces(path)[1] < 10_000
+
+
+async def test_a_call_that_is_cancelled_while_its_input_is_encoded_leaves_nothing(monkeypatch):
+    def slow(*args):
+        loop.call_soon_threadsafe(call.cancel)
+        return real(*args)
+
+    graph, loop, real = echo(InMemorySaver()), asyncio.get_running_loop(), Encoder._chunks
+    await graph.ainvoke({"value": text(0)}, thread())
+    with monkeypatch.context() as patch:
+        patch.setattr(Encoder, "_chunks", slow)
+        call = asyncio.create_task(graph.ainvoke({"value": text(1, 2**21)}, thread()))
+        with pytest.raises(asyncio.CancelledError):
+            await call
+    await graph.ainvoke({"value": text(1, 2**21)}, thread())
+    assert [len(values.get("value", "")) for values in history(graph)] == [2**21] * 2 + [1000] * 3 + [0]
+
+
+@pytest.mark.parametrize("item", [lambda n: {"n": n, "text": text(n, 50)}, lambda n: {"n": n, "in": [n]}])
+def test_the_snapshots_of_a_history_share_nothing(item):
+    graph = echo(InMemorySaver())
+    for value in [[*map(item, range(200))], *[None] * 5]:
+        graph.invoke({"value": value} if value else {}, thread())
+    for values in history(graph)[:-1]:
+        assert values["value"] == [*map(item, range(200))]
+        for each in values["value"]:
+            each.get("in", []).clear()
+            each.clear()
