@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from aiograph.constants import END, START
     from aiograph.graph.message import MessagesState, add_messages
     from aiograph.graph.state import CompiledStateGraph, StateGraph
-    from aiograph.limits import Limit
+    from aiograph.limits import Budget, Limit
     from aiograph.managed import Formerly
     from aiograph.runtime import Runtime
     from aiograph.types import CachePolicy, Command, Overwrite, RetryPolicy, Send, interrupt
@@ -27,7 +27,7 @@ else:
         "constants": ("END", "START"),
         "graph.message": ("MessagesState", "add_messages"),
         "graph.state": ("CompiledStateGraph", "StateGraph"),
-        "limits": ("Limit",),
+        "limits": ("Budget", "Limit"),
         "managed": ("Formerly",),
         "runtime": ("Runtime",),
         "types": ("CachePolicy", "Command", "Overwrite", "RetryPolicy", "Send", "interrupt"),
@@ -39,6 +39,7 @@ __all__ = [
     "END",
     "START",
     "AsyncSqliteSaver",
+    "Budget",
     "CachePolicy",
     "Command",
     "CompiledStateGraph",

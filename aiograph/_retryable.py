@@ -106,6 +106,15 @@ def retry_after(error: BaseException) -> float | None:
     return seconds if (seconds := _number(text)) is not None else _seconds_until(text)
 
 
+def slowdown_asked(error: BaseException) -> float | None:
+    """If `error` says "too many requests", the seconds to pause for, which may be 0."""
+    if getattr(error, "code", None) == "insufficient_quota":  # OpenAI's 429 for an empty account.
+        return None
+    if (seconds := retry_after(error)) is None and _status(error, _lineage(error)) != 429:
+        return None
+    return (seconds or 0.0) if is_retryable(error) else None
+
+
 def _number(text: str) -> float | None:
     try:
         number = float(text)

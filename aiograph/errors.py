@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from aiograph.types import Command, Interrupt
 
 __all__ = [
+    "BudgetExceededError",
     "CheckpointNotFoundError",
     "ClaimLostError",
     "DamagedDataError",
@@ -26,6 +27,7 @@ __all__ = [
     "NodeInterrupt",
     "NodeTimeoutError",
     "ParentCommand",
+    "StaleResultsWarning",
     "StorageError",
     "ThreadBusyError",
     "UnfinishedThreadError",
@@ -59,6 +61,13 @@ class EmptyInputError(Exception):
 
 class UnknownKeyWarning(UserWarning):
     """A write to a key that the schema lacks was dropped."""
+
+
+class StaleResultsWarning(UserWarning):
+    """A named batch gives results that earlier code has made. `rerun_from=` makes them again.
+
+    To refuse such results, use `warnings.simplefilter("error", StaleResultsWarning)`.
+    """
 
 
 class CheckpointNotFoundError(ValueError):
@@ -117,11 +126,36 @@ class ParentCommand(GraphBubbleUp):
 
 
 class GraphDrained(_KeepsFields, GraphBubbleUp):
-    """A run stopped at a barrier because `RunControl.request_drain()` was called. It can be resumed."""
+    """A run stopped because `RunControl.request_drain()` was called. It can be resumed."""
 
     def __init__(self, reason: str = "shutdown") -> None:
         super().__init__(f"Graph drained: {reason}")
         self.reason = reason
+
+
+class BudgetExceededError(_KeepsFields, GraphBubbleUp):
+    """A call or a batch has spent its `Budget`, and work is left. What had started has finished.
+
+    With a saver the thread is paused, and `invoke(None, config, budget=Budget(...))` goes on with it.
+
+    Attributes:
+        key: The usage key that ran out, such as `"total_tokens"`.
+        spent: How much of it was spent when the work was refused.
+        amount: How much the budget allows.
+    """
+
+    def __init__(self, key: str, spent: float, amount: float) -> None:
+        super().__init__(
+            f"The budget of {amount:,.10g} {key} is spent ({spent:,.10g}). With a checkpointer, finished "
+            "work is stored: resume the thread, or run the named batch again, with a new Budget."
+        )
+        self.key = key
+        self.spent = spent
+        self.amount = amount
+
+
+HALTS = (GraphDrained, BudgetExceededError)
+"""The errors of a gentle stop. They fail nothing, and cancel nothing."""
 
 
 class NodeCancelledError(_KeepsFields):

@@ -1,20 +1,30 @@
-"""Limits that every run in the process, or in every process, obeys together."""
+"""Limits on how fast calls are made, and budgets for how much they spend. Any runs can share one."""
 
 from __future__ import annotations
 
 import asyncio
+import heapq
 import math
 import os
 import threading
 import time
+import warnings
 from collections import OrderedDict, deque
-from collections.abc import Awaitable, Callable, Hashable, Mapping
-from itertools import chain, islice
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping
+from itertools import count, islice
 from typing import Any
 
+from aiograph._pace import Pace
+from aiograph._suggest import suggest
 from aiograph._waits import running_loop, wake
 
-__all__ = ["Limit"]
+__all__ = ["Budget", "Limit"]
+
+_Rank = tuple[int, ...]
+"""Of one owner's waiters, the lowest goes first."""
+_Refusal = Callable[[], Exception | None]
+"""Why a waiter should give up, if it should. It is asked under the limit's lock."""
+_tickets = count()
 
 
 class _Clock:
@@ -167,15 +177,24 @@ class _SharedWindow:
 class _Grant:
     """One attempt's place: first in the queue, then among the running."""
 
-    __slots__ = ("charge", "error", "future", "held", "limit", "weight")
+    __slots__ = ("charge", "error", "future", "held", "limit", "refusal", "started_at", "waited", "weight")
 
-    def __init__(self, limit: Limit, weight: float) -> None:
+    def __init__(self, limit: Limit, weight: float, refusal: _Refusal | None) -> None:
+        self.refusal = refusal
+        self.started_at = self.waited = 0.0
         self.limit = limit
         self.weight = weight
         self.held = False
         self.error: Exception | None = None
         self.charge: _Charge | None = None
         self.future: asyncio.Future[None] | None = None
+        """`None` again once its wait is cancelled. It leaves the queue when it comes to the front."""
+
+    def slow_down(self, pause: float) -> bool:
+        """The provider has refused this attempt as one too many. True if it has been taking others."""
+        limit = self.limit
+        with limit._lock:
+            return limit._pace.refused(self.started_at, pause, limit._clock.now())
 
     def release(self, usage: Mapping[str, float] | None = None) -> None:
         """Give the place back, from any thread. A second call does nothing."""
@@ -187,7 +206,8 @@ class Limit:
     """A cap on concurrent calls, on a rate, or on both, shared by the nodes that name it.
 
     Name it with `add_node(..., limit=...)`. It holds across runs, graphs, threads and event loops, and runs
-    that wait take turns. Each process has its own, unless it has a `db`.
+    that wait take turns. Within one run or batch, older items go first. When a call gets a 429 or a
+    `Retry-After`, all calls slow down, and then recover. Each process has its own, unless it has a `db`.
 
     Args:
         concurrency: The most attempts that run at once.
@@ -238,7 +258,8 @@ class Limit:
         self._lock = threading.Lock()
         self._running = 0
         # The first owner is next, and goes to the back once it is served.
-        self._queues: OrderedDict[Hashable, OrderedDict[_Grant, None]] = OrderedDict()
+        self._queues: OrderedDict[Hashable, list[tuple[_Rank, int, _Grant]]] = OrderedDict()
+        self._pace = Pace()
         self._alarm: tuple[float, Callable[[], None]] | None = None
 
     def __repr__(self) -> str:
@@ -260,28 +281,28 @@ class Limit:
             )
         return number
 
-    async def _acquire(self, owner: Hashable, node_input: Any) -> _Grant:
+    async def _acquire(
+        self, owner: Hashable, node_input: Any, rank: _Rank = (), refusal: _Refusal | None = None
+    ) -> _Grant:
         """Wait for `owner`'s turn. A cancelled wait holds nothing and is charged nothing."""
         weight = self.weight
-        grant = _Grant(self, self._check(weight(node_input)) if callable(weight) else weight)
+        grant = _Grant(self, self._check(weight(node_input)) if callable(weight) else weight, refusal)
         with self._lock:
             if not self._queues and self._admit(grant):
                 return grant
             grant.future = future = running_loop().create_future()
-            self._queues.setdefault(owner, OrderedDict())[grant] = None
+            heapq.heappush(self._queues.setdefault(owner, []), (rank, next(_tickets), grant))
+            asked_at = self._clock.now()
         try:
             await future
         except asyncio.CancelledError:
             with self._lock:
-                queue = self._queues.get(owner)
-                if queue is not None and grant in queue:
-                    del queue[grant]
-                    if not queue:
-                        del self._queues[owner]
+                grant.future = None
             self._release(grant, 0.0)  # Its turn may have come just as it was cancelled.
             raise
         if grant.error is not None:
             raise grant.error
+        grant.waited = grant.started_at - asked_at
         return grant
 
     def _release(self, grant: _Grant, actual: float | None) -> None:
@@ -301,12 +322,15 @@ class Limit:
     def _demand(self) -> float:
         """With the lock held: the weight of the waiters that only the rate holds back."""
         room = None if self.concurrency is None else self.concurrency - self._running
-        return sum(grant.weight for grant in islice(chain.from_iterable(self._queues.values()), room))
+        return sum(grant.weight for grant in islice(self._waiters(), room))
+
+    def _waiters(self) -> Iterator[_Grant]:
+        return (grant for queue in self._queues.values() for _, _, grant in queue if grant.future is not None)
 
     def _fail(self, error: Exception) -> None:
         """The quota cannot be read, so no waiter may start."""
         with self._lock:
-            for grant in chain.from_iterable(self._queues.values()):
+            for grant in self._waiters():
                 assert grant.future is not None
                 grant.error = error
                 wake(grant.future)
@@ -316,33 +340,37 @@ class Limit:
         queues = self._queues
         while queues:
             owner, queue = next(iter(queues.items()))
-            grant = next(iter(queue))
-            assert grant.future is not None
-            if not grant.future.get_loop().is_closed():
+            grant = queue[0][2]
+            if grant.future is not None and not grant.future.get_loop().is_closed():
+                grant.error = None if grant.refusal is None else grant.refusal()
                 # Lighter waiters do not overtake, or a heavy one would never get its turn.
-                if not self._admit(grant):
+                if grant.error is None and not self._admit(grant):
                     return
                 wake(grant.future)
-            del queue[grant]
-            if queue:
-                queues.move_to_end(owner)
-            else:
+            heapq.heappop(queue)
+            if not queue:
                 del queues[owner]
+            elif grant.held:
+                queues.move_to_end(owner)
         self._silence()
 
     def _admit(self, grant: _Grant) -> bool:
         if self._running == self.concurrency:
             return False
-        if self._window is not None:
-            now = self._clock.now()
-            if (when := self._window.blocked_until(grant.weight, now)) is not None:
-                if when < (math.inf if self._alarm is None else self._alarm[0]):
-                    self._silence()
-                    self._alarm = when, self._clock.call_at(when, self._poll)
-                return False
-            grant.charge = self._window.charge(grant.weight, now)
+        now, window = self._clock.now(), self._window
+        when = self._pace.blocked_until(now)
+        if when is None and window is not None:
+            when = window.blocked_until(grant.weight, now)
+        if when is not None:
+            if when < (math.inf if self._alarm is None else self._alarm[0]):
+                self._silence()
+                self._alarm = when, self._clock.call_at(when, self._poll)
+            return False
+        if window is not None:
+            grant.charge = window.charge(grant.weight, now)
+        self._pace.started(now)
         self._running += 1
-        grant.held = True
+        grant.held, grant.started_at = True, now
         return True
 
     def _silence(self) -> None:
@@ -351,6 +379,84 @@ class Limit:
             self._alarm = None
 
 
-def acquire(limit: Limit, owner: Hashable, node_input: Any) -> Awaitable[_Grant]:
+def acquire(
+    limit: Limit, owner: Hashable, node_input: Any, rank: _Rank, refusal: _Refusal | None
+) -> Awaitable[_Grant]:
     """How the engine waits for a place under `limit`."""
-    return limit._acquire(owner, node_input)
+    return limit._acquire(owner, node_input, rank, refusal)
+
+
+_REPORTS_BEFORE_DOUBT = 20
+
+
+class Budget:
+    """The most that a call or a batch may spend. Pass it as `budget=`.
+
+    It counts what nodes report through `record_usage`, `aiograph.llm` or a LangChain model. Once any amount
+    is reached, nothing new starts. Calls that are running finish and are stored, so the budget is passed by
+    at most what they use. Then `BudgetExceededError` is raised, unless no work is left.
+
+    All calls that are given the same `Budget` share it, in one process. To go on, pass a new one.
+
+    Args:
+        **amounts: For each usage key, the most to spend.
+
+    Raises:
+        ValueError: There is no amount, or one is not a number of 0 or more.
+
+    Example:
+        budget = Budget(total_tokens=30_000, cost=2.5)
+        graph.batch(documents, name="march", budget=budget)
+        print(budget.spent["total_tokens"])
+    """
+
+    def __init__(self, **amounts: float) -> None:
+        if not amounts:
+            raise ValueError("A Budget needs an amount, as in Budget(total_tokens=30_000).")
+        for key, amount in amounts.items():
+            if isinstance(amount, bool) or not (isinstance(amount, int | float) and amount >= 0):
+                raise ValueError(f"The budget for {key} must be a number of 0 or more, not {amount!r}.")
+        self._amounts = amounts
+        self._spent: dict[str, float] = {}
+        self._reports = 0
+        self._lock = threading.Lock()
+
+    def __repr__(self) -> str:
+        return f"Budget({', '.join(f'{key}={amount!r}' for key, amount in self._amounts.items())})"
+
+    @property
+    def amounts(self) -> dict[str, float]:
+        """What it allows, by usage key."""
+        return {**self._amounts}
+
+    @property
+    def spent(self) -> dict[str, float]:
+        """All usage that was reported under it so far, also under keys that it does not limit."""
+        with self._lock:
+            return {**self._spent}
+
+    @property
+    def exceeded(self) -> str | None:
+        """The first key whose amount is spent, or `None` while work may start."""
+        for key, amount in self._amounts.items():
+            if self._spent.get(key, 0) >= amount * (1 - 1e-12):  # Ten times 0.1 is less than 1.
+                return key
+        return None
+
+    def spend(self, usage: Mapping[str, float]) -> None:
+        """Count `usage`, such as `{"cost": 0.02}`. The engine does this for all that nodes report.
+
+        It warns with a `RuntimeWarning` if many reports have come, and none had one of the budget's keys.
+        """
+        with self._lock:
+            for key, amount in usage.items():
+                self._spent[key] = self._spent.get(key, 0) + amount
+            self._reports += 1
+            reported = [*self._spent] if self._reports == _REPORTS_BEFORE_DOUBT else None
+        for key in () if reported is None else self._amounts.keys() - reported:
+            warnings.warn(
+                f"No node has reported {key!r}, so that part of {self!r} stops nothing. "
+                + suggest(key, reported or ()),
+                RuntimeWarning,
+                stacklevel=1,
+            )

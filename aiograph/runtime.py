@@ -17,7 +17,7 @@ __all__ = ["ExecutionInfo", "RunControl", "Runtime", "ServerInfo", "get_runtime"
 
 
 class RunControl:
-    """Pass one as `control=`. After `request_drain()`, the run raises `GraphDrained` at its next barrier."""
+    """Pass one as `control=`. After `request_drain()`, running nodes finish and `GraphDrained` is raised."""
 
     __slots__ = ("_reason",)
 

@@ -136,10 +136,35 @@ class TimeoutPolicy:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class CachePolicy:
-    """Reuse a node's result for an equal input, or an equal `key_func(input)`, for `ttl` seconds."""
+    """Reuse a node's result while its input, its code and all that is named here are the same.
+
+    Args:
+        key_func: Makes the key from the input. Without one, the whole input counts.
+        ttl: The seconds for which a result lasts. Without one, it lasts for ever.
+        version: Change it to start with no results, as after a change to a global that the node uses.
+            It can be the prompt itself.
+        context: The keys or attributes of the call's `context` that the result depends on.
+        configurable: The keys of `config["configurable"]` that the result depends on.
+
+    Raises:
+        TypeError: `context` or `configurable` is not a list of names.
+
+    Example:
+        builder.add_node(summarize, cache_policy=CachePolicy(version=PROMPT, context=["model"]))
+    """
 
     key_func: Callable[..., str | bytes] | None = None
     ttl: float | None = None
+    version: str | int | None = None
+    context: Sequence[str] = ()
+    configurable: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        for argument in ("context", "configurable"):
+            names = getattr(self, argument)
+            if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+                raise TypeError(f"{argument}= takes a list of names, such as ['model'], not {names!r}.")
+            object.__setattr__(self, argument, tuple(names))
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -5,7 +5,9 @@ import pytest
 
 from aiograph.graph import START, MessagesState, StateGraph
 from aiograph.limits import Limit
+from aiograph.types import RetryPolicy
 from tests.llm_server import Model
+from tests.support import line
 
 
 class Clock:
@@ -19,6 +21,12 @@ class Clock:
         key = object()
         self.alarms[key] = when, fn
         return lambda: self.alarms.pop(key, None)
+
+    async def sleep(self, seconds):
+        woken = asyncio.Event()
+        stop = self.call_at(self.time + seconds, woken.set)
+        await woken.wait()
+        stop()
 
     async def advance(self, seconds):
         self.time += seconds
@@ -151,3 +159,71 @@ async def test_a_models_usage_corrects_its_nodes_estimate():
     graph = builder.add_node("ask", lambda state: {"messages": chat.invoke("x")}, limit=limit).compile()
     await graph.abatch([{"messages": []}] * 3)  # The clock stands still: only refunds make room.
     assert limit._window._spent == 30
+
+
+class TooMany(Exception):
+    status_code = 429
+
+    def __init__(self, headers):
+        self.headers = headers
+
+
+class Provider:
+    """It takes `rate` calls in any second, and each takes a tenth of one."""
+
+    def __init__(self, clock, rate, headers):
+        self.clock, self.rate, self.headers = clock, rate, headers
+        self.taken, self.refused = [], 0
+
+    async def __call__(self, state):
+        now = self.clock.now()
+        if sum(at > now - 1 for at in self.taken[-200:]) >= self.rate:
+            self.refused += 1
+            await self.clock.sleep(0.05)
+            raise TooMany(self.headers)
+        self.taken.append(now)
+        await self.clock.sleep(0.1)
+
+
+async def documents(monkeypatch, limit, provider, count=200, stages="abcde"):
+    """How many documents fail, on the limit's clock."""
+    monkeypatch.setattr("aiograph._engine.policies.sleep", provider.clock.sleep)
+    graph = line(*((name, provider) for name in stages), limit=limit, retry_policy=RetryPolicy()).compile()
+    batch = asyncio.create_task(graph.abatch([{}] * count, return_exceptions=True))
+    while not batch.done():
+        await provider.clock.advance(0.02)
+    return sum(isinstance(result, TooMany) for result in await batch)
+
+
+@pytest.mark.parametrize("headers", [{}, {"Retry-After": "1"}])
+async def test_a_limit_that_is_too_high_learns_the_providers_rate_and_recovers(monkeypatch, headers):
+    limit, clock = clocked(rate=200, per=1)
+    provider = Provider(clock, 40, headers)
+    assert await documents(monkeypatch, limit, provider) == 0
+    assert (len(provider.taken), provider.refused < 300, clock.time < 40) == (1000, True, True)
+    await clock.advance(40)
+    provider.rate, provider.taken = 200, []
+    assert await documents(monkeypatch, limit, provider, stages="a") == 0
+    assert provider.taken[-1] - provider.taken[0] < 0.1
+
+
+async def test_a_provider_that_takes_nothing_uses_up_the_attempts(monkeypatch):
+    limit, clock = clocked(concurrency=5)
+    provider = Provider(clock, 0, {})
+    assert (await documents(monkeypatch, limit, provider, count=1), provider.refused) == (1, 3)
+    assert await documents(monkeypatch, limit, provider, count=8) == 8
+
+
+async def test_a_retry_after_holds_back_every_user_of_the_limit():
+    limit, clock = clocked(concurrency=5)
+
+    async def refused(state):
+        raise TooMany({"Retry-After": "7"})
+
+    with pytest.raises(TooMany):
+        await line(("a", refused), limit=limit).compile().ainvoke({})
+    other = await waiting(limit)
+    await clock.advance(6.9)
+    assert not other.done()
+    await clock.advance(0.2)
+    assert other.done()

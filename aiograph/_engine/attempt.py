@@ -54,6 +54,10 @@ class Attempt:
     """True once another attempt, or the error handler, has taken its place."""
     cached = False
     asked = False
+    pauses = False
+    """True once a `GraphInterrupt` has been raised into its code."""
+    crowded_out = False
+    """True if its provider said "too many requests" while it was taking other calls of the same limit."""
     pushed: Sequence[Write] = ()
     """Writes that its code made before returning, with `push_message`."""
     waits: Sequence[Wait[Any]] = ()

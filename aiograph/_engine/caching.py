@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Mapping
 from functools import cache as once
 from typing import Any
 
 from aiograph._engine.fingerprints import Code, fingerprint
 from aiograph._engine.perform import NodeCall
 from aiograph._engine.run import PREVIOUS, Task
+from aiograph._suggest import suggest
 from aiograph._waits import Signal
 from aiograph.types import CachePolicy, Command
 
@@ -47,6 +49,8 @@ def with_cache(
             subject = policy.key_func(*input[0], **input[1]) if spread else policy.key_func(input)
         if takes_previous:
             subject = subject, task.position.values.get(PREVIOUS)
+        if policy.version is not None or policy.context or policy.configurable:
+            subject = subject, _settings_named(policy, task)
         try:
             key = (namespace, fingerprint((modules, user, subject, *bound_later())))
         except (TypeError, RecursionError) as error:
@@ -73,6 +77,28 @@ def with_cache(
             landed.set()
 
     return cached, namespace
+
+
+def _settings_named(policy: CachePolicy, task: Task) -> str:
+    context, configurable = task.run.settings.context, task.run.config["configurable"]
+    named = {("configurable", key): configurable[key] for key in policy.configurable if key in configurable}
+    for key in () if context is None else policy.context:
+        if isinstance(context, Mapping):
+            named.update({("context", key): context[key]} if key in context else {})
+        elif hasattr(context, key):
+            named["context", key] = getattr(context, key)
+        else:
+            nearest = suggest(key, (name for name in dir(context) if not name.startswith("_")))
+            raise ValueError(
+                f"The CachePolicy of {task.node.name!r} names {key!r}, which the context lacks. {nearest}"
+            )
+    try:
+        return fingerprint((policy.version, named))
+    except (TypeError, RecursionError) as error:
+        raise ValueError(
+            f"A value that the CachePolicy of {task.node.name!r} names cannot be a cache key ({error}). "
+            "Name a plain value instead, such as the model's name and not its client."
+        ) from error
 
 
 def _rests_on_thread(task: Task) -> bool:

@@ -16,7 +16,7 @@ from aiograph._engine.plan import Plan
 from aiograph._engine.run import OUTSIDE, Place, Run, Task
 from aiograph._engine.waiting import alarm_for
 from aiograph._waits import Loop, despite_cancel, running_loop
-from aiograph.errors import GraphBubbleUp, GraphDrained, ThreadBusyError, is_invalid_resume
+from aiograph.errors import HALTS, GraphBubbleUp, ThreadBusyError, is_invalid_resume
 
 if TYPE_CHECKING:
     from aiograph.checkpoint._log import ThreadLog
@@ -169,7 +169,7 @@ def close(run: Run, error: BaseException | None, *, has_worked: bool) -> Awaitab
         del _holders[key]
     if run.stop is not None and not isinstance(error, Exception):
         error = None  # It was cancelled only after it had got where it was going.
-    pauses = error is None or isinstance(error, GraphDrained) or is_invalid_resume(error)
+    pauses = error is None or isinstance(error, HALTS) or is_invalid_resume(error)
     recorder = run.recorder
     counts = (
         recorder is not None

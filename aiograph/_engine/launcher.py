@@ -13,6 +13,7 @@ from aiograph._core.wiring import Node
 from aiograph._engine.run import Task
 from aiograph._sync_loop import SyncLoop
 from aiograph._waits import Loop, all_ended
+from aiograph.errors import HALTS
 
 Body = Callable[[Task, "Launcher"], Coroutine[Any, Any, None]]
 
@@ -108,8 +109,7 @@ class Launcher:
         if self._on_end is not None:
             self._on_end(task)
         elif task.error is not None and not isinstance(task.error, asyncio.CancelledError):
-            self.troubled += (task,)
-            self.halted = self.halted or task.outcome.status == "failed"
+            self._note_trouble(task)
         if self.lines is not None:
             if (line := self.lines.get(task.node)) is not None and line.room is not None:
                 line.room += 1
@@ -119,6 +119,15 @@ class Launcher:
                 self._fill()
         if (self.halted or not self.unsettled) and (settled := self._settled) and not settled.done():
             settled.set_result(None)
+
+    def _note_trouble(self, task: Task) -> None:
+        is_halt = isinstance(task.error, HALTS)
+        if not (is_halt and self.troubled):
+            self.troubled += (task,)
+        self.halted = self.halted or task.outcome.status == "failed"
+        for line in (self.lines or {}).values() if is_halt else ():  # Those that run may finish.
+            self.unsettled -= len(line.waiting)
+            line.waiting.clear()
 
     def cancel(self) -> list[asyncio.Future[None]]:
         """Start nothing more, and cancel every live task that is not marked to finish. Return them all."""

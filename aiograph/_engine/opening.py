@@ -12,7 +12,7 @@ from aiograph._core.position import Outcome, Position, is_breakpoint, needed_nod
 from aiograph._core.step import Rejected, take_input
 from aiograph._core.updates import command_writes, to_targets
 from aiograph._core.wiring import Due, Node
-from aiograph._engine import claims, waiting
+from aiograph._engine import claims, logs, waiting
 from aiograph._engine.attempt import shift_for
 from aiograph._engine.options import TASK_KEY, checkpoint_of, thread_of
 from aiograph._engine.recorder import Recorder, current_values, not_found, position_of
@@ -69,6 +69,8 @@ async def open_stored(run: Run, input: Any) -> None:
     try:
         if parent is None or log is None:
             await _open_root(run, adopt(input))
+            if run.shared.log is not None and run.shared.log.found_orphaned:
+                logs.took_over(run)
         else:
             await _open_subgraph(run, log, parent, adopt(input))
         return

@@ -13,6 +13,7 @@ from aiograph.types import Durability, RunnableConfig
 
 if TYPE_CHECKING:
     from aiograph.cache.base import BaseCache
+    from aiograph.limits import Budget
     from aiograph.runtime import RunControl
     from aiograph.store.base import BaseStore
 
@@ -47,6 +48,7 @@ class Options:
     interrupt_after: Any = None
     durability: Durability | None = None
     control: RunControl | None = None
+    budget: Budget | None = None
     debug: bool | None = None
     print_mode: Any = ()
     progress: bool = False
@@ -81,6 +83,11 @@ def parse_options(plan: Plan, given: dict[str, Any]) -> Options:
     check_choice("on_unfinished", options.on_unfinished, OnUnfinished)
     if not isinstance(options.request_key, str | None):
         raise TypeError(f"request_key must be a string, not {options.request_key!r}. Pass str(key).")
+    if options.budget is not None:
+        from aiograph.limits import Budget
+
+        if not isinstance(options.budget, Budget):
+            raise TypeError(f"budget must be a Budget, such as Budget(cost=5), not {options.budget!r}.")
     if options.interrupt_before is not None:
         options.interrupt_before = pause_targets("interrupt_before", options.interrupt_before, plan.nodes)
     if options.interrupt_after is not None:
@@ -107,6 +114,7 @@ class Settings(NamedTuple):
     recursion_limit: int = RECURSION_LIMIT
     user: str = ""
     """The caller that a server has named. The run has only that caller's part of any store or cache."""
+    budgets: tuple[Budget, ...] = ()
 
 
 def settings_of(
@@ -137,6 +145,7 @@ def settings_of(
         config.get("max_concurrency", outer.max_concurrency),
         config.get("recursion_limit", outer.recursion_limit),
         user,
+        outer.budgets if options.budget is None else (*{*outer.budgets, options.budget},),
     )
 
 

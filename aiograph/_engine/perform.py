@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+import warnings
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from contextvars import copy_context
 from functools import partial
@@ -20,13 +21,14 @@ from aiograph._core.step import Rejected, reduce
 from aiograph._core.updates import check_commands_from_below, route, to_update
 from aiograph._core.wiring import Action, Router
 from aiograph._engine.attempt import NODE, QUESTION, strand
+from aiograph._engine.halting import halt_of_task
 from aiograph._engine.launcher import Launcher
 from aiograph._engine.run import Task
 from aiograph._ids import question_id
 from aiograph._sync_loop import SyncLoop
 from aiograph._waits import all_ended, in_thread, on_asyncio, running_loop
 from aiograph.errors import (
-    GraphDrained,
+    HALTS,
     GraphInterrupt,
     NodeCancelledError,
     ParentCommand,
@@ -52,8 +54,11 @@ async def perform(task: Task, launcher: Launcher) -> None:
             task.strand = strand()
         for observer in run.observers:
             observer.task_started(task)
-        if launcher.lines is not None and (log := run.shared.log) is not None and log.behind:
-            await log.catch_up()  # Or a wide step would outrun the disk, and a crash repeat much of it.
+        if launcher.lines is not None:
+            if (log := run.shared.log) is not None and log.behind:
+                await log.catch_up()  # Or a wide step would outrun the disk, and a crash repeat much of it.
+            if (halt := halt_of_task(task)) is not None:
+                raise halt
         if task.outcome.writes is None:
             try:
                 if run.tracer is not None:
@@ -78,6 +83,8 @@ async def perform(task: Task, launcher: Launcher) -> None:
             routes = await _ask_routers(task, _routers_view(task)) if follows_edges else ()
         if task.calls is not None:
             await task.calls.join()
+        if task.is_pausing:
+            _warn_of_swallowed_question(task)
     except BaseException as raised:
         error = _as_one(raised)
         if task.calls is not None:
@@ -91,6 +98,16 @@ async def perform(task: Task, launcher: Launcher) -> None:
     finally:
         task.let_go()
         launcher.settle(task)
+
+
+def _warn_of_swallowed_question(task: Task) -> None:
+    warnings.warn(
+        f"{task.node.name!r} caught the GraphInterrupt that interrupt() raises, so the run did not pause and "
+        "the question is lost. Put `except GraphBubbleUp: raise` before its `except Exception`, or move the "
+        "call out of the try block.",
+        RuntimeWarning,
+        stacklevel=1,
+    )
 
 
 @coroutine
@@ -267,9 +284,7 @@ def _classify(task: Task, error: BaseException) -> None:
         return
     if is_invalid_resume(error):
         outcome = outcome._replace(status="interrupted")
-    elif not (
-        isinstance(error, GraphDrained) or (isinstance(error, asyncio.CancelledError) and task.stopping)
-    ):
+    elif not (isinstance(error, HALTS) or (isinstance(error, asyncio.CancelledError) and task.stopping)):
         if isinstance(error, asyncio.CancelledError):
             cause, error = error, NodeCancelledError(task.node.name)
             error.__cause__ = cause

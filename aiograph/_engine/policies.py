@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import random
 import sys
 import time
-from collections.abc import Awaitable, Iterator, Sequence
+from collections.abc import Awaitable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from aiograph._core.wiring import Action
+from aiograph._engine import batching, logs
 from aiograph._engine.attempt import Attempt, begun
+from aiograph._engine.halting import halt_of_task
 from aiograph._engine.perform import NodeCall, call_action, call_async, save
 from aiograph._engine.run import Task
 from aiograph._sync_loop import SyncLoop
@@ -25,6 +28,9 @@ if TYPE_CHECKING:
 
 _nested_waits: set[tuple[Limit, Task, Task]] = set()
 """A limit, a task that waits for it, and a task around that one which holds it."""
+_SPARED_ATTEMPTS = 10
+"""How often a task may be crowded out at its provider without using up an attempt."""
+_LONG_WAIT = 1.0
 
 
 def finishing(call: NodeCall) -> NodeCall:
@@ -101,6 +107,7 @@ def with_timeout(action: Action, default: TimeoutPolicy | None) -> NodeCall:
 
 
 def with_limits(call: NodeCall, limits: Sequence[Limit]) -> NodeCall:
+    from aiograph._retryable import slowdown_asked
     from aiograph.limits import acquire
 
     ordered = sorted(limits, key=id)  # One order for all nodes, so that no two wait for each other.
@@ -108,18 +115,41 @@ def with_limits(call: NodeCall, limits: Sequence[Limit]) -> NodeCall:
     async def limited(input: Any, task: Task) -> Any:
         grants = []
         usage = task.attempt.usage = {}
+        settings, (owner, rank) = task.run.settings, _turn_of(task)
+        refusal = partial(halt_of_task, task) if settings.control or settings.budgets else None
         try:
             for limit in ordered:
+                if refusal is not None and (halt := refusal()) is not None:
+                    raise halt
                 with _waiting_for(limit, task):
-                    grants.append(await acquire(limit, id(task.run.root), input))
+                    grants.append(grant := await acquire(limit, owner, input, rank, refusal))
                 task.attempt.holds = ordered[: len(grants)]
+                if grant.waited:
+                    level = logging.INFO if grant.waited >= _LONG_WAIT else logging.DEBUG
+                    logs.about_task(level, task, "waited %.3f s for %r.", grant.waited, limit)
             return await call(input, task)
+        except Exception as error:
+            if (pause := slowdown_asked(error)) is not None:
+                for grant in grants:
+                    task.attempt.crowded_out |= grant.slow_down(pause)
+                    logs.about_task(logging.INFO, task, "was told to slow down, so %r does.", grant.limit)
+            raise
         finally:
             task.attempt.holds = ()
             for grant in grants:
                 grant.release(usage or None)
 
     return limited
+
+
+def _turn_of(task: Task) -> tuple[Hashable, tuple[int, ...]]:
+    """Who takes turns with others under a limit, and where `task` stands among its own: older items first."""
+    rank: tuple[int, ...] = ()
+    for each in task.enclosing():
+        rank = (each.run.place.number or 0, each.position.step, each.due.number, *rank)
+    if (item := batching.item.get()) is None:
+        return id(task.run.root), rank
+    return item[0], (item[1], *rank)
 
 
 @contextmanager
@@ -145,17 +175,22 @@ def _waiting_for(limit: Limit, task: Task) -> Iterator[None]:
 def with_retries(call: NodeCall, policies: Sequence[RetryPolicy]) -> NodeCall:
     async def retrying(input: Any, task: Task) -> Any:
         task.first_attempt_time()
+        spared = 0
         while True:
             try:
                 return await _attempt(call, input, task)
             except Exception as error:
                 policy, number = next((p for p in policies if _matches(p, error)), None), task.attempt.number
-                if policy is None or number >= policy.max_attempts or not _may_recover(task, error):
+                spared += task.attempt.crowded_out and spared < _SPARED_ATTEMPTS
+                if policy is None or number - spared >= policy.max_attempts or not _may_recover(task, error):
                     raise
                 await _end_attempt(task, error)
                 for observer in task.run.observers:
                     observer.task_retried(task, error)
-                await sleep(retry_delay(policy, number, error))
+                delay = retry_delay(policy, max(number - spared, 1), error)
+                text = "failed in attempt %d with %.300r. The next begins in %.2f s."
+                logs.about_task(logging.INFO, task, text, number, error, delay)
+                await sleep(delay)
             task.attempt = Attempt()  # The same questions, calls and subgraphs come again.
             task.attempt.number = number + 1
 
@@ -222,6 +257,7 @@ def with_handler(call: NodeCall, handler: NodeCall, handler_name: str) -> NodeCa
                 if not _may_recover(task, error := raised):
                     raise
             await _end_attempt(task, error)
+            logs.about_task(logging.INFO, task, "failed with %.300r. Its error handler runs.", error)
             failed, task.attempt = task.attempt, Attempt()
             task.attempt.counts = failed.counts if task.is_format_1 else None
             task.outcome = task.outcome.noting("failure", None)

@@ -464,6 +464,10 @@ class Task:
         return () if self._attempt is None else self._attempt.pushed
 
     @property
+    def is_pausing(self) -> bool:
+        return self._attempt is not None and self._attempt.pauses
+
+    @property
     def is_format_1(self) -> bool:
         """Whether format 1 began its step. That counted every call, and only some racing ones by content."""
         return "." not in self.position.origin
@@ -523,6 +527,7 @@ class Task:
         if id not in top.outcome.answers:
             schema = response_schema if adapter is None else adapter.json_schema()
             if terms is None:
+                self.attempt.pauses = True
                 raise GraphInterrupt((Interrupt(value, id, response_schema=schema),))
             wait = Wait(value, id, response_schema=schema, kind=terms.kind, deadline=terms.deadline)
             if terms.kind == "pause" and wait.is_over(_clock.now()):
@@ -685,6 +690,8 @@ class Task:
                     totals[name] = totals.get(name, 0) + count
         if (log := self.run.shared.log) is not None:
             log.add_usage(usage)
+        for budget in self.run.settings.budgets:
+            budget.spend(usage)
         for observer in self.run.observers:
             observer.used(self, usage)
 

@@ -6,6 +6,7 @@ However a run ends, its tasks have ended, finished work is stored, and the claim
 from __future__ import annotations
 
 import asyncio
+import reprlib
 import sys
 import warnings
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ from aiograph._engine import claims, opening, waiting
 from aiograph._engine.calls import Calls
 from aiograph._engine.discovery import uses_langchain
 from aiograph._engine.fingerprints import rough_fingerprint
+from aiograph._engine.halting import halt_of
 from aiograph._engine.launcher import Launcher
 from aiograph._engine.options import Options
 from aiograph._engine.perform import keeps_states, perform, perform_here, save
@@ -29,7 +31,7 @@ from aiograph._engine.run import Place, Run, Stop, Task
 from aiograph._marks import add_note
 from aiograph._waits import Signal, running_loop
 from aiograph.constants import START
-from aiograph.errors import GraphDrained, GraphInterrupt, GraphRecursionError, ParentCommand, StorageError
+from aiograph.errors import HALTS, GraphInterrupt, GraphRecursionError, ParentCommand, StorageError
 
 _DIRECT_STEPS = 64
 """Inline nodes skip the event loop, but every so many steps one does not, so that other work gets a turn."""
@@ -76,8 +78,9 @@ async def execute(run: Run, input: Any) -> None:
             opening.open_unstored(run, input)
         else:
             await opening.open_stored(run, input)
+        may_stop = run.settings.control or run.settings.budgets or run.place.caller
         while run.stop is None:
-            if run.settings.control or run.place.caller or run.position.step > run.last_step:
+            if may_stop or run.position.step > run.last_step:
                 _check_may_go_on(run)
             if (stream := run.stream) is not None and stream.must_wait(run):
                 await stream.channel
@@ -108,6 +111,7 @@ async def execute(run: Run, input: Any) -> None:
             for observer in run.observers:
                 observer.paused(run, run.stop.interrupts)
             if parent is not None:
+                parent.attempt.pauses = True
                 raise GraphInterrupt(tuple(run.stop.interrupts))
         elif run.position.step > run.last_step:
             raise _out_of_steps(run)
@@ -139,11 +143,9 @@ async def execute(run: Run, input: Any) -> None:
 def _check_may_go_on(run: Run) -> None:
     if run.position.step > run.last_step:
         raise _out_of_steps(run)
-    control, parent = run.settings.control, run.parent
-    # In a stored thread, a subgraph that stores nothing could not be resumed, so it finishes first.
-    drains = control is not None and control.drain_requested and run.log is run.shared.log
-    if control is not None and drains and run.tasks[0].node.name != START:
-        raise GraphDrained(control.drain_reason or "shutdown")
+    if (halt := halt_of(run)) is not None and run.tasks[0].node.name != START:
+        raise halt
+    parent = run.parent
     if (parent is not None and parent.abandoned) or (run.stream is not None and run.stream.stops(run)):
         raise asyncio.CancelledError
 
@@ -223,7 +225,7 @@ def _reject(run: Run, raised: Exception) -> Exception:
     for task in culprits:
         task.outcome, task.error = task.outcome.rejected(error), error
     if culprits:
-        add_note(error, _whereabouts(culprits[-1], "On the writes of"))
+        _note_whereabouts(error, culprits[-1], "On the writes of")
     return error
 
 
@@ -315,26 +317,31 @@ def _warn_of_lost_changes(run: Run, recorded: Values) -> None:
 
 
 def _with_notes(tasks: Sequence[Task]) -> BaseException:
-    """The first failure, with the others noted on it. A drain counts only if nothing else went wrong."""
-    failed = [task for task in tasks if not isinstance(task.error, GraphDrained)]
+    """The first failure, with the others noted on it. A halt counts only if nothing else went wrong."""
+    failed = [task for task in tasks if not isinstance(task.error, HALTS)]
     first, *others = sorted(failed, key=lambda task: task.status != "failed") or tasks[:1]
     error = first.error
     assert error is not None
     if failed:
-        add_note(error, _whereabouts(first, "In"))
+        _note_whereabouts(error, first, "In")
     if others := [task for task in others if task.error is not error]:
         vars(error)["other_errors"] = tuple(task.error for task in others)
         for task in others[:_NOTED_FAILURES]:
-            add_note(error, f"Node {task.node.name!r} also failed in this step: {task.error!r}")
+            which = f" (Send {task.due.number})" if task.is_sent else ""
+            add_note(error, f"Node {task.node.name!r}{which} also failed in this step: {task.error!r}")
         if len(others) > _NOTED_FAILURES:
             add_note(error, f"{len(others) - _NOTED_FAILURES} more failures are in its other_errors.")
     return error
 
 
-def _whereabouts(task: Task, opening: str) -> str:
+def _note_whereabouts(error: BaseException, task: Task, opening: str) -> None:
     thread_id = task.run.config["configurable"].get("thread_id")
     thread = "" if thread_id is None else f", thread {str(thread_id)!r}"
-    return f"{opening} node {task.node.name!r}, step {task.position.step}{thread}"
+    add_note(error, f"{opening} node {task.node.name!r}, step {task.position.step}{thread}")
+    if task.is_sent:
+        brief = reprlib.Repr()
+        brief.maxlevel, brief.maxstring, brief.maxother = 2, 80, 80
+        add_note(error, f"In Send {task.due.number} of that step, whose arg is {brief.repr(task.input)}")
 
 
 def _out_of_steps(run: Run) -> GraphRecursionError:

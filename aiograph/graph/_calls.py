@@ -29,6 +29,7 @@ from aiograph._engine.runner import execute, new_run
 from aiograph._engine.stream import Stream, call_result, check_version
 from aiograph._waits import iterate, run_blocking
 from aiograph.graph._named_batch import named_batch, raising_at_the_end
+from aiograph.limits import Budget
 from aiograph.runtime import RunControl
 from aiograph.types import All, Command, Durability, StreamMode
 from aiograph.typing import ContextT, InputT
@@ -46,6 +47,7 @@ class CallArguments(TypedDict, Generic[ContextT], total=False):
     interrupt_after: All | Sequence[str] | None
     durability: Durability | None
     control: RunControl | None
+    budget: Budget | None
     debug: bool | None
     progress: bool
     on_busy: OnBusy | None
@@ -220,10 +222,13 @@ class Invocable(HasPlan, Generic[InputT, ContextT]):
 
             board = Board(len(inputs) if isinstance(inputs, Sized) else None, is_batch=True)
             options["_observers"] = (board,)
+        returns_halts = return_exceptions and isinstance(inputs, Sized)  # Lazy inputs may have no end.
         if name is None:
-            results = batching.as_completed(inputs, start, limit, return_exceptions)
+            results = batching.as_completed(
+                inputs, start, limit, return_exceptions, returns_halts=returns_halts
+            )
         else:
-            results = named_batch(self, name, inputs, shared, limit, options)
+            results = named_batch(self, name, inputs, shared, limit, options, returns_halts=returns_halts)
         if progress:
             results = board.follow(results)
         if name is not None and not return_exceptions:

@@ -39,6 +39,8 @@ def named_batch(
     config: Any,
     limit: int,
     options: dict[str, Any],
+    *,
+    returns_halts: bool,
 ) -> AsyncGenerator[tuple[int, Any], None]:
     """Each item's result or error. A failed item stops nothing."""
     plan = plan_of(graph)
@@ -64,7 +66,7 @@ def named_batch(
             add_note(error, f"In item {index} of the batch {name!r}")
             raise
 
-    return batching.as_completed(inputs, start, limit, True)
+    return batching.as_completed(inputs, start, limit, True, returns_halts=returns_halts)
 
 
 def _questions_in(result: Any) -> set[str]:
