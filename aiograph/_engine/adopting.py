@@ -43,6 +43,6 @@ async def each_thread(
     thread_ids: Sequence[str], resume: Callable[[str], Awaitable[Any]], limit: int
 ) -> dict[str, Any]:
     """The result or the error of each thread that was continued, with `limit` at a time."""
-    completed = batching.as_completed(thread_ids, lambda _, id: resume(id), limit, True)
+    completed = batching.as_completed(thread_ids, lambda _, id: resume(id), limit, True, returns_halts=True)
     async with aclosing(completed):
         return {thread_ids[index]: result async for index, result in completed if result is not NOT_RUN}
