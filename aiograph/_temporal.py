@@ -7,6 +7,7 @@ replay this code, so its commands must not change.
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ from temporalio.common import RetryPolicy, WorkflowIDConflictPolicy
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
+logger = logging.getLogger("aiograph.temporal")
 Address: TypeAlias = str | Client | None
 
 _PASSING = (
@@ -85,7 +87,7 @@ _RETRIES = RetryPolicy(timedelta(seconds=0.1), maximum_interval=timedelta(second
 @dataclass
 class Ticket:
     kind: str
-    """A "run", a "batch" of one node's tasks, or a run that a "server" accepted."""
+    """A "run", a "batch" of one node's tasks, a thread's "timer", or a run that a "server" accepted."""
     id: str
     graph: str
     lease: float
@@ -111,7 +113,7 @@ def workflow_id(job_id: str) -> str:
     return f"aiograph-{job_id}"
 
 
-async def start(client: Client, ticket: Ticket, queue: str) -> None:
+async def start(client: Client, ticket: Ticket, queue: str, delay: timedelta | None = None) -> None:
     """Safe to repeat."""
     with reaching(client):
         await client.start_workflow(
@@ -119,6 +121,7 @@ async def start(client: Client, ticket: Ticket, queue: str) -> None:
             ticket,
             id=workflow_id(ticket.id),
             task_queue=queue,
+            start_delay=delay,
             id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
             task_timeout=timedelta(seconds=min(max(ticket.lease, 1), 10)),
         )

@@ -21,7 +21,7 @@ from aiograph.checkpoint._envelope import Envelope
 from aiograph.checkpoint._reads import ThreadRows, read
 from aiograph.checkpoint._recent import Known
 from aiograph.checkpoint._records import new_id
-from aiograph.checkpoint.backend import Backend, Batch, Rows, RunRow, ThreadRow
+from aiograph.checkpoint.backend import Backend, Batch, DueRow, Rows, RunRow, ThreadRow
 from aiograph.errors import ClaimLostError
 
 State = Literal["waiting", "held", "broken", "closing", "ended"]
@@ -78,6 +78,8 @@ class RunRows(Struct, eq=False):
     last_piece: int = 0
     stored: tuple[RunBody, RunRow] | None = None
     stored_head: str | None = None
+    if_broken: DueRow | None = None
+    """An alarm to store with the run's failure if its last rows are refused."""
 
     def add_to(self, work: Work, row: ThreadRow, claim: str, envelope: Envelope) -> None:
         """Add the thread's row to `work`, and the run's row if it has changed."""
@@ -184,6 +186,8 @@ class Lease(Struct, eq=False):
             if self.error is not None:
                 run.status, run.error, run.interrupts = "failed", printable(repr(self.error)), None
                 run.checkpoint_id = self.run.stored_head
+                if self.run.if_broken is not None:
+                    work.save = Batch(due=[self.run.if_broken])
             elif run.status == "running":
                 run.status, run.error = "failed", "The run was stopped before it ended."
         self.run.add_to(work, self.row, f"{self.token}.{self.commits + 1}", self.envelope)

@@ -280,10 +280,10 @@ class ThreadLog:
 
     def _set(self, alarm: Alarm) -> None:
         lease, run = self._lease, self._run
-        unfinished = run.number if alarm.unfinished else 0
-        self._due.append(
-            _due.alarm(lease.envelope, lease.thread_id, _due.TIMER, run.graph, alarm.at, unfinished)
-        )
+        make = partial(_due.alarm, lease.envelope, lease.thread_id, _due.TIMER, run.graph)
+        self._due.append(make(alarm.at, run.number if alarm.unfinished else 0))
+        if run.if_broken is None:
+            run.if_broken = self._due[-1] if alarm.unfinished else make(0.0)
 
     def _decoder(self) -> Decoder:
         return Decoder(self._known.pieces, self._types, memo=self._encoder.memo)

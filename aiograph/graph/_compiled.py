@@ -14,7 +14,7 @@ from aiograph._engine.plan import Plan
 from aiograph._suggest import suggest
 from aiograph._waits import run_blocking
 from aiograph.graph._calls import Invocable
-from aiograph.graph._events import Events
+from aiograph.graph._events import Sending, Waking
 from aiograph.graph._history import History
 from aiograph.graph._node import CompiledNode
 from aiograph.graph._runnable import RunnableMethods
@@ -45,7 +45,8 @@ class CompiledStateGraph(
     Invocable[InputT, ContextT],
     History,
     Upkeep,
-    Events,
+    Sending,
+    Waking,
     RunnableMethods,
     Generic[StateT, ContextT, InputT, OutputT],
 ):

@@ -46,7 +46,7 @@ class _Waker:
         )
 
 
-class Events(HasPlan):
+class Sending(HasPlan):
     async def asend_event(
         self, config: Mapping[str, Any], name: str, value: Any = None, *, key: str | None = None
     ) -> bool:
@@ -86,6 +86,8 @@ class Events(HasPlan):
         """`asend_event` for sync code."""
         return run_blocking(self.asend_event(config, name, value, key=key))
 
+
+class Waking(HasPlan):
     async def aresume_due(
         self, config: Mapping[str, Any] | None = None, **options: Unpack[WakeOptions]
     ) -> dict[str, Any]:

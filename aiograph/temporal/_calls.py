@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -17,6 +18,7 @@ from aiograph.graph._compiled import CompiledStateGraph
 from aiograph.runtime import RunControl
 from aiograph.temporal._errors import Failure, swap
 from aiograph.temporal._mailbox import Mailbox, Turn
+from aiograph.types import Interrupt
 
 Graph: TypeAlias = CompiledStateGraph[Any, Any, Any, Any]
 
@@ -35,6 +37,8 @@ class Call:
     modes: Any = None
     """`None` unless it streams."""
     subgraphs: bool = False
+    wakes: int | None = None
+    """For a call that a deadline or an event has caused: see `GraphCall`."""
 
 
 def check_graph(name: object, graph: object) -> None:
@@ -49,8 +53,13 @@ def types_of(plan: Plan) -> list[Any]:
     return [*plan.schema.classes, *filter(None, [plan.context_schema])]
 
 
-async def make_call(graph: Graph, call: Call, mailbox: Mailbox, turn: Turn, control: RunControl) -> Any:
-    """Under a request key, so that a later turn continues this one and takes no input twice."""
+async def make_call(
+    graph: Graph, call: Call, mailbox: Mailbox, turn: Turn, control: RunControl
+) -> tuple[Any, Sequence[Interrupt[Any]]]:
+    """Return its result, and what it paused on.
+
+    It is made under a request key, so that a later turn continues this one and takes no input twice.
+    """
     options = {**call.options, "control": control, "request_key": call.options.get("request_key") or turn.id}
     config = {"run_id": turn.id, **call.config}
     if turn.number > 1:
@@ -63,14 +72,14 @@ async def make_call(graph: Graph, call: Call, mailbox: Mailbox, turn: Turn, cont
             if (head.metadata or {}).get("request_key") == options["request_key"]:  # It has made its fork.
                 where = config["configurable"]
                 config["configurable"] = {key: where[key] for key in where.keys() - POSITION_KEYS}
-    made = GraphCall(graph, config, options, seen=call.seen)
+    made = GraphCall(graph, config, options, seen=call.seen, wakes=call.wakes)
     if call.modes is None:
-        return await made.invoke(call.input, call.version)
+        return await made.invoke(call.input, call.version), made.interrupts
     chunks = made.stream(call.input, call.modes, subgraphs=call.subgraphs, version=call.version)
     async with aclosing(_Sender(mailbox, turn)) as sender, aclosing(chunks):
         async for chunk in chunks:
             await sender.add(chunk)
-    return None
+    return None, made.interrupts
 
 
 class _Sender:

@@ -23,6 +23,7 @@ from aiograph._waits import iterate, run_sync
 from aiograph.checkpoint._codec.encode import dumps
 from aiograph.checkpoint._stored import check_text
 from aiograph.graph._calls import Config, Modes, Version
+from aiograph.graph._events import Sending
 from aiograph.graph._history import History
 from aiograph.temporal._calls import Call, Graph, check_graph, read_chunks, types_of
 from aiograph.temporal._jobs import Jobs, unwrap
@@ -37,11 +38,12 @@ _LOCAL_ONLY = {
 }
 
 
-class TemporalGraph(History):
+class TemporalGraph(History, Sending):
     """Has workers run `graph`, which they serve under `name`. Its saver must be on their PostgreSQL.
 
     `temporal` is `host:port` or a connected `temporalio.client.Client`; the default is `TEMPORAL_ADDRESS`,
-    or else `localhost:7233`. `get_state`, `update_state` and the history go straight to the database.
+    or else `localhost:7233`. `get_state`, `update_state`, `send_event` and the history go straight to the
+    database.
     """
 
     def __init__(self, name: str, graph: Graph, *, temporal: Address = None) -> None:

@@ -14,8 +14,8 @@ from typing import Any
 
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from aiograph._facade import dispatcher, plan_of
-from aiograph._temporal import Ticket
+from aiograph._facade import dispatcher, plan_of, thread_of
+from aiograph._temporal import Ticket, logger
 from aiograph._waits import all_ended
 from aiograph.checkpoint._codec.decode import loads
 from aiograph.checkpoint._codec.encode import dumps
@@ -27,6 +27,7 @@ from aiograph.temporal._calls import Graph, make_call, types_of
 from aiograph.temporal._errors import Failure, RemoteError
 from aiograph.temporal._jobs import Jobs
 from aiograph.temporal._mailbox import Turn
+from aiograph.temporal._waking import Waker
 
 MAX_CRASHES = 5
 """A job whose worker died this often is not started again: it may be the cause."""
@@ -42,8 +43,8 @@ def try_again(reason: str, seconds: float = 0.01) -> ApplicationError:
 class Turns:
     """The turns that one worker has at the jobs of one graph."""
 
-    def __init__(self, graph: Graph, jobs: Jobs, catalog: Catalog, control: RunControl) -> None:
-        self.jobs = jobs
+    def __init__(self, graph: Graph, jobs: Jobs, catalog: Catalog, control: RunControl, waker: Waker) -> None:
+        self.jobs, self.waker = jobs, waker
         self._graph = graph
         self._catalog = catalog
         self._control = control
@@ -104,7 +105,14 @@ class Turns:
         if kind == "batch":
             return await execute_batch(self._graph, self._catalog, order)
         await self.dispatch_for(turn.id, again=turn.number > 1)
-        return await make_call(self._graph, order, self.jobs.mailbox, turn, self._control)
+        try:
+            result, asked = await make_call(self._graph, order, self.jobs.mailbox, turn, self._control)
+        except Exception as error:
+            if order.wakes is not None and not isinstance(error, GraphDrained):  # No caller will see it.
+                logger.exception("Thread %r was due, and continuing it failed.", thread_of(order.config))
+            raise
+        await self.waker.note(order, asked)
+        return result
 
 
 async def _outcome(work: Coroutine[Any, Any, Any]) -> bytes:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from datetime import timedelta
@@ -18,7 +17,7 @@ from aiograph._background import Background
 from aiograph._facade import plan_of
 from aiograph._lazy import import_extra
 from aiograph._suggest import suggest
-from aiograph._temporal import NAME, Address, Connection, JobWorkflow, Ticket
+from aiograph._temporal import NAME, Address, Connection, JobWorkflow, Ticket, logger
 from aiograph._waits import all_ended
 from aiograph.runtime import RunControl
 from aiograph.temporal._batches import Catalog
@@ -26,11 +25,10 @@ from aiograph.temporal._calls import Graph, check_graph
 from aiograph.temporal._jobs import Jobs
 from aiograph.temporal._mailbox import Mailbox
 from aiograph.temporal._turns import Turns, try_again
+from aiograph.temporal._waking import Waker
 
 if TYPE_CHECKING:
     from aiograph.temporal._served import Stations
-
-logger = logging.getLogger("aiograph.temporal")
 
 _LISTEN_SECONDS = 0.1
 _SWEEP_SECONDS = 600.0
@@ -79,7 +77,9 @@ class Worker:
                 )
             slots.update(dict.fromkeys(catalog.queues, max_batches))
             jobs = Jobs(name, Mailbox(graph.checkpointer), self._connection)
-            self._turns[name] = Turns(graph, jobs, catalog, self._control)
+            self._turns[name] = Turns(
+                graph, jobs, catalog, self._control, Waker(name, graph, jobs.mailbox, self._connection)
+            )
         if task_queues is not None and (isinstance(task_queues, str) or not task_queues):
             raise TypeError(f"task_queues takes a list of names, such as {[*slots]}, not {task_queues!r}.")
         for queue in set(task_queues or ()) - slots.keys():
@@ -120,6 +120,9 @@ class Worker:
                 background.soon(turns.jobs.sweep)
                 background.every(_SWEEP_SECONDS, turns.jobs.sweep)
             exits.push_async_callback(self._drain)
+            for name in self._turns.keys() & self._slots.keys():
+                self._turns[name].waker.due.start()
+                exits.push_async_callback(self._turns[name].waker.due.stop)
             for queue, slots in self._slots.items():
                 poller = self._poller(client, queue, slots)
                 self._polling[asyncio.create_task(poller.run())] = poller
@@ -171,6 +174,8 @@ class Worker:
             if ticket.kind == "server":
                 prepare = partial(turns.dispatch_for, ticket.id, again=True)
                 await self._server_stations().execute(ticket, prepare)
+            elif ticket.kind == "timer":
+                turns.waker.due.nudge()
             else:
                 await turns.take(ticket)
         finally:

@@ -105,7 +105,7 @@ class Call:
 
 
 def call_async(call):
-    graph, loop = call.process.graph, call.process.loop
+    graph = call.process.graph
 
     async def run():
         if not call.streams:
@@ -114,6 +114,12 @@ def call_async(call):
             async for chunk in chunks:
                 if call.read(chunk):
                     return None
+
+    on_loop(call, run)
+
+
+def on_loop(call, run):
+    loop = call.process.loop
 
     def ended(task):
         error = asyncio.CancelledError() if task.cancelled() else task.exception()

@@ -118,6 +118,7 @@ _KEYS = {
     "checkpoints": lambda row: (row.thread, row.ns, row.id),
     "tasks": lambda row: (row.thread, row.checkpoint_id, row.key, row.run),
     "pieces": lambda row: (row.thread, row.number),
+    "due": lambda row: (row.thread_id, row.key),
 }
 
 
@@ -158,6 +159,22 @@ class _Rows(Rows):
     def pieces(self, thread, numbers):
         return [row for row in self._of("pieces", thread) if numbers is None or row.number in numbers]
 
+    def due(self, kinds, until):
+        timed = (row for row in self._tables["due"].values() if row.at is not None and row.at <= until)
+        return sorted((row for row in timed if kinds is None or row.kind in kinds), key=lambda row: row.at)
+
+    def due_of(self, thread_id, kind=None, limit=None, latest_first=False):
+        own = (row for row in self._tables["due"].values() if row.thread_id == thread_id)
+        found = (row for row in own if kind in (None, row.kind))
+        return sorted(found, key=lambda row: row.at or 0, reverse=latest_first)[:limit]
+
+    def swap_due(self, old, new):
+        table, key = self._tables["due"], (old or new)[:2]
+        if table.get(key) != old:
+            return False
+        table.update({key: new}) if new else table.pop(key)
+        return True
+
     def add_threads(self, thread_ids):
         threads = self._tables["threads"]
         for id in thread_ids:  # A deleted thread's number is used again, as the interface allows.
@@ -174,7 +191,8 @@ class _Rows(Rows):
         for name, key in _KEYS.items():
             keys = {*map(key, getattr(batch, name))}
             rows = self._tables[name].items()
-            self._tables[name] = {at: row for at, row in rows if at not in keys and row.thread not in gone}
+            kept = ((at, row) for at, row in rows if name == "due" or row.thread not in gone)
+            self._tables[name] = {at: row for at, row in kept if at not in keys}
 
 
 _connect = sqlite3.connect

@@ -7,6 +7,7 @@ from tests.simulation.faults import FAULTS
 from tests.simulation.operations import OPERATIONS
 from tests.simulation.program import ACTS
 from tests.simulation.scenario import Fault, Node, Operation, Scenario
+from tests.simulation.waiting import WAITING_ACTS
 
 
 def generate(seed):
@@ -27,6 +28,8 @@ class _Generator(random.Random):
         self._faults += ["restart"] * self._served
         for name in self._operations:
             self._acts += self.sample(OPERATIONS[name].acts, min(1, len(OPERATIONS[name].acts)))
+        if self._served:  # A server wakes threads by itself, so they would never be at rest.
+            self._acts = [name for name in self._acts if name not in WAITING_ACTS]
         self._durabilities = self.choices(("async", "async", "sync", "exit"), k=2)
 
     def _some(self, kinds, count):

@@ -3,6 +3,7 @@
 import threading
 import time
 
+from aiograph.testing import Clock
 from tests.simulation import program
 from tests.simulation.checks import CHECKS, config_of
 from tests.simulation.clients import Process, Refused
@@ -27,6 +28,10 @@ class Life:
         machine.preemption = 0.0 if scenario.database == "sqlite" else scenario.preemption
 
     def play(self):
+        with Clock() as self.clock:
+            self._play()
+
+    def _play(self):
         for operation in self.scenario.life:
             if operation.via == "server" and not self.is_served:
                 continue

@@ -84,10 +84,11 @@ def _new_turn(op, thread):
 
 def _reply(op, thread, every=False):
     """Answer some of the questions that are shown."""
-    shown = [*thread.view.questions.items()]
+    shown = [*thread.view.answerable.items()]
     answers = dict(shown if every or op.pick % 2 or not shown else [shown[op.pick // 2 % len(shown)]])
     thread.answered.update(answers.values())
-    return _request(op, thread, answers=answers, by_id=len(shown) > 1 or op.pick % 3 > 0)
+    by_id = len(thread.view.questions) > 1 or op.pick % 3 > 0 or bool(thread.view.waits)
+    return _request(op, thread, answers=answers, by_id=by_id)
 
 
 def _next_request(op, thread):
@@ -110,7 +111,7 @@ def _was_applied(thread, request):
     return any(f">{request.turn}" in task.writes for step in thread.steps for task in step.tasks)
 
 
-def _take_stock(life, thread, request):
+def take_stock(life, thread, request):
     """Look at the thread after a request, which may or may not have reached it."""
     view = life.read(thread)
     if request.turn and not _was_applied(thread, request) and view.checkpoint != thread.view.checkpoint:
@@ -122,7 +123,7 @@ def _take_stock(life, thread, request):
 def _send(life, op, thread, request, fault=None, refusals=()):
     before = thread.copy(before_last_run=None)
     call = life.wait(_start(life, op, thread, request, fault), refusals)
-    _take_stock(life, thread, request)
+    take_stock(life, thread, request)
     if thread.view != before.view and not call.loses_work:
         whole = thread.view.log == thread.ahead[0].log_with(thread.view.finished)
         world.expect(whole, "state", f"A finished task's writes are not in the values: {thread.view}.")
@@ -209,7 +210,7 @@ def _runs(life, thread):
 @operation(2, acts=("two_questions",))
 def answer_fails_and_comes_again(life, op, thread):
     """A keyed answer meets a fault. Somebody continues the thread, and then the first request is repeated."""
-    if thread.view.questions:
+    if thread.view.answerable:
         request = _reply(replace(op, keyed=True), thread)
         _send(life, op, thread, request, next(life.faults(op)) or Fault("fail", op.pick % 3))
         continue_without_answer(life, replace(op, faults=(), keyed=False), thread)
@@ -224,7 +225,7 @@ def double_click(life, op, thread):
     calls = [_start(life, replace(op, process=number), thread, request) for number in (0, op.pick % 2)]
     for call in calls:
         life.wait(call)
-    _take_stock(life, thread, request)
+    take_stock(life, thread, request)
     for call in calls:
         _expect_success(call, request)
 
@@ -238,15 +239,15 @@ def two_threads_at_once(life, op, thread):
         started.append((request, _start(life, op, each, request)))
     for request, call in started:
         life.wait(call)
-        _take_stock(life, call.thread, request)
+        take_stock(life, call.thread, request)
         _expect_success(call, request)
 
 
 @operation(2, acts=("question_with_schema", "tools"))
 def wrong_answer(life, op, thread):
     """One answer does not fit its schema. It is refused, and the others count."""
-    questions = thread.view.questions
-    if wrong := next((id for id, question in questions.items() if question.endswith("!?")), None):
+    questions = thread.view.answerable
+    if wrong := next((id for id, question in questions.items() if str(question).endswith("!?")), None):
         answers = {id: answer_to(question) for id, question in questions.items()} | {wrong: 5}
         thread.answered.update(question for id, question in questions.items() if id != wrong)
         call = life.wait(Call(life, op, thread, Command(resume=answers)).start(), (ValidationError,))
@@ -261,7 +262,7 @@ def wrong_answer(life, op, thread):
 # Edits and time travel.
 
 
-def _expect_unchanged(life, thread, what):
+def expect_unchanged(life, thread, what):
     before, view = thread.view, life.look(thread)
     world.expect(view == before, "unchanged", f"After {what}, {thread.id} went from {before} to {view}.")
 
@@ -295,7 +296,7 @@ def edit_that_cannot_be_stored(life, op, thread):
         process.graph.bulk_update_state(config_of(thread), updates)
     except StorageError:
         thread.before_last_run = None
-    _expect_unchanged(life, thread, "a refused edit")
+    expect_unchanged(life, thread, "a refused edit")
     after = process.saver.get_thread(thread.id).status
     world.expect(status in (after, "orphaned"), "status", f"A refused edit made a {status} thread {after}.")
 
@@ -320,6 +321,7 @@ def fork(life, op, thread):
     view, step = past[op.pick % len(past)]
     before = thread.copy(before_last_run=None)
     thread.finished, thread.keys, thread.answered, thread.marks = set(), {}, set(), set()
+    thread.endings = {}
     call = Call(life, op, thread, None, next(life.faults(op)), config={"checkpoint_id": view.checkpoint})
     now = life.wait(call.start()) and life.read(thread)
     if now.checkpoint == before.view.checkpoint and call.struck:
@@ -385,8 +387,8 @@ def copy_while_running(life, op, thread):
     time.sleep(op.pick / 2000)
     copied = _copy(life, op, thread)
     life.wait(call)
-    _take_stock(life, thread, request)
-    copied.finished, copied.new_marks = copied.finished - thread.finished, set()
+    take_stock(life, thread, request)
+    copied.finished, copied.new_marks, copied.endings = copied.finished - thread.finished, set(), {}
     life.look(copied)
     status = life.reader.saver.get_thread(copied.id).status
     world.expect(status != "orphaned", "copy", "The copy of a running thread is an orphan.")
@@ -404,9 +406,9 @@ def resume_orphans(life, op, thread):
     world.expect(fine, "orphans", f"The orphans are {orphans}, and resuming them gave {results}.")
     for each in world.threads.values():
         if each.id not in orphans:
-            _expect_unchanged(life, each, "resume_orphans")
+            expect_unchanged(life, each, "resume_orphans")
             continue
-        view = _take_stock(life, each, Request(None))
+        view = take_stock(life, each, Request(None))
         world.expect(view.questions or not view.next, "orphans", f"A resumed orphan shows {view}.")
 
 
@@ -420,7 +422,7 @@ def prune_and_roll_back(life, op, thread):
 @operation(2)
 def prune(life, op, thread):
     life.process(op.process).saver.prune([thread.id], keep_last=1 + op.pick % 3)
-    _expect_unchanged(life, thread, "a prune")
+    expect_unchanged(life, thread, "a prune")
     _history(life, thread)
 
 
@@ -433,11 +435,11 @@ def roll_back(life, op, thread):
     try:
         life.process(op.process).saver.rollback_run(thread.id, run_id)
     except ValueError:
-        _expect_unchanged(life, thread, "a refused rollback")
+        expect_unchanged(life, thread, "a refused rollback")
     else:
         # A copy, because a backup's model of the thread may refer to `before` too.
         world.threads[thread.id] = before = before.copy(on_server=thread.on_server)
-        _expect_unchanged(life, before, "a rollback")
+        expect_unchanged(life, before, "a rollback")
 
 
 @operation(2)
@@ -453,7 +455,7 @@ def back_up_or_restore(life, op, thread):
     world.threads = {id: Thread(id) for id in world.threads} | {each.id: each for each in threads}
     if op.pick % 2:  # A read may refresh what a process remembers, so it is not always made.
         for each in world.threads.values():
-            _expect_unchanged(life, each, "a restore")
+            expect_unchanged(life, each, "a restore")
 
 
 @operation(2)
@@ -464,7 +466,7 @@ def freeze(life, op, thread):
     request, process = _next_request(op, thread), Process(life)
     frozen = _start(life, op, thread, request, Fault("freeze", op.pick // 2 % 3), process=process)
     frozen.wait(LEASE + 2)
-    _take_stock(life, thread, request)
+    take_stock(life, thread, request)
     if not frozen.struck:
         return
     calm = replace(op, faults=())
@@ -477,4 +479,4 @@ def freeze(life, op, thread):
     error = frozen.wait().error
     world.expect(isinstance(error, ClaimLostError), "fence", f"The frozen call ended with {error!r}.")
     for each in world.threads.values():
-        _expect_unchanged(life, each, "a frozen process woke")
+        expect_unchanged(life, each, "a frozen process woke")

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from aiograph.config import get_config, get_idempotency_key
+from aiograph.testing import Clock
 from tests.simulation import model
 from tests.simulation.machine import machine
 
@@ -44,6 +45,9 @@ class View:
     names: tuple[str, ...] = ()
     finished: tuple[bool, ...] = ()
     questions: Any = field(default_factory=dict)
+    deadlines: Any = field(default_factory=dict)
+    waits: frozenset = frozenset()
+    """The ids of the pauses and the awaited events among the questions."""
 
     @classmethod
     def of(cls, snapshot):
@@ -54,7 +58,14 @@ class View:
             tuple(task.name for task in snapshot.tasks),
             tuple(task.result is not None for task in snapshot.tasks),
             {question.id: question.value for question in snapshot.interrupts},
+            {q.id: q.deadline.timestamp() for q in snapshot.interrupts if getattr(q, "deadline", None)},
+            frozenset(q.id for q in snapshot.interrupts if getattr(q, "kind", "question") != "question"),
         )
+
+    @property
+    def answerable(self):
+        now = world.now()
+        return {id: text for id, text in self.questions.items() if self.deadlines.get(id, now + 1) > now}
 
     @property
     def log(self):
@@ -102,6 +113,10 @@ class Thread:
     keys: dict = field(default_factory=dict)
     """The idempotency key of each label."""
     requests: list = field(default_factory=list)
+    events: list = field(default_factory=list)
+    endings: dict = field(default_factory=dict)
+    """What each wait has ended with, and what each taking of events has got."""
+    takers: set = field(default_factory=set)
     on_server: bool = False
     """Whether the server was asked for a run, and so may know the thread though nothing is stored."""
     before_last_run: Any = None
@@ -122,8 +137,13 @@ class World:
         self.payments = {}
         """What was paid for under each idempotency key."""
         self.failed_once = set()
+        self.began, self.steered = {}, []
         self.in_reducer = lambda: None
         self._ignored, self._trace = ignored, trace
+
+    def now(self):
+        """By the clock of deadlines."""
+        return Clock().now().timestamp()
 
     def thread(self, id):
         return self.threads.setdefault(id, Thread(id))
@@ -150,17 +170,26 @@ class Visit:
     """What one call's nodes do on one thread."""
 
     def __init__(self, call, thread):
-        self._call, self._thread = call, thread
+        self._call, self.thread = call, thread
         self._ended, self._unsaved, self._committed, self._marks = {}, set(), set(), set()
         self.hazard = call.hazard
 
+    @property
+    def is_live(self):
+        return not self._call.is_over
+
+    @property
+    def is_durable(self):
+        """Whether an answer that its nodes get has been committed."""
+        return self._call.durability != "exit"
+
     def reads(self, state):
         entries = [*state.get("log", ()), *state.get("visits", ())]
-        foreign = [entry for entry in entries if model.turn_of(entry) not in self._thread.turns]
-        world.expect(not foreign, "isolation", f"Thread {self._thread.id} was shown {foreign}.")
+        foreign = [entry for entry in entries if model.turn_of(entry) not in self.thread.turns]
+        world.expect(not foreign, "isolation", f"Thread {self.thread.id} was shown {foreign}.")
 
     def begin(self, label):
-        call, thread, key = self._call, self._thread, get_idempotency_key()
+        call, thread, key = self._call, self.thread, get_idempotency_key()
         if call.is_over:
             return
         world.say("   ", thread.id, label, "begins")
@@ -172,7 +201,7 @@ class Visit:
 
     def end(self, label, saved=True):
         if not self._call.is_over:
-            world.say("   ", self._thread.id, label, "ends")
+            world.say("   ", self.thread.id, label, "ends")
             self._ended[label] = machine.now
             if not saved:
                 self._unsaved.add(label)
@@ -192,12 +221,12 @@ class Visit:
             raise Flaky(label)
 
     def got_answer(self, question, answer):
-        right = answer == answer_to(question) and question in self._thread.answered
+        right = answer == answer_to(question) and question in self.thread.answered
         world.expect(right, "answers", f"The question {question} got {answer}.")
 
     def close(self):
         """The call is over. Note what the thread must remember of it."""
-        call, thread = self._call, self._thread
+        call, thread = self._call, self.thread
         if call.shaken_at is None:
             thread.finished.update(self._ended)
             thread.new_marks |= self._marks

@@ -1,16 +1,17 @@
 """The one loop over the table of things that are due: waiting threads, crons, webhooks and the like.
 
-A replica takes a row by moving its time on by `LEASE_SECONDS`, if nobody else has changed it. Should the
-replica die, the row comes due again. So a handler runs at least once, and must be safe to repeat.
+A process takes a row by moving its time on by `LEASE_SECONDS`, if nobody else has changed it. Should the
+process die, the row comes due again. So a handler runs at least once, and must be safe to repeat.
 """
 
 from __future__ import annotations
 
 import asyncio
+import logging
 import math
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import anyio
 
@@ -21,15 +22,16 @@ from aiograph.checkpoint._due import is_alarm, wake_kind
 from aiograph.checkpoint._envelope import salt_of
 from aiograph.checkpoint._stored import StoredThreads
 from aiograph.checkpoint.backend import Batch, DueRow
-from aiograph.server._problems import logger
 
 POLL_SECONDS = 0.5
 LEASE_SECONDS = 30.0
+TEMPORAL_CALL = "temporal"
+"""The key and kind of a row which says that Temporal's workers continue its thread."""
 _AT_ONCE = 100
 
 
 class Item(NamedTuple):
-    """A row of the server's own, unique by `(thread_id, key)`. Deleting that thread removes it."""
+    """A row of a handler's kind, unique by `(thread_id, key)`. Deleting that thread removes it."""
 
     thread_id: str
     """It is empty for one that belongs to no thread."""
@@ -45,24 +47,31 @@ Handler = Callable[[Item], Awaitable[Item | None]]
 after the lease. An item that was replaced or removed meanwhile stays so."""
 
 
+class Waker(Protocol):
+    """Continues threads that a deadline or an event lets go on."""
+
+    async def sees_to(self, thread_id: str, wake: Wake) -> bool:
+        """Whether it would now. If not, the thread stays due."""
+
+    async def wake(self, thread_id: str, wake: Wake) -> None:
+        """Start the run, in such a way that it outlives this process."""
+
+
 class Due:
-    """`wake` starts the run for a thread of one of `graphs` that a deadline or an event lets go on."""
+    """`waker` gets the threads that were last run under one of the names in `graphs`."""
 
     def __init__(
-        self,
-        threads: StoredThreads,
-        graphs: Callable[[], Collection[str]],
-        wake: Callable[[str, Wake], Awaitable[None]],
+        self, threads: StoredThreads, graphs: Collection[str], waker: Waker, logger: logging.Logger
     ) -> None:
         self.handlers: dict[str, Handler] = {}
         """By kind."""
-        self._threads, self._graphs, self._wake = threads, graphs, wake
+        self._threads, self._graphs, self._waker, self._logger = threads, graphs, waker, logger
         self._busy: set[tuple[str, str]] = set()
         self._nudged = asyncio.Event()
         self._background: Background | None = None
 
     def start(self) -> None:
-        self._background = Background(logger)
+        self._background = Background(self._logger)
         self._background.every(0, partial(self._turn, self._background))
 
     async def stop(self) -> None:
@@ -104,7 +113,7 @@ class Due:
 
     async def _turn(self, background: Background) -> None:
         self._nudged.clear()
-        kinds = [*self.handlers, *map(wake_kind, self._graphs())]
+        kinds = [*self.handlers, *map(wake_kind, self._graphs)]
         jobs: dict[tuple[str, str], list[DueRow]] = {}
         for row in await self._threads.read(lambda rows: rows.due(kinds, _clock.now())):
             jobs.setdefault((row.thread_id, "" if is_alarm(row) else row.key), []).append(row)
@@ -134,8 +143,11 @@ class Due:
             for row in alarms:
                 await self._lease(row)
             raise
-        if wake is not None and any([await self._lease(row) for row in alarms]):
-            await self._wake(alarms[0].thread_id, wake)
+        thread_id = alarms[0].thread_id
+        if wake is None or not await self._waker.sees_to(thread_id, wake):
+            return
+        if any([await self._lease(row) for row in alarms]):
+            await self._waker.wake(thread_id, wake)
 
     async def _lease(self, row: DueRow) -> DueRow | None:
         held = row._replace(at=_clock.now() + LEASE_SECONDS)
