@@ -235,6 +235,8 @@ class Committer:
                 elif work.kind == "release" and (work.row or found).status is None:
                     # Nothing was ever stored in it.
                     work.remove = Batch([found], due=work.remove.due if work.remove else [])
+                if work.if_applied and work.save and lease.holds(found.claim, lease.commits + 1):
+                    work.save.runs[-1] = work.if_applied
                 if work.remove is not None:
                     rows.remove(work.remove)
                 _apply(lease, work, found, until, batch)

@@ -57,6 +57,8 @@ class Work(Struct, eq=False):
     size: int = 0
     tried: bool = False
     """Whether an earlier attempt broke off, and so may have been committed."""
+    if_applied: RunRow | None = None
+    """For the release of a broken lease: the run's row if the commit that failed was stored after all."""
     held: ThreadRow | None = None
     """The outcome: the thread as it is stored now, unless another holds it."""
     error: BaseException | None = None
@@ -78,6 +80,8 @@ class RunRows(Struct, eq=False):
     last_piece: int = 0
     stored: tuple[RunBody, RunRow] | None = None
     stored_head: str | None = None
+    unsure_head: str | None = None
+    """Where a commit that reported a failure would have left it."""
     if_broken: DueRow | None = None
     """An alarm to store with the run's failure if its last rows are refused."""
 
@@ -191,11 +195,18 @@ class Lease(Struct, eq=False):
             elif run.status == "running":
                 run.status, run.error = "failed", "The run was stopped before it ended."
         self.run.add_to(work, self.row, f"{self.token}.{self.commits + 1}", self.envelope)
+        if self.error is not None and self.run.unsure_head and work.save is not None:
+            body = self.envelope.wrap(
+                pack(replace(work.run, checkpoint_id=self.run.unsure_head)), self.run.number
+            )
+            work.if_applied = work.save.runs[-1]._replace(body=body)
 
     def settle(self, work: Work) -> None:
         """Take in the outcome of a commit."""
         self.in_flight = None
         if work.error is not None or (work.held is None and self.row is not None):
+            if work.run is not None and self.run is not None and self.error is None:
+                self.run.unsure_head = work.run.checkpoint_id
             self.fail(work.error or self.lost())
         elif work.held is not None:
             self.row = work.held

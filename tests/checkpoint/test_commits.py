@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 import threading
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 import pytest
 
@@ -12,7 +12,7 @@ from aiograph.checkpoint._records import Checkpoint, CheckpointEntry, ViewEntry
 from aiograph.checkpoint.base import threads_of
 from aiograph.checkpoint.codec import register_type
 from aiograph.checkpoint.sqlite._backend import SqliteBackend
-from aiograph.errors import StorageError
+from aiograph.errors import StorageError, UnfinishedThreadError
 from aiograph.graph import END, START, StateGraph
 from aiograph.types import Send
 from tests.checkpoint.programs import echo, text
@@ -174,3 +174,24 @@ async def test_a_large_thread_is_decoded_off_the_loop(path, count, on_loop):
                 assert (await log.load("", None)).checkpoint.sends[0].arg[1] == items
             await log.close("paused")
     assert seen == [True, on_loop]
+
+
+@pytest.mark.parametrize("applied", [False, True])
+def test_a_keyed_input_whose_commit_reported_a_failure_is_taken_once(path, applied):
+    class Unsure(SqliteBackend):
+        fails = True
+
+        def save_if(self, expected, batch, durable):
+            if not (self.fails and batch.checkpoints):
+                return super().save_if(expected, batch, durable)
+            self.fails = False
+            assert not applied or super().save_if(expected, batch, durable)
+            raise StorageError("The connection broke.")
+
+    graph = line("a").compile(BaseCheckpointSaver(Unsure(path)))
+    with pytest.raises(StorageError):
+        graph.invoke({"log": ["in"]}, thread(), request_key="k")
+    graph.invoke({"log": ["other"]}, thread())
+    with suppress(UnfinishedThreadError):
+        graph.invoke({"log": ["in"]}, thread(), request_key="k")
+    assert graph.get_state(thread()).values["log"].count("in") == 1

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from aiograph import atake_events, pause_for, take_events, wait_for_event
-from aiograph.errors import UnknownInterruptError
+from aiograph.errors import GraphInterrupt, UnknownInterruptError
 from aiograph.types import Command, interrupt
 from tests.simulation.checks import check, config_of
 from tests.simulation.clients import CLIENTS, Call, on_loop
@@ -49,14 +49,22 @@ async def pause(style, label):
     world.expect(is_over, "deadline", f"The pause {label} ended before its time.")
 
 
+def _event(label, **options):
+    try:
+        return wait_for_event(label, **options)
+    except GraphInterrupt:  # Its step pauses, even if the event is there and the call goes on.
+        here().may_drop_marks = True
+        raise
+
+
 @act
 async def event(style, label):
-    _ended(f"{label}e", 0, wait_for_event(f"{label}e"))
+    _ended(f"{label}e", 0, _event(f"{label}e"))
 
 
 @act
 async def event_with_deadline(style, label):
-    _ended(f"{label}e", _began(label), wait_for_event(f"{label}e", timeout=_HOURS, default="expired"))
+    _ended(f"{label}e", _began(label), _event(f"{label}e", timeout=_HOURS, default="expired"))
 
 
 @act

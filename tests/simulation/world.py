@@ -172,7 +172,7 @@ class Visit:
     def __init__(self, call, thread):
         self._call, self.thread = call, thread
         self._ended, self._unsaved, self._committed, self._marks = {}, set(), set(), set()
-        self.hazard = call.hazard
+        self.hazard, self.may_drop_marks = call.hazard, False
 
     @property
     def is_live(self):
@@ -229,7 +229,7 @@ class Visit:
         call, thread = self._call, self.thread
         if call.shaken_at is None:
             thread.finished.update(self._ended)
-            thread.new_marks |= self._marks
+            thread.new_marks |= set() if self.may_drop_marks else self._marks
         elif call.loses_work:
             thread.finished |= self._committed - self._unsaved
             self._committed.clear()
