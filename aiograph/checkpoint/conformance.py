@@ -21,6 +21,7 @@ from aiograph.checkpoint.backend import (
     Backend,
     Batch,
     CheckpointRow,
+    DueRow,
     PieceRow,
     Rows,
     RunRow,
@@ -253,6 +254,31 @@ def save_if_changes_nothing_unless_every_thread_is_as_expected(backend: Backend)
             sorted(batch.threads if is_saved else [one, other]),
         )
         _expect("the rows", _stored(rows, one.thread), _sample(one.thread) if is_saved else Batch())
+
+
+@_check
+def due_rows_are_found_and_swapped_if_it_keeps_any(backend: Backend) -> None:
+    late, soon = DueRow("t", "a", "kind", 2.5, _BYTES), DueRow("t", "b", "kind", 1.5, b"")
+    never, other = DueRow("u", "a", "kind", None, b""), DueRow("t", "c", "other", 0.0, b"")
+    with backend.write(True) as rows:
+        if type(rows).swap_due is Rows.swap_due:
+            return
+        rows.save(Batch(due=[late._replace(at=9.0), late, soon, never, other]))
+    with backend.read() as rows:
+        _expect("the due rows", [rows.due(["kind"], at) for at in (2.0, 2.5)], [[soon], [soon, late]])
+        _expect("the due rows of all kinds", rows.due(None, 2.0), [other, soon])
+        _expect("a thread's due rows", sorted(rows.due_of("t")), [late, soon, other])
+        _expect(
+            "the first and last", [rows.due_of("t", "kind", 1, r) for r in (False, True)], [[soon], [late]]
+        )
+    with backend.write(True) as rows:
+        stale = [(None, late), (late._replace(at=None), None), (late._replace(body=b""), late)]
+        _expect("swaps from other rows", [rows.swap_due(*pair) for pair in stale], [False] * 3)
+        swaps = [(never, new := never._replace(at=1.0)), (late, None), (None, late._replace(body=b"x"))]
+        _expect("swaps", [rows.swap_due(*pair) for pair in swaps], [True] * 3)
+        rows.remove(Batch(due=[soon, other]))
+    with backend.read() as rows:
+        _expect("the due rows that are left", rows.due(None, 9.0), [new, late._replace(body=b"x")])
 
 
 # A saver as the engine uses it: claims, history and upkeep.

@@ -278,7 +278,9 @@ def edit(life, op, thread):
     thread.notes, thread.before_last_run = [*thread.notes, note], None
     # Later steps work on the edited state, so their tasks are new, even if a crash undid a run of them.
     due = tuple(label for task in thread.ahead[0].tasks for label in task.writes)
-    thread.keys = {label: key for label, key in thread.keys.items() if label.startswith(due)}
+    later = tuple(label for step in thread.ahead[1:] for task in step.tasks for label in task.writes)
+    kept = (label for label in thread.keys if label.startswith(due) and not label.startswith(later))
+    thread.keys = {label: thread.keys[label] for label in kept}
     thread.head_for(life.nodes, thread.ahead[0].edited(before.finished))
     view = life.look(thread)
     same = (view.names, view.questions) == (before.names, before.questions)
