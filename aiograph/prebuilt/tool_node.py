@@ -201,6 +201,9 @@ class ToolNode(Runnable[Any, Any]):
         ) is not None:  # A graph that the tool invokes belongs to this call.
             own = scope.config["configurable"]
             config["configurable"].update((k, v) for k, v in own.items() if k.startswith("__aiograph"))
+        tool, is_wrapped = self.tools_by_name.get(call["name"]), self._wrap is not None or self._awrap is not None
+        if tool is not None and not is_wrapped and not (injections := self._injections_of(tool)).names:
+            return normalise(await self._call(tool, injections, call, {**call["args"]}, config, sync))
         runtime = runtime or (
             scope.runtime if scope else config["configurable"].get("__pregel_runtime") or Runtime()
         )
@@ -215,9 +218,9 @@ class ToolNode(Runnable[Any, Any]):
             runtime.execution_info,
             runtime.server_info,
         )
-        request = ToolCallRequest(call, self.tools_by_name.get(call["name"]), state, tool_runtime)
+        request = ToolCallRequest(call, tool, state, tool_runtime)
         execute = partial(self._execute, sync=sync)
-        if self._wrap is None and self._awrap is None:
+        if not is_wrapped:
             return normalise(await execute(request))
         try:
             if self._awrap is not None and not (sync and self._wrap):
@@ -254,16 +257,24 @@ class ToolNode(Runnable[Any, Any]):
         if tool is None:
             known = ", ".join(self.tools_by_name)
             return _failure(call, f"Error: {call['name']} is not a valid tool, try one of [{known}].")
-        injections = self._injections[id(tool)][1] if id(tool) in self._injections else Injections(tool)
-        runtime = request.runtime
+        injections, runtime = self._injections_of(tool), request.runtime
         if request.state is not runtime.state:
             runtime = replace(runtime, state=request.state)
-        complete = {**call, "args": injections.apply(call["args"], runtime), "type": "tool_call"}
+        args = injections.apply(call["args"], runtime)
+        return await self._call(tool, injections, call, args, runtime.config, sync)
+
+    def _injections_of(self, tool: BaseTool) -> Injections:
+        return self._injections[id(tool)][1] if id(tool) in self._injections else Injections(tool)
+
+    async def _call(
+        self, tool: BaseTool, injections: Injections, call: ToolCall, args: dict[str, Any], config: Any, sync: bool
+    ) -> Any:
+        complete = {**call, "args": args, "type": "tool_call"}
         asked = {name: value for name, value in call["args"].items() if name not in injections.names}
-        callbacks = runtime.config.get("callbacks")
+        callbacks = config.get("callbacks")
         tags = (
             *(tool.tags or ()),
-            *runtime.config.get("tags", ()),
+            *config.get("tags", ()),
             *getattr(callbacks, "inheritable_tags", ()),
         )
         hushed.set(TAG_NOSTREAM in tags)
@@ -271,9 +282,9 @@ class ToolNode(Runnable[Any, Any]):
         try:
             try:
                 if _runs_in_thread(tool, sync):
-                    result = await sync_code(tool.invoke, complete, runtime.config)
+                    result = await sync_code(tool.invoke, complete, config)
                 else:
-                    result = await async_code(partial(tool.ainvoke, complete, runtime.config), [tool])
+                    result = await async_code(partial(tool.ainvoke, complete, config), [tool])
             except ValidationError as error:
                 problems = [p for p in error.errors() if not (p["loc"] and p["loc"][0] in injections.names)]
                 if problems and not is_invalid_resume(error):

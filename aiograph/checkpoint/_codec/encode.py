@@ -30,6 +30,7 @@ _SHORT_STRING = 1536
 _NUMBERS = {int, float, bool, NoneType}
 _SCALARS = {str, *_NUMBERS}
 _PLAIN = {str, bytes, list, dict}
+_QUICK = {*_PLAIN, *ATOMS}
 _EMPTY: dict[type, Raw] = {list: Raw(b"\x90"), dict: Raw(b"\x80")}
 _COLLECTIONS: dict[type, int] = {tuple: wire.TUPLE, set: wire.SET, frozenset: wire.FROZENSET}
 _are_scalars = _SCALARS.issuperset
@@ -182,7 +183,9 @@ class Encoder:
         return pack(parts)
 
     def _list(self, value: Any, depth: int) -> bytes:
-        if len(value) <= _SHORT_LIST or self.pieces is None:
+        # Objects are slow to encode, so even a few in a key of the state repay a segment.
+        is_slow = depth == 1 and type(value) is list and len(value) > 3 and type(value[0]) not in _QUICK
+        if (len(value) <= _SHORT_LIST and not is_slow) or self.pieces is None:
             return self._array(value, depth) if value else b"\x90"
         items = list(value)
         if type(items[0]) in _NUMBERS and set(map(type, items)) <= _NUMBERS:
