@@ -201,7 +201,10 @@ class ToolNode(Runnable[Any, Any]):
         ) is not None:  # A graph that the tool invokes belongs to this call.
             own = scope.config["configurable"]
             config["configurable"].update((k, v) for k, v in own.items() if k.startswith("__aiograph"))
-        tool, is_wrapped = self.tools_by_name.get(call["name"]), self._wrap is not None or self._awrap is not None
+        tool, is_wrapped = (
+            self.tools_by_name.get(call["name"]),
+            self._wrap is not None or self._awrap is not None,
+        )
         if tool is not None and not is_wrapped and not (injections := self._injections_of(tool)).names:
             return normalise(await self._call(tool, injections, call, {**call["args"]}, config, sync))
         runtime = runtime or (
@@ -267,7 +270,13 @@ class ToolNode(Runnable[Any, Any]):
         return self._injections[id(tool)][1] if id(tool) in self._injections else Injections(tool)
 
     async def _call(
-        self, tool: BaseTool, injections: Injections, call: ToolCall, args: dict[str, Any], config: Any, sync: bool
+        self,
+        tool: BaseTool,
+        injections: Injections,
+        call: ToolCall,
+        args: dict[str, Any],
+        config: Any,
+        sync: bool,
     ) -> Any:
         complete = {**call, "args": args, "type": "tool_call"}
         asked = {name: value for name, value in call["args"].items() if name not in injections.names}
