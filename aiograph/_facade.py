@@ -39,8 +39,9 @@ from aiograph._engine.runner import execute, new_run
 from aiograph._engine.snapshots import ThreadReader, shown_values, task_keys
 from aiograph._engine.stream import RETRY, Stream, call_result, check_version, modes_of, with_interrupts
 from aiograph._engine.waking import Wake, look, ringing
-from aiograph.checkpoint._records import RunStatus
+from aiograph.checkpoint._records import Checkpoint, RunStatus
 from aiograph.constants import START
+from aiograph.errors import GraphBubbleUp, GraphInterrupt
 from aiograph.types import Interrupt
 
 # fmt: off
@@ -99,8 +100,18 @@ class GraphCall(Observer):
         return call_result(self._run, version)
 
     def stream(
-        self, input: Any, modes: Any, *, subgraphs: bool, version: str = "v1", channel: Channel | None = None
+        self,
+        input: Any,
+        modes: Any,
+        *,
+        subgraphs: bool,
+        version: str = "v1",
+        channel: Channel | None = None,
+        lifecycle: bool = False,
     ) -> AsyncGenerator[Any, None]:
+        """With `lifecycle`, a chunk of that mode tells when each subgraph starts and how it ends."""
+        if lifecycle:
+            self._run.observers += (_Lifecycle(self._run),)
         stream = Stream(self._run, modes, subgraphs=subgraphs, version=version, channel=channel)
         return consuming.read(lambda: stream, input)
 
@@ -113,6 +124,10 @@ class GraphCall(Observer):
     def run_finished(self, run: Run, error: BaseException | None) -> None:
         if run is self._run:  # Without these cycles, its state is freed at once.
             run.observers, self._on_step = (), None
+
+    @property
+    def plan(self) -> Plan:
+        return self._run.plan
 
     @property
     def status(self) -> RunStatus:
@@ -137,3 +152,40 @@ class GraphCall(Observer):
 
     def output(self) -> Any:
         return self._run.output()
+
+
+class _Lifecycle(Observer):
+    """It comes before the stream among the observers, so that a subgraph's start precedes its chunks."""
+
+    def __init__(self, root: Run) -> None:
+        self._root = root
+        self._begun: set[Run] = set()
+
+    def _put(self, run: Run, event: str, **details: Any) -> None:
+        stream = self._root.stream
+        assert isinstance(stream, Stream)
+        stream.put(run, "lifecycle", {"event": event, "graph_name": run.plan.name, **details})
+
+    def step_started(self, run: Run) -> None:
+        """Not in `run_started`, where a subgraph does not have its namespace yet."""
+        if run.caller is not None and run is not self._root and run not in self._begun:
+            self._begun.add(run)
+            is_call = run.caller.owner is not None
+            self._put(run, "started", **({"call": run.caller.due.key} if is_call else {}))
+
+    def run_resumed(self, run: Run) -> None:
+        self.step_started(run)
+
+    def checkpointed(self, run: Run, checkpoint: Checkpoint) -> None:
+        self.step_started(run)
+
+    def run_finished(self, run: Run, error: BaseException | None) -> None:
+        if run not in self._begun:
+            return
+        self._begun.remove(run)
+        if error is None or (isinstance(error, GraphBubbleUp) and not isinstance(error, GraphInterrupt)):
+            self._put(run, "interrupted" if run.status == "paused" else "completed")
+        elif isinstance(error, GraphInterrupt) or not isinstance(error, Exception):
+            self._put(run, "interrupted")
+        else:
+            self._put(run, "failed", error=error)

@@ -63,6 +63,9 @@ class ServerInfo:
     assistant_id: str
     graph_id: str
     user: Any = None
+    """The caller's name, or an `aiograph.server.User` if the auth hook gave more than a name."""
+    owner: str = field(default="", compare=False)
+    """Whose private part of the store and the cache the run has. It is empty if callers share them."""
 
 
 def _ignore(*_: Any) -> None:

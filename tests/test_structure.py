@@ -23,6 +23,8 @@ DOCUMENTED = {"_asdict", "_fields", "_make", "_replace", "_name_", "_value_", "_
 
 # An aiosqlite connection that was never awaited has no other way to tell which database it is for.
 UNAVOIDABLE = {"_connector"}
+# Nor has langgraph_sdk's Auth a public way to read the handlers that it was given.
+UNAVOIDABLE |= {"_authenticate_handler", "_global_handlers", "_handlers"}
 
 
 @cache

@@ -131,7 +131,7 @@ def settings_of(
     outer = outer or _UNSET
     store, user = plan.store, outer.user
     if (server := config["configurable"].get(SERVER_KEY)) is not None:
-        user = user or server.user or ""
+        user = user or server.owner
     if user and store is not None:
         from aiograph.store._private import store_for
 

@@ -8,7 +8,7 @@ import inspect
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from types import ModuleType
@@ -26,7 +26,7 @@ Graph = CompiledStateGraph[Any, Any, Any, Any]
 
 PROJECT_FILE = "langgraph.json"
 _FORMS = "Write module:variable or file.py:variable"
-_READ_KEYS = ("graphs", "env", "dependencies")
+_READ_KEYS = ("graphs", "env", "dependencies", "auth")
 _BUILD_KEYS = (
     "$schema",
     "python_version",
@@ -41,31 +41,57 @@ class Project(NamedTuple):
     graphs: dict[str, Graph]
     unused: list[str]
     """The settings of a `langgraph.json` that have no effect here."""
+    factories: dict[str, Callable[..., Any]]
+    """The functions that take a config. One that can do without has its result in `graphs` too."""
+    auths: list[tuple[str, Path]]
+    """The `auth` of each `langgraph.json`, with the folder that it is named from."""
+    names: list[str]
 
 
-def load_project(targets: Sequence[str], *, compat: bool = False) -> Project:
-    """The graphs of all `targets` by name, or of ./langgraph.json if there are none."""
+def load_project(targets: Sequence[str], *, compat: bool = False, serving: bool = False) -> Project:
+    """The graphs of all `targets` by name, or of ./langgraph.json if there are none.
+
+    Unless it is `serving`, each must be one that can be built once.
+    """
     if not targets and not Path(PROJECT_FILE).is_file():
         raise CommandError(f"Name a graph, as there is no {PROJECT_FILE} here. {_FORMS}.")
     if compat:
         install()
-    project = Project({}, [])
+    project = Project({}, [], {}, [], [])
     for target in targets or [PROJECT_FILE]:
         if target.lower().endswith(".json") or Path(target, PROJECT_FILE).is_file():
-            graphs, unused = _read_project(
-                Path(target, PROJECT_FILE) if os.path.isdir(target) else Path(target)
-            )
+            _read_project(project, Path(target, PROJECT_FILE) if os.path.isdir(target) else Path(target))
         elif _is_name(target):
-            graphs, unused = _read_project(Path(PROJECT_FILE), only=target)
+            _read_project(project, Path(PROJECT_FILE), only=target)
         else:
-            graphs, unused = {target.rpartition(":")[2].rpartition(".")[2]: load_graph(target)}, []
-        for name in graphs.keys() & project.graphs.keys():
-            raise CommandError(
-                f"Two graphs are called {name!r}. Rename one, or name both in a {PROJECT_FILE}."
-            )
-        project.graphs.update(graphs)
-        project.unused.extend(key for key in unused if key not in project.unused)
+            _add(project, target.rpartition(":")[2].rpartition(".")[2], target, None)
+    for name in [] if serving else project.factories.keys() - project.graphs.keys():
+        raise CommandError(
+            f"{name} is a function that needs arguments, or that builds its graph for each run. Only "
+            "`aiograph serve` calls those. Name a compiled graph or a function without arguments."
+        )
     return project
+
+
+def _add(project: Project, name: str, target: str, home: Path | None) -> None:
+    if name in project.names:
+        raise CommandError(f"Two graphs are called {name!r}. Rename one, or name both in a {PROJECT_FILE}.")
+    project.names.append(name)
+    value = load_object(target, home)
+    if inspect.isfunction(value):
+        signature, inner = inspect.signature(value), inspect.unwrap(value)
+        is_manager = inspect.isasyncgenfunction(inner) or inspect.isgeneratorfunction(inner)
+        try:
+            signature.bind()
+        except TypeError:
+            project.factories[name] = value
+            return
+        if is_manager or signature.parameters.keys() & {"config", "runtime"}:
+            project.factories[name] = value
+        if is_manager:
+            return
+        value = run_sync(value()) if inspect.iscoroutinefunction(value) else value()
+    project.graphs[name] = _compiled(value, target)
 
 
 def _is_name(target: str) -> bool:
@@ -82,7 +108,7 @@ def load_one(target: str, *, compat: bool = False) -> Graph:
     return graphs.popitem()[1]
 
 
-def _read_project(path: Path, only: str | None = None) -> Project:
+def _read_project(project: Project, path: Path, only: str | None = None) -> None:
     try:
         settings = json.loads(path.read_bytes())
     except OSError as error:
@@ -104,13 +130,17 @@ def _read_project(path: Path, only: str | None = None) -> Project:
         for folder in (home / str(dependency) / "src", home / str(dependency)):
             if str(dependency).startswith(".") and folder.is_dir():
                 search_in(folder)
-    graphs = {}
     for name, entry in entries.items():
         target = entry.get("path") if isinstance(entry, dict) else entry
         if not isinstance(target, str):
             raise CommandError(f"The graph {name!r} in {path} has no path. {_FORMS}.")
-        graphs[name] = load_graph(target, home)
-    return Project(graphs, [key for key in settings if key not in (*_READ_KEYS, *_BUILD_KEYS)])
+        _add(project, name, target, home)
+    if (auth := settings.get("auth")) is not None:
+        if not isinstance(auth, dict) or not isinstance(auth.get("path"), str):
+            raise CommandError(f'"auth" in {path} needs a path, such as {{"path": "./auth.py:auth"}}.')
+        if (auth["path"], home) not in project.auths:
+            project.auths.append((auth["path"], home))
+    project.unused.extend(key for key in settings if key not in (*_READ_KEYS, *_BUILD_KEYS, *project.unused))
 
 
 def _set_environment(env: object, home: Path) -> None:
@@ -124,18 +154,7 @@ def _set_environment(env: object, home: Path) -> None:
             os.environ.setdefault(name, os.fsdecode(str(value).encode()))
 
 
-def load_graph(target: str, home: Path | None = None) -> Graph:
-    """A compiled graph, a builder, or what a function without arguments returns."""
-    value = load_object(target, home)
-    if inspect.isfunction(value):
-        try:
-            inspect.signature(value).bind()
-        except TypeError:
-            raise CommandError(
-                f"{target} is a function that needs arguments. A graph is built once, so name a compiled "
-                "graph or a function without any, and pass what differs between runs as their context."
-            ) from None
-        value = run_sync(value()) if inspect.iscoroutinefunction(value) else value()
+def _compiled(value: object, target: str) -> Graph:
     try:
         _foreign.refuse(value, target)
     except TypeError as error:

@@ -5,12 +5,15 @@ from __future__ import annotations
 import gc
 import logging
 import math
+import os
 import signal
 import socket
 import sys
 import threading
 import webbrowser
+from contextlib import suppress
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any
 
 import uvicorn
@@ -18,12 +21,13 @@ from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from aiograph._suggest import suggest
-from aiograph.checkpoint.base import BaseCheckpointSaver, threads_of
+from aiograph.checkpoint.base import threads_of
 from aiograph.cli._databases import check_readable, open_db
 from aiograph.cli._exits import CommandError, Exit, need_extra
-from aiograph.cli._loading import load_object, load_project
+from aiograph.cli._loading import PROJECT_FILE, Project, load_object, load_project
 from aiograph.cli._options import DEFAULT_DB
 from aiograph.server import Limits, Server
+from aiograph.server._factories import Factory
 from aiograph.server._guard import is_loopback
 from aiograph.server._inspector.app import looking_only
 
@@ -51,19 +55,22 @@ class Settings:
         _calm_collector()
         return server
 
-    def build(self) -> tuple[Server, list[str]]:
-        """The server, and the settings of a langgraph.json that it does not use."""
-        graphs, unused = load_project(self.graphs, compat=self.compat)
-        if "auth" in unused and self.auth is None:
+    def build(self) -> tuple[Server, Project]:
+        project = load_project(self.graphs, compat=self.compat, serving=True)
+        if self.auth is None and len(project.auths) > 1:
             raise CommandError(
-                'This langgraph.json has "auth", which aiograph does not run, so callers would not be kept '
-                "apart. Pass --auth module:function, which takes a request and returns the caller's name."
+                'These projects each have an "auth", and a server has one. Choose it with --auth.'
             )
-        auth = None if self.auth is None else load_object(self.auth)
+        named = [(self.auth, None)] if self.auth is not None else project.auths
+        auth = load_object(*named[0]) if named else None
+        if named and auth is None:
+            raise CommandError(
+                f"{named[0][0]} is None, so it would let everybody in. Name an Auth or a function."
+            )
         try:
             with need_extra():
                 server = Server(
-                    graphs,
+                    _served(project),
                     db=self.db,
                     token=self.token,
                     auth=auth,
@@ -74,7 +81,7 @@ class Settings:
                 )
         except (TypeError, ValueError) as error:
             raise CommandError(str(error)) from None
-        return server, unused
+        return server, project
 
     def parse_limits(self) -> Limits:
         kinds: dict[str, Any] = {field.name: type(field.default) for field in fields(Limits)}
@@ -89,6 +96,14 @@ class Settings:
                 example = getattr(Limits(), name)
                 raise CommandError(f"--limits {setting} needs a number, as in {name}={example}.") from None
         return Limits(**given)
+
+
+def _served(project: Project) -> dict[str, Any]:
+    graphs, factories = project.graphs, project.factories
+    return {
+        name: Factory(name, factories[name], graphs.get(name)) if name in factories else graphs[name]
+        for name in project.names
+    }
 
 
 class _HideHandover(logging.Filter):
@@ -111,24 +126,77 @@ _LOGGING = {
 }
 
 
-def serve(settings: Settings, host: str, port: int, workers: int) -> None:
-
-    if not is_loopback(host) and settings.token is None and settings.auth is None:
+def serve(settings: Settings, host: str, port: int, workers: int, reload: bool) -> None:
+    if reload and workers > 1:
+        raise CommandError("--reload is for developing, with one process. Leave out --workers.")
+    environment = {**os.environ}
+    server, project = settings.build()
+    if not is_loopback(host) and settings.token is None and settings.auth is None and not project.auths:
         raise CommandError(
             f"--host {host} would let other machines run your graphs. Set AIOGRAPH_TOKEN, or pass --auth."
         )
-    server, unused = settings.build()
-    saver = _saver_of(server)
+    saver = server.saver
     if workers > 1 and threads_of(saver).backend.in_memory:
         raise CommandError("Workers share their runs through the database, so --db cannot be in memory.")
     check_readable(saver)  # So that a bad --db is a message, not a traceback from the lifespan.
+    with _listen(host, port) as listener:
+        if project.unused:
+            print(
+                f"These settings of langgraph.json are not used: {', '.join(project.unused)}.",
+                file=sys.stderr,
+            )
+        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        print(f"Serving {', '.join(project.names)} at {url}", flush=True)
+        print(f"Threads are kept in {threads_of(saver).backend.name}", flush=True)
+        print(f"The inspector is at {url}/inspector/", flush=True)
+        if reload:
+            os.environ.clear()  # Of what a .env file has set, which may change too.
+            os.environ.update(environment)
+            _reload_on_changes(settings, listener)
+        elif workers > 1:
+            Multiprocess(_config(settings, settings, workers), sockets=[listener]).run()
+        else:
+            _calm_collector()
+            _run(_config(settings, server, 1), listener)
+
+
+def _reload_on_changes(settings: Settings, listener: socket.socket) -> None:
+    """This process keeps the port, so a request that comes during a restart waits for the new code."""
+    import watchfiles
+
+    places = [Path(target.rpartition(":")[0] or target) for target in settings.graphs]
+    folders = {
+        Path.cwd(),
+        *((place if place.is_dir() else place.parent).resolve() for place in places if place.exists()),
+    }
+    is_code = watchfiles.PythonFilter(extra_extensions=(PROJECT_FILE, ".env"))
+    watchfiles.run_process(
+        *folders,
+        target=_serve_until_change,
+        args=(settings, listener),
+        watch_filter=is_code,
+        callback=lambda changes: print(f"Reloading, since {min(changes)[1]} changed.", file=sys.stderr),
+        sigint_timeout=int(min(settings.parse_limits().drain_seconds, 3600)) + _CLOSING_SECONDS,
+    )
+
+
+def _serve_until_change(settings: Settings, listener: socket.socket) -> None:
+    try:
+        with suppress(KeyboardInterrupt):
+            _run(_config(settings, settings(), 1), listener)
+    except CommandError as error:
+        print(error, file=sys.stderr)
+
+
+def _config(settings: Settings, app: Server | Settings, workers: int) -> uvicorn.Config:
     drain = settings.parse_limits().drain_seconds
-    config = uvicorn.Config(
-        settings if workers > 1 else server,
+    return uvicorn.Config(
+        app,
         factory=workers > 1,
         workers=workers,
         lifespan="on",
-        ws="none",
+        ws="websockets-sansio",
+        ws_max_size=settings.parse_limits().body_bytes,
         backlog=_BACKLOG,
         log_config=_LOGGING,
         access_log=False,
@@ -136,18 +204,6 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
         timeout_worker_healthcheck=30,
         timeout_graceful_shutdown=None if math.isinf(drain) else int(drain) + _CLOSING_SECONDS,
     )
-    with _listen(host, port) as listener:
-        if unused:
-            print(f"These settings of langgraph.json are not used: {', '.join(unused)}.", file=sys.stderr)
-        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        print(f"Serving {', '.join(server.graphs)} at {url}", flush=True)
-        print(f"Threads are kept in {threads_of(saver).backend.name}", flush=True)
-        print(f"The inspector is at {url}/inspector/", flush=True)
-        if workers > 1:
-            Multiprocess(config, sockets=[listener]).run()
-        else:
-            _calm_collector()
-            _run(config, listener)
 
 
 def _run(config: uvicorn.Config, listener: socket.socket) -> None:
@@ -157,12 +213,6 @@ def _run(config: uvicorn.Config, listener: socket.socket) -> None:
     process.run([listener])
     if not process.started:
         raise CommandError("The server could not start.", Exit.FAILED)
-
-
-def _saver_of(server: Server) -> BaseCheckpointSaver:
-    saver = next(iter(server.graphs.values())).checkpointer
-    assert isinstance(saver, BaseCheckpointSaver)
-    return saver
 
 
 def _calm_collector() -> None:
@@ -188,13 +238,13 @@ def _listen(host: str, port: int) -> socket.socket:
 def inspect(graphs: list[str], db: str | None, port: int, *, browser: bool, compat: bool) -> None:
     app: ASGIApp
     if graphs:
-        loaded = load_project(graphs, compat=compat).graphs
+        project = load_project(graphs, compat=compat, serving=True)
         try:
             with need_extra():
-                app = server = Server(loaded, db=db, expose_errors=True)
+                app = server = Server(_served(project), db=db, expose_errors=True)
         except (TypeError, ValueError) as error:
             raise CommandError(str(error)) from None
-        saver = _saver_of(server)
+        saver = server.saver
     else:
         saver = open_db(DEFAULT_DB if db is None else db, read_only=True)
         app = looking_only(saver)

@@ -13,18 +13,19 @@ import time
 from contextlib import aclosing, suppress
 from typing import Any
 
-from aiograph._facade import GraphCall, plan_of, with_interrupts
+from aiograph._facade import GraphCall, with_interrupts
 from aiograph._json import encode
-from aiograph.errors import GraphDrained, StorageError, is_invalid_resume
+from aiograph.errors import GraphDrained, StorageError, UnstorableValueError, is_invalid_resume
 from aiograph.runtime import RunControl
-from aiograph.server._chunks import Translator, engine_modes
+from aiograph.server._chunks import Translator
+from aiograph.server._factories import RUNNING, Graph
 from aiograph.server._ledger import runs
 from aiograph.server._ledger.runs import Ending, ServedRun
 from aiograph.server._log import EventLog, Pacer
 from aiograph.server._orders import Order, Outcome
-from aiograph.server._problems import describe, logger, refusal
+from aiograph.server._problems import Problem, describe, logger, refusal
 from aiograph.server._site import Site
-from aiograph.types import Command
+from aiograph.types import Command, RunnableConfig
 
 MAX_CRASHES = 3
 """A run whose process died this often is not started again: it may be the cause."""
@@ -138,24 +139,31 @@ class Execution:
             await self.turn.wait()
             await self._site.ledger.write_with_others(runs.begin, row.run_id)
         order = self._order = self._order or await self._recall()
+        config = order.config_for(row, self._assistant)
+        building = self._site.graph(self._assistant, RUNNING, lambda: config, order.options.get("context"))
+        async with building as graph:
+            if self._assistant.factory is not None:
+                order.fit(graph)
+            await self._stream(graph, order, config)
+
+    async def _stream(self, graph: Graph, order: Order, config: RunnableConfig) -> None:
+        row, log = self.row, self.log
         options: dict[str, Any] = {
             **order.options,
             "control": self._control,
             "request_key": row.request_key or row.run_id,
             "on_busy": "wait",
         }
-        config = order.config_for(row, self._assistant)
-        run = self._run = GraphCall(self._assistant.graph, config, options, on_step=self._step_started)
-        translator = Translator(log, order.modes, order.subgraphs)
-        chunks = run.stream(
-            order.input, engine_modes(order.modes), subgraphs=order.subgraphs, channel=translator
-        )
+        translator = Translator(log, order.modes, order.subgraphs, self._site.expose_errors)
+        run = self._run = GraphCall(graph, config, options, on_step=self._step_started)
+        chunks = translator.stream(run, order.input)
         async with aclosing(chunks):
             async for chunk in chunks:
                 if not self._repeating:  # That would be the state it continues from, which its clients have.
                     translator.add(chunk)
                 if log.overflows:
                     await log.trim()
+        translator.finish()
 
     async def _recall(self) -> Order:
         """The order of a run that another process accepted."""
@@ -166,8 +174,8 @@ class Execution:
             raise AbandonedRunError("Its process ended, and its input or context could not be stored.")
         order = Order.load(self._site.envelope.unwrap(row.body), self._assistant)
         if order.checkpoint:
-            head = await self._assistant.graph.aget_state({"thread_id": row.thread_id})
-            if (head.metadata or {}).get("run_id") == row.run_id:  # It has made its fork already.
+            head = await self._site.saver.aget_tuple({"configurable": {"thread_id": row.thread_id}})
+            if head is not None and head.metadata.get("run_id") == row.run_id:  # It has made its fork.
                 order.checkpoint = {}
         return order
 
@@ -184,6 +192,9 @@ class Execution:
             return ending._replace(status=""), outcome
         if run is not None:
             outcome.checkpoint_id = run.checkpoint_id
+        if self._order is not None:
+            with suppress(UnstorableValueError):
+                outcome.order = self._order.without_input().dump()
         if stopped:
             ending = ending._replace(status="interrupted")
         elif error is not None:
@@ -191,6 +202,7 @@ class Execution:
             self._fail(error, run, outcome)
         elif run is not None:
             outcome.interrupts = encode(run.interrupts) if run.interrupts else None
+            outcome.is_paused = run.status == "paused"
         if self._order is not None and self._order.discard:
             if run is not None and outcome.error is None:
                 outcome.output = encode(self.output())
@@ -204,10 +216,11 @@ class Execution:
 
     def _fail(self, error: BaseException, run: GraphCall | None, outcome: Outcome) -> None:
         problem = None if self._took_input or run is None else refusal(error, self._field())
-        if problem is not None and problem.status_code == 422 and run is not None:
-            has_routers = plan_of(self._assistant.graph).entry.routers
-            if has_routers and run.stored_input and type(error).__name__ != "ValidationError":
-                problem = None  # A router from START is the program's code, like a node.
+        if isinstance(error, Problem) and run is None:  # The graph that a factory built cannot take it.
+            problem = error
+        in_router = run is not None and run.plan.entry.routers and run.stored_input
+        if in_router and problem and problem.status_code == 422 and type(error).__name__ != "ValidationError":
+            problem = None  # A router from START is the program's code, like a node.
         expose = self._site.expose_errors or problem is not None or isinstance(error, AbandonedRunError)
         outcome.error = describe(error, expose=expose)
         self.log.append(b"error", encode(outcome.error))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, Collection
+from collections.abc import AsyncGenerator, Callable, Collection
 
 import msgspec
 
@@ -14,10 +14,15 @@ from aiograph.server._ledger import runs
 from aiograph.server._ledger.runs import ServedRun
 from aiograph.server._log import Cursor, EventLog, frames_of, name_of
 from aiograph.server._orders import Outcome
+from aiograph.server._protocol import PROTOCOL
 from aiograph.server._runs import RunHandle
 from aiograph.server._site import Site
+from aiograph.server._threads import Threads
 from aiograph.server._worker import POLL_SECONDS, Worker
 
+Render = Callable[[list[bytes]], bytes]
+"""Makes what one client gets of some frames."""
+_OF_PROTOCOL = f"event: {PROTOCOL}|".encode()
 _EXPIRED = b'event: gap\ndata: {"reason":"expired"}\n\n'
 _UNKNOWN_ID = b'event: gap\ndata: {"reason":"unknown_id"}\n\n'
 
@@ -27,7 +32,8 @@ class ShuttingDownError(Exception):
 
 
 class Following:
-    def __init__(self, site: Site, worker: Worker) -> None:
+    def __init__(self, site: Site, threads: Threads, worker: Worker) -> None:
+        self._threads = threads
         self._site = site
         self._worker = worker
         self.closing = False
@@ -36,7 +42,7 @@ class Following:
         self,
         handle: RunHandle,
         last_event_id: str | None,
-        modes: Collection[str] = (),
+        render: Render,
         *,
         mark_end: bool = False,
     ) -> AsyncGenerator[bytes, None]:
@@ -47,7 +53,7 @@ class Following:
             valid = last_event_id.isascii() and last_event_id.isdigit() and len(last_event_id) < 18
             cursor.last_id = int(last_event_id) if valid else 0
             if not valid:
-                yield _UNKNOWN_ID
+                yield render([_UNKNOWN_ID])
         while True:
             if execution is not None:
                 log = execution.log
@@ -55,26 +61,26 @@ class Following:
                 try:
                     if cursor.last_id > log.last_id:
                         cursor.last_id = 0
-                        yield _UNKNOWN_ID
+                        yield render([_UNKNOWN_ID])
                     if cursor.last_id + 1 < log.first_id and execution.row.last_event:
-                        yield (await self._stored(run_id, cursor, modes, log))[1]
+                        yield (await self._stored(run_id, cursor, render, log))[1]
                     while cursor.last_id < log.last_id or not log.closed:
                         if cursor.last_id >= log.last_id:
                             cursor.waiter = waiter = asyncio.get_running_loop().create_future()
                             await waiter
                             continue
-                        gap = _EXPIRED if cursor.last_id + 1 < log.first_id else b""
-                        yield gap + _joined(log.take(cursor), modes)
+                        gap = render([_EXPIRED]) if cursor.last_id + 1 < log.first_id else b""
+                        yield gap + render(log.take(cursor))
                 finally:
                     log.detach(cursor)
                 if status := execution.status:
                     break
-            row, frames = await self._stored(run_id, cursor, modes)
+            row, frames = await self._stored(run_id, cursor, render)
             yield frames
             if row is None or not row.place:
                 status = "interrupted" if row is None else row.status
                 if row is not None and cursor.last_id != row.last_event:
-                    yield _EXPIRED if cursor.last_id < row.last_event else _UNKNOWN_ID
+                    yield render([_EXPIRED if cursor.last_id < row.last_event else _UNKNOWN_ID])
                 break
             if not row.watched:
                 await self._site.ledger.awrite(runs.watch, run_id)
@@ -84,7 +90,7 @@ class Following:
             yield b"event: end\ndata: %b\n\n" % encode({"status": status})
 
     async def _stored(
-        self, run_id: str, cursor: Cursor, modes: Collection[str], log: EventLog | None = None
+        self, run_id: str, cursor: Cursor, render: Render, log: EventLog | None = None
     ) -> tuple[ServedRun | None, bytes]:
         """The run's row, and its stored frames after `cursor`, up to where `log` takes over."""
         ledger, parts = self._site.ledger, []
@@ -93,9 +99,19 @@ class Following:
             if log is not None and block.last_id >= log.first_id:
                 break
             frames, wanted = frames_of(block, self._site.envelope), block.last_id - cursor.last_id
-            parts += [_EXPIRED if wanted > len(frames) else b"", _joined(frames[-wanted:], modes)]
+            parts.append(render([_EXPIRED] * (wanted > len(frames)) + frames[-wanted:]))
             cursor.last_id = block.last_id
         return row, b"".join(parts)
+
+    async def arrival(self, thread_id: str, latest: int) -> None:
+        """Wait until the thread may have a turn after `latest`, or may be gone."""
+        if self.closing:
+            raise ShuttingDownError
+        await self._worker.arrivals.wait(thread_id, latest)
+
+    def close(self) -> None:
+        self.closing = True
+        self._worker.arrivals.wake_all()
 
     async def _pause(self) -> None:
         if self.closing:
@@ -129,21 +145,23 @@ class Following:
             yield encode(await self._read_result(row, outcome))
 
     async def _read_result(self, row: ServedRun, outcome: Outcome) -> object:
-        if (assistant := self._site.assistants.get(row.graph_id)) is None:
+        thread = await self._threads.lookup(row.thread_id)
+        if thread is None or self._site.assistants.get(row.graph_id) is None:
             return None
-        graph = assistant.graph
-        state = await graph.aget_state({"thread_id": row.thread_id})
-        if outcome.checkpoint_id not in (None, state.config["configurable"].get("checkpoint_id")):
-            state = await graph.aget_state(
-                {"thread_id": row.thread_id, "checkpoint_id": outcome.checkpoint_id}
-            )
+        async with self._threads.graph(thread._replace(graph_id=row.graph_id)) as graph:
+            state = await graph.aget_state({"thread_id": row.thread_id})
+            if outcome.checkpoint_id not in (None, state.config["configurable"].get("checkpoint_id")):
+                state = await graph.aget_state(
+                    {"thread_id": row.thread_id, "checkpoint_id": outcome.checkpoint_id}
+                )
         plan, values = plan_of(graph), state.values
         if not isinstance(plan.stream_keys, str):
             values = select(values, plan.output_keys)
         return with_interrupts(values, msgspec.json.decode(outcome.interrupts or b"[]"))
 
 
-def _joined(frames: list[bytes], modes: Collection[str]) -> bytes:
+def in_modes(modes: Collection[str], frames: list[bytes]) -> bytes:
+    """The frames of these stream modes, or of all."""
     if modes:
-        frames = [frame for frame in frames if mode_of(name_of(frame)) in (None, *modes)]
-    return b"".join(frames)
+        return b"".join([frame for frame in frames if mode_of(name_of(frame)) in (None, *modes)])
+    return b"".join([frame for frame in frames if not frame.startswith(_OF_PROTOCOL)])

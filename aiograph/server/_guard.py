@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
 from hmac import compare_digest
 from ipaddress import ip_address
-from typing import TypeAlias
+from typing import Any, TypeAlias
 from urllib.parse import urlsplit
 
+import msgspec
 from anyio import to_thread
 from starlette.requests import Request
 
+from aiograph.server._access import Caller, Rules, refusals, user_from
 from aiograph.server._problems import Problem
 
-AuthHook: TypeAlias = Callable[[Request], str | Awaitable[str | None] | None]
+AuthHook: TypeAlias = Callable[[Request], Any]
+"""It gives a name, a mapping with that name under "identity", or `None`. It may be async."""
 
 LOOPBACK_ORIGINS = r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?"
 
@@ -39,10 +43,11 @@ def _names_loopback(url: str) -> bool:
 
 
 class Guard:
-    def __init__(self, token: str | None, auth: AuthHook | None, origins: Sequence[str]) -> None:
+    def __init__(self, token: str | None, auth: AuthHook | object | None, origins: Sequence[str]) -> None:
         if token is not None and not token.strip():
             raise ValueError("The token is empty. Give a long random one, or none.")
-        if auth is not None and not callable(auth):
+        self.rules = Rules.of(auth)
+        if auth is not None and self.rules is None and not callable(auth):
             raise TypeError(f"auth takes a function from a request to the caller's name, not {auth!r:.80}.")
         if isinstance(origins, str):
             raise TypeError(f"allow_origins takes a list, such as [{origins!r}].")
@@ -51,10 +56,10 @@ class Guard:
             if not parts.netloc or origin != f"{parts.scheme}://{parts.netloc}":
                 raise ValueError(f"{origin!r} is not an origin. Write one like 'https://app.example.com'.")
         self._token = None if token is None else token.encode()
-        self._auth = auth
+        self._auth: Any = auth
         self.origins = tuple(origins)
 
-    async def admit(self, request: Request) -> str:
+    async def admit(self, request: Request) -> Caller:
         """Check a request to the API, and return its caller."""
         host, origin = request.headers.get("host", ""), request.headers.get("origin")
         if self._token is None and self._auth is None:
@@ -67,29 +72,56 @@ class Guard:
             )
         return await self.caller(request)
 
-    async def caller(self, request: Request) -> str:
-        """The name that the auth hook gives, or "" where there is no hook."""
+    async def caller(self, request: Request) -> Caller:
         if self._token is not None:
             scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
             offered = [request.headers.get("x-api-key", ""), bearer if scheme.lower() == "bearer" else ""]
             if not any(compare_digest(text.encode("latin-1"), self._token) for text in offered):
                 raise Problem(401, "Send the server's token as `Authorization: Bearer` or as `X-Api-Key`.")
         if self._auth is None:
-            return ""
-        is_async = inspect.iscoroutinefunction(self._auth)
-        if is_async:
-            name = self._auth(request)
-        else:  # Not on the nodes' threads, which may all be busy.
-            name = await to_thread.run_sync(self._auth, request, abandon_on_cancel=True)
-        if inspect.isawaitable(name):
-            name = await name
-        if not name:
+            return Caller()
+        if self.rules is None:
+            found = await _call(self._auth, request)
+        else:
+            arguments = await _arguments(self.rules, request)
+            with refusals(401):
+                found = await _call(self.rules.authenticate, **arguments)
+        is_name = isinstance(found, str) and self.rules is None
+        user = None if is_name or not found else user_from(found)
+        if not found or (user is not None and not user.is_authenticated):
             raise Problem(401, "The server does not know this caller. Check the request's credentials.")
-        if not isinstance(name, str) or not name.isprintable():
-            raise TypeError(
-                f"An auth hook returns the caller's name as printable text, or None; not {name!r:.80}."
-            )
-        return name
+        name = found if user is None else user.identity
+        if not name.isprintable():
+            raise TypeError(f"An auth hook returns the caller's name as printable text, not {name!r:.80}.")
+        return Caller(name, user, self.rules)
+
+
+async def _call(function: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+    call = partial(function, *arguments, **named)
+    if inspect.iscoroutinefunction(function):
+        found = call()
+    else:  # Not on the nodes' threads, which may all be busy.
+        found = await to_thread.run_sync(call, abandon_on_cancel=True)
+    return await found if inspect.isawaitable(found) else found
+
+
+async def _arguments(rules: Rules, request: Request) -> dict[str, Any]:
+    """What an `Auth`'s function asks for, by name."""
+    offered: dict[str, Any] = {
+        "request": request,
+        "scope": request.scope,
+        "path": request.scope["path"],
+        "method": request.method,
+        "path_params": request.path_params,
+        "query_params": dict(request.query_params),
+        "headers": dict(request.headers.raw),
+        "authorization": request.headers.get("authorization"),
+    }
+    if "body" in rules.parameters:
+        offered["body"] = {}
+        with suppress(ValueError, RecursionError):  # The route says what is wrong with it.
+            offered["body"] = msgspec.json.decode(await request.body())
+    return {name: offered[name] for name in rules.parameters if name in offered}
 
 
 def _require_local(request: Request, host: str) -> None:

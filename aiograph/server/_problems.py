@@ -53,6 +53,8 @@ def no_run(thread_id: str, run_id: str) -> Problem:
 
 def refusal(error: BaseException, field: str) -> Problem | None:
     """The response to an error that the engine raised over the request's `field`, if that caused it."""
+    if isinstance(error, Problem):
+        return error
     if isinstance(error, errors.CheckpointNotFoundError):
         return Problem(404, f"checkpoint: {error}")
     if isinstance(error, _CONFLICTS):
@@ -79,6 +81,8 @@ def describe(error: BaseException, *, expose: bool) -> dict[str, str]:
     """What a client learns of a failure. The text of a node's exception may hold secrets."""
     shown = expose or isinstance(error, _EXPLAINED) or errors.is_invalid_resume(error)
     message = str(error) if shown else "The run failed. The server's log has the details."
+    if isinstance(error, Problem):
+        message = error.detail
     return {"error": type(error).__name__, "message": message}
 
 

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from hashlib import blake2b
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 from uuid import NAMESPACE_URL, uuid5
 
-from aiograph._facade import is_by_id, parse_options, plan_of
+from aiograph._facade import is_by_id
 from aiograph._json import encode
 from aiograph.checkpoint._records import new_id
 from aiograph.checkpoint.base import threads_of
 from aiograph.errors import UnstorableValueError
+from aiograph.server._access import Caller
 from aiograph.server._execution import Execution
 from aiograph.server._ledger import admission, runs
 from aiograph.server._ledger.admission import Admission, Application
@@ -47,7 +49,7 @@ class RunHandle:
 class Terms:
     """How a run is to be accepted."""
 
-    owner: str
+    caller: Caller
     thread_id: str | None
     create_thread: bool
     strategy: Strategy
@@ -71,19 +73,19 @@ class Runs:
     async def start(self, assistant: Assistant, order: Order, terms: Terms) -> RunHandle:
         """Accept a run. It is in the ledger when this returns, and goes on whatever the caller does."""
         self._worker.check_room()
-        try:
-            parse_options(plan_of(assistant.graph), dict(order.options))
-        except (ValueError, TypeError) as error:
-            field = "" if str(error).startswith("interrupt_") else "context: "
-            raise Problem(422, f"{field}{error}") from None
-        row = self._row(assistant, order, terms)
+        row = self._row(assistant, order.given_by(terms.caller), terms)
         thread = None if terms.thread_id is None else await self._threads.lookup(row.thread_id)
-        if thread.owner != row.owner if thread else not (terms.thread_id is None or terms.create_thread):
-            raise no_thread(row.thread_id)
+        metadata = await self.permit(assistant, order, terms, thread)
+        if assistant.graph is not None:
+            order.fit(assistant.graph)
+        row = row._replace(
+            owner=row.owner if thread is None else thread.owner,
+            metadata=self._site.envelope.wrap(encode(order.config.get("metadata", {}))),
+        )
         if row.request_key and thread is not None:
             await self._check_key(row)
         if isinstance(order.input, Command) and order.input.resume is not None:
-            row, earlier = await self._bind_answer(row, thread, order, assistant)
+            row, earlier = await self._bind_answer(row, thread, order)
             if earlier is not None:
                 return self.handle(earlier)
         try:
@@ -92,10 +94,45 @@ class Runs:
             if terms.must_recover:
                 error.add_note("A run that outlives its connection is stored, so that it survives a restart.")
                 raise
-        handle = await self._admit(row, order, terms, create=terms.thread_id is None or terms.create_thread)
+        new = None
+        if terms.thread_id is None or terms.create_thread:
+            new = self._threads.new(row.owner, row.thread_id, metadata, row.graph_id, order.discard)
+        handle = await self._admit(row, order, terms, new)
+        if thread is not None:
+            await self._note_assistant(thread, assistant, order)
         if handle.execution is not None and handle.row.status == "running":
             await _opening(handle.execution)
         return handle
+
+    async def permit(
+        self, assistant: Assistant, order: Order, terms: Terms, thread: ServedThread | None
+    ) -> dict[str, Any]:
+        """Raise if the caller may not start this run. Returns the metadata of a thread that it creates."""
+        caller, thread_id = terms.caller, terms.thread_id
+        made = order.config.get("metadata", {}).get("assistant_id")
+        metadata = {} if made is None else {"assistant_id": made}
+        value = {} if caller.rules is None else _described(assistant, order, terms)
+        scope = await caller.scope("threads", "create_run", value)
+        if not self._threads.is_in(scope, thread) if thread else thread_id and not terms.create_thread:
+            raise no_thread(thread_id or "")
+        if caller.rules is None:
+            return metadata
+        order.config["metadata"] = value["metadata"]
+        if thread is None:
+            value = {"thread_id": thread_id, "metadata": {**value["metadata"]}, "if_exists": "do_nothing"}
+            if not order.discard:
+                await caller.scope("threads", "create", value)
+            metadata = {**value["metadata"], **scope.stamp()}
+        return metadata
+
+    async def _note_assistant(self, thread: ServedThread, assistant: Assistant, order: Order) -> None:
+        """A thread's metadata names the assistant that ran last."""
+        made = order.config.get("metadata", {}).get("assistant_id")
+        stored = self._threads.metadata(thread).get("assistant_id")
+        was_made = stored is not None and self._site.assistants.get(str(stored)) is None
+        if made != stored and (made or was_made):
+            with suppress(Problem):  # The thread has been deleted meanwhile.
+                await self._threads.update(thread, {"assistant_id": made or assistant.id})
 
     def _row(self, assistant: Assistant, order: Order, terms: Terms) -> ServedRun:
         key, thread_id, fingerprint = terms.request_key, terms.thread_id, ""
@@ -105,12 +142,12 @@ class Runs:
             request = encode([assistant.name, order.input, order.checkpoint])
             fingerprint = blake2b(request, digest_size=12).hexdigest()
         if thread_id is None:  # A repeated request has to find the thread that the first one made.
-            thread_id = new_id() if key is None else str(uuid5(NAMESPACE_URL, repr((terms.owner, key))))
+            thread_id = new_id() if key is None else str(uuid5(NAMESPACE_URL, repr((terms.caller.name, key))))
         now = time.time()
         return ServedRun(
             new_id(),
             check_id("thread_id", thread_id),
-            terms.owner,
+            terms.caller.name,
             assistant.name,
             worker=self._worker.name,
             strategy=terms.strategy,
@@ -118,7 +155,6 @@ class Runs:
             fingerprint=fingerprint,
             created_at=now,
             updated_at=now,
-            metadata=self._site.envelope.wrap(encode(order.config.get("metadata", {}))),
         )
 
     async def _check_key(self, row: ServedRun) -> None:
@@ -136,7 +172,7 @@ class Runs:
             )
 
     async def _bind_answer(
-        self, row: ServedRun, thread: ServedThread | None, order: Order, assistant: Assistant
+        self, row: ServedRun, thread: ServedThread | None, order: Order
     ) -> tuple[ServedRun, ServedRun | None]:
         """Tie an answer to the question that is pending now, so that it cannot reach a later one.
 
@@ -145,7 +181,7 @@ class Runs:
         if thread is None:
             raise no_thread(row.thread_id)
         try:
-            state = await assistant.graph.aget_state({"thread_id": row.thread_id})
+            state = await self._threads.state(thread._replace(graph_id=row.graph_id), {})
         except Exception as error:
             raise refusal(error, "command") or error from None
         if row.request_key:  # Read after the state, so that a twin which has used up the question is seen.
@@ -166,10 +202,9 @@ class Runs:
             raise _stale(pending, f"No pending question has the id {id!r}.")
         return row._replace(answers=" ".join(resume)), None
 
-    async def _admit(self, row: ServedRun, order: Order, terms: Terms, *, create: bool) -> RunHandle:
-        thread = (
-            self._threads.new(row.owner, row.thread_id, {}, row.graph_id, order.discard) if create else None
-        )
+    async def _admit(
+        self, row: ServedRun, order: Order, terms: Terms, thread: ServedThread | None
+    ) -> RunHandle:
         application = Application(row, thread, self._site.limits.queued_runs)
         taken: asyncio.Future[RunHandle] = asyncio.get_running_loop().create_future()
 
@@ -182,6 +217,7 @@ class Runs:
             run, is_new = decided.result()
             if is_new:
                 handle = RunHandle(run, self._worker.take(run, order, background=terms.background), Cursor(0))
+                self._worker.arrivals.note(run.thread_id)
             else:
                 handle = self.handle(run)
             if not taken.done():
@@ -195,12 +231,17 @@ class Runs:
     def handle(self, row: ServedRun) -> RunHandle:
         return RunHandle(row, self._worker.find(row.run_id), Cursor(0))
 
-    async def get(self, owner: str, thread_id: str, run_id: str) -> ServedRun:
+    async def get(
+        self, caller: Caller, thread_id: str, run_id: str, action: str = "read", value: Mapping[str, Any] = {}
+    ) -> ServedRun:
+        """`action` and `value` are for the handlers of an `Auth`."""
         row = await self._ledger.aread(runs.get, check_id("run_id", run_id))
-        if row is None or (row.owner, row.thread_id) != (owner, thread_id):
+        if caller.rules is not None:
+            await self._threads.get(caller, thread_id, action, {"run_id": run_id, **value})
+        if row is None or row.thread_id != thread_id or (caller.rules is None and row.owner != caller.name):
             raise no_run(thread_id, run_id)
-        if not row.place:
-            await self._threads.get(owner, thread_id)  # A program may have deleted it through the saver.
+        if not row.place and caller.rules is None:
+            await self._threads.get(caller, thread_id)  # A program may have deleted it through the saver.
         return row
 
     async def cancel(self, rows: Sequence[ServedRun], action: str) -> None:
@@ -214,6 +255,29 @@ class Runs:
         """`cancel`, for a caller that may itself be cancelled."""
         self._cancelling.add(task := asyncio.ensure_future(self.cancel([row], "interrupt")))
         task.add_done_callback(self._cancelling.discard)
+
+
+def _described(assistant: Assistant, order: Order, terms: Terms) -> dict[str, Any]:
+    """A run as the handlers of an `Auth` expect it. They may change its metadata, config and context."""
+    metadata, is_command = order.config.setdefault("metadata", {}), isinstance(order.input, Command)
+    order.config.setdefault("configurable", {})
+    return {
+        "assistant_id": metadata.get("assistant_id", assistant.id),
+        "thread_id": terms.thread_id,
+        "run_id": None,
+        "status": "pending",
+        "metadata": metadata,
+        "multitask_strategy": terms.strategy,
+        "prevent_insert_if_inflight": terms.strategy == "reject",
+        "if_not_exists": "create" if terms.create_thread else "reject",
+        "after_seconds": 0,
+        "kwargs": {
+            "input": None if is_command else order.input,
+            "command": asdict(order.input) if is_command else None,
+            "config": order.config,
+            "context": order.options.get("context"),
+        },
+    }
 
 
 async def _opening(execution: Execution) -> None:

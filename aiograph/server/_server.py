@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
@@ -16,9 +17,11 @@ from aiograph import _foreign
 from aiograph._facade import POSITION_KEYS, check_choice, merge_configs, parse_options, plan_of
 from aiograph._lazy import import_extra
 from aiograph._suggest import suggest
-from aiograph.graph._compiled import CompiledStateGraph
+from aiograph.checkpoint.base import BaseCheckpointSaver
 from aiograph.graph.state import StateGraph
 from aiograph.server._api.app import build_app
+from aiograph.server._erasing import erase
+from aiograph.server._factories import Factory, compiled
 from aiograph.server._guard import AuthHook, Guard
 from aiograph.server._ledger import runs
 from aiograph.server._limits import Limits
@@ -31,6 +34,8 @@ from aiograph.server._worker import Worker
 from aiograph.types import StreamMode
 
 if TYPE_CHECKING:
+    from langgraph_sdk import Auth
+
     from aiograph._temporal import Address
 
 _OnDisconnect = Literal["cancel", "continue"]
@@ -41,9 +46,13 @@ class Server:
     """Runs graphs for HTTP clients. It is an ASGI app with the API of `langgraph-sdk`, and your own
     handlers can call `stream`, `join` and `cancel` whether or not you mount it.
 
-    `graphs` maps names to graphs. `db` is a path, a URL or a saver; without it, a graph's own saver on disk
-    is used, or else `aiograph.db`. With a `token`, every request must carry it. `auth` takes a request and
-    returns the caller's name, or `None` for a 401; callers are kept apart. Without either, the API answers
+    `graphs` maps names to graphs, or to functions that build one from each run's config. `db` is a path, a
+    URL or a saver; without it, a graph's own saver on disk is used, or else `aiograph.db`. With a `token`,
+    every request must carry it. `auth` takes a request and returns the caller's name, a dict with that name
+    under "identity", or `None` for a 401; callers are kept apart. It may also be a `langgraph_sdk.Auth`,
+    whose handlers then decide who may use what.
+
+    Without either, the API answers
     only its own machine. `allow_origins` are the web origins that may call it, besides its own and local
     ones. `expose_errors` sends the text of a node's exception to clients. With `temporal`, a `host:port` or
     a `temporalio` client, background runs go to `aiograph worker` processes.
@@ -51,11 +60,11 @@ class Server:
 
     def __init__(
         self,
-        graphs: Mapping[str, Graph | StateGraph[Any, Any, Any, Any]],
+        graphs: Mapping[str, Graph | StateGraph[Any, Any, Any, Any] | Callable[..., Any] | Factory],
         *,
         db: Where = None,
         token: str | None = None,
-        auth: AuthHook | None = None,
+        auth: AuthHook | Auth | None = None,
         allow_origins: Sequence[str] = (),
         limits: Limits | None = None,
         expose_errors: bool = False,
@@ -63,24 +72,27 @@ class Server:
     ) -> None:
         if not isinstance(graphs, Mapping) or not graphs:
             raise TypeError("A Server takes its graphs by name, as in Server({'agent': graph}).")
-        compiled = {name: _compiled(name, graph) for name, graph in graphs.items()}
+        served = {name: _served(name, graph) for name, graph in graphs.items()}
         self._worker: Callable[[Site], Worker] = Worker
         if temporal is not None:
             import_extra("temporalio", "temporal")
             from aiograph.server._temporal import Forwarder
 
             self._worker = partial(Forwarder, temporal=temporal)
-        self._new_site = partial(Site, db, compiled, limits or Limits(), expose_errors)
-        self._service = Service(self._new_site(), self._worker)
+        self._new_site = partial(Site, db, served, limits or Limits(), expose_errors)
         self._guard = Guard(token, auth, allow_origins)
+        self._service = self._new_service(self._new_site())
         self._app = build_app(self._started, self._guard, self.lifespan)
+
+    def _new_service(self, site: Site) -> Service:
+        return Service(site, self._worker, self._guard.rules)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._app(scope, receive, send)
 
     async def _started(self) -> Service:
         if self._service.outlived_its_loop():
-            self._service = Service(self._service.site, self._worker)
+            self._service = self._new_service(self._service.site)
         await self._service.start()
         return self._service
 
@@ -97,12 +109,26 @@ class Server:
             try:
                 await service.stop()
             finally:
-                self._service = Service(self._new_site(), self._worker)
+                self._service = self._new_service(self._new_site())
 
     @property
     def graphs(self) -> dict[str, Graph]:
-        """The graphs, with the server's saver and store. Calls made on them are not checked for a caller."""
-        return {assistant.name: assistant.graph for assistant in self._service.site.assistants}
+        """The graphs, with the server's saver and store, except those of factories.
+
+        Calls made on them are not checked for a caller.
+        """
+        return {**self._service.site.assistants.graphs}
+
+    @property
+    def saver(self) -> BaseCheckpointSaver:
+        """Where the threads are kept."""
+        return self._service.site.saver
+
+    async def erase(self, caller: str) -> dict[str, int]:
+        """Remove all that the caller of this name has stored, and say how much of each kind that was."""
+        if not isinstance(caller, str) or not caller:
+            raise ValueError(f"erase() takes the name that the auth hook gives a caller, not {caller!r:.80}.")
+        return await erase(await self._started(), caller)
 
     async def stream(
         self,
@@ -135,9 +161,10 @@ class Server:
             raise TypeError(f"stream() does not take the argument {name!r}. {suggest(name, _OPTIONS)}")
         if not isinstance(graph, str):
             raise TypeError(f"stream() takes the name that the Server has for a graph, not {graph!r:.80}.")
-        owner, service = await self._guard.caller(request), await self._started()
+        caller, service = await self._guard.caller(request), await self._started()
         assistant = service.site.assistants.find(graph)
-        parse_options(plan_of(assistant.graph), dict(options))
+        if assistant.graph is not None:
+            parse_options(plan_of(assistant.graph), dict(options))
         given = merge_configs(config)
         where = given["configurable"]
         thread_id = where.pop("thread_id", None) if thread_id is None else thread_id
@@ -151,7 +178,7 @@ class Server:
             discard=thread_id is None,
         )
         terms = Terms(
-            owner=owner,
+            caller=caller,
             thread_id=None if thread_id is None else str(thread_id),
             create_thread=True,
             strategy=multitask_strategy,
@@ -177,11 +204,11 @@ class Server:
 
         Without `run_id` it is the thread's latest run. Disconnecting leaves the run alone.
         """
-        owner, service = await self._guard.caller(request), await self._started()
+        caller, service = await self._guard.caller(request), await self._started()
         if run_id is not None:
-            row = await service.runs.get(owner, thread_id, run_id)
+            row = await service.runs.get(caller, thread_id, run_id)
         else:
-            await service.threads.get(owner, thread_id)
+            await service.threads.get(caller, thread_id)
             if not (latest := await service.site.ledger.aread(runs.page, thread_id, None, 1, 0)):
                 raise Problem(404, f"Thread {thread_id!r} has no run to join.")
             row = latest[0]
@@ -195,21 +222,18 @@ class Server:
 
     async def cancel(self, request: Request, thread_id: str, run_id: str | None = None) -> None:
         """Stop a run, or all the thread's unfinished runs, and wait for that. Finished steps are kept."""
-        owner, service = await self._guard.caller(request), await self._started()
+        caller, service = await self._guard.caller(request), await self._started()
         if run_id is not None:
-            rows = [await service.runs.get(owner, thread_id, run_id)]
+            rows = [await service.runs.get(caller, thread_id, run_id, "update", {"action": "interrupt"})]
         else:
-            await service.threads.get(owner, thread_id)
-            rows = await service.site.ledger.aread(runs.unfinished, owner, thread_id)
+            thread = await service.threads.get(caller, thread_id, "update", {"action": "interrupt"})
+            rows = await service.site.ledger.aread(runs.unfinished, thread.owner, thread_id)
         await service.cancel_and_wait(rows, "interrupt")
 
 
-def _compiled(name: object, graph: object) -> Graph:
+def _served(name: object, graph: object) -> Graph | Factory:
     if not isinstance(name, str) or not name or not name.isprintable() or "/" in name:
         raise ValueError(f"A graph's name is printable text without '/', not {name!r}.")
-    _foreign.refuse(graph, f"The graph {name!r}")
-    if isinstance(graph, StateGraph):
-        return graph.compile()
-    if not isinstance(graph, CompiledStateGraph):
-        raise TypeError(f"{name!r} is {graph!r:.80}, not a graph. Pass what compile() returns.")
-    return graph
+    if inspect.isroutine(graph) or isinstance(graph, partial):
+        return Factory(name, graph)
+    return graph if isinstance(graph, Factory) else compiled(graph, name)

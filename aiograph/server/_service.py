@@ -11,7 +11,10 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from aiograph.server._following import Following, ShuttingDownError
+from aiograph.server._access import Rules
+from aiograph.server._catalog import Catalog
+from aiograph.server._following import Following, ShuttingDownError, in_modes
+from aiograph.server._ledger import runs, threads
 from aiograph.server._ledger.runs import ServedRun
 from aiograph.server._problems import Problem
 from aiograph.server._responses import EventStream, LateJson
@@ -24,12 +27,13 @@ from aiograph.server._worker import Worker
 class Service:
     """It starts once and stops once, on one loop."""
 
-    def __init__(self, site: Site, worker: Callable[[Site], Worker]) -> None:
-        self.site = site
+    def __init__(self, site: Site, worker: Callable[[Site], Worker], rules: Rules | None) -> None:
+        self.site, self.rules = site, rules
+        self.catalog = Catalog(site)
         self._worker = worker(self.site)
         self.threads = Threads(self.site)
         self.runs = Runs(self.site, self.threads, self._worker)
-        self.following = Following(self.site, self._worker)
+        self.following = Following(self.site, self.threads, self._worker)
         self._starting: asyncio.Future[None] | None = None
         self._draining: asyncio.Future[None] | None = None
         self._signals = ExitStack()
@@ -65,7 +69,7 @@ class Service:
         return self._draining
 
     async def _drain(self) -> None:
-        self.following.closing = True
+        self.following.close()
         await self._worker.drain()
 
     async def stop(self) -> None:
@@ -83,6 +87,13 @@ class Service:
         except ShuttingDownError:
             raise Problem(503, "The run will be cancelled, but this server is shutting down.") from None
 
+    async def delete_thread(self, thread_id: str) -> bool:
+        """Cancel its runs, and remove it with its history. It returns False if a new run has slipped in."""
+        ledger = self.site.ledger
+        await self.cancel_and_wait(await ledger.aread(runs.unfinished, None, thread_id), "interrupt")
+        await self.site.saver.adelete_thread(thread_id)
+        return await ledger.awrite(threads.remove, thread_id)
+
     def stream(
         self,
         handle: RunHandle,
@@ -93,7 +104,7 @@ class Service:
         modes: Collection[str] = (),
         mark_end: bool = False,
     ) -> EventStream:
-        events = self.following.events(handle, last_event_id, modes, mark_end=mark_end)
+        events = self.following.events(handle, last_event_id, partial(in_modes, modes), mark_end=mark_end)
         cancel = partial(self.runs.cancel_soon, handle.row) if cancel_on_disconnect else None
         return EventStream(events, headers, self.site.limits.keepalive_seconds, cancel)
 

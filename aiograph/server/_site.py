@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 from uuid import NAMESPACE_URL, uuid5
@@ -22,17 +23,17 @@ from aiograph.checkpoint._sql import SqlBackend
 from aiograph.checkpoint._upkeep import get_threads
 from aiograph.checkpoint.base import BaseCheckpointSaver, ThreadInfo, threads_of
 from aiograph.errors import DamagedDataError, StorageError
-from aiograph.graph._compiled import CompiledStateGraph
-from aiograph.runtime import ServerInfo
+from aiograph.server._factories import Factory, FactoryRuntime
+from aiograph.server._factories import Graph as Graph
 from aiograph.server._ledger.schema import schema
 from aiograph.server._limits import Limits
 from aiograph.server._metrics import Metrics
 from aiograph.server._problems import Problem, logger
 from aiograph.store._beside import is_foreign, store_beside
+from aiograph.store._private import store_for
 from aiograph.store._sql import SqlStore
 from aiograph.store.base import BaseStore
 
-Graph: TypeAlias = CompiledStateGraph[Any, Any, Any, Any]
 Where: TypeAlias = str | os.PathLike[str] | BaseCheckpointSaver | None
 
 DEFAULT_PATH = "aiograph.db"
@@ -40,23 +41,25 @@ DEFAULT_PATH = "aiograph.db"
 
 @dataclass(frozen=True, slots=True)
 class Assistant:
+    """A served graph. It has either `graph` or `factory`."""
+
     name: str
     id: str
     """A UUID made from the name. Clients may use either."""
-    graph: Graph
+    graph: Graph | None
+    factory: Factory | None
     created_at: float
-
-    def called_by(self, owner: str) -> dict[str, ServerInfo]:
-        """The part of `configurable` that keeps a call to what `owner` may use of stores and caches."""
-        return {SERVER_KEY: ServerInfo(self.id, self.name, owner or None)}
 
 
 class Assistants:
-    def __init__(self, graphs: Mapping[str, Graph]) -> None:
-        self.by_name = {
-            name: Assistant(name, str(uuid5(NAMESPACE_URL, f"aiograph:{name}")), graph, time.time())
-            for name, graph in graphs.items()
-        }
+    def __init__(self, graphs: Mapping[str, Graph | Factory], equip: Callable[[Graph], Graph]) -> None:
+        self.by_name: dict[str, Assistant] = {}
+        for name, given in graphs.items():
+            graph, factory = (None, given) if isinstance(given, Factory) else (equip(given), None)
+            id = str(uuid5(NAMESPACE_URL, f"aiograph:{name}"))
+            self.by_name[name] = Assistant(name, id, graph, factory, time.time())
+        self.graphs = {each.name: each.graph for each in self if each.graph is not None}
+        """Those that no factory builds."""
         self._by_id = {assistant.id: assistant for assistant in self}
 
     def __iter__(self) -> Iterator[Assistant]:
@@ -67,14 +70,21 @@ class Assistants:
 
     def find(self, name_or_id: str) -> Assistant:
         if (assistant := self.get(name_or_id)) is None:
-            raise Problem(404, f"There is no assistant {name_or_id!r}. {suggest(name_or_id, self.by_name)}")
+            raise self.missing(name_or_id)
         return assistant
+
+    def missing(self, name_or_id: str) -> Problem:
+        return Problem(404, f"There is no assistant {name_or_id!r}. {suggest(name_or_id, self.by_name)}")
 
 
 class Site:
     """Nothing is opened until it is used."""
 
-    def __init__(self, db: Where, graphs: Mapping[str, Graph], limits: Limits, expose_errors: bool) -> None:
+    def __init__(
+        self, db: Where, served: Mapping[str, Graph | Factory], limits: Limits, expose_errors: bool
+    ) -> None:
+        known = {name: each.sample if isinstance(each, Factory) else each for name, each in served.items()}
+        graphs = {name: graph for name, graph in known.items() if graph is not None}
         self.limits, self.expose_errors, self.metrics = limits, expose_errors, Metrics()
         own = {
             threads_of(saver).backend.name: saver
@@ -112,12 +122,28 @@ class Site:
         """What the API's store routes use, and graphs that have none of their own."""
         self.stored_threads = Lookups(self._read_threads)
         """Where the saver's threads stand. One that is damaged has `None`."""
-        self.assistants = Assistants({name: self._equip(graph) for name, graph in graphs.items()})
+        self.assistants = Assistants(served, self._equip)
 
     def _equip(self, graph: Graph) -> Graph:
         return graph.copy(
             {"checkpointer": self.saver, "store": self.store if graph.store is None else graph.store}
         )
+
+    def graph(
+        self, assistant: Assistant, purpose: str, config: Callable[[], Any], context: Any = None
+    ) -> AbstractAsyncContextManager[Graph]:
+        """The assistant's graph, for as long as it is used. Only a factory needs the other arguments."""
+        if assistant.factory is None:
+            assert assistant.graph is not None
+            return nullcontext(assistant.graph)
+        return self._build(assistant.factory, purpose, config(), context)
+
+    @asynccontextmanager
+    async def _build(self, factory: Factory, purpose: str, config: Any, context: Any) -> AsyncIterator[Graph]:
+        info = config["configurable"][SERVER_KEY]
+        runtime = FactoryRuntime(purpose, info.user, store_for(info.owner, self.store), context)
+        async with factory.build(config, runtime) as graph:
+            yield self._equip(graph)
 
     async def _read_threads(self, thread_ids: list[str]) -> Mapping[str, ThreadInfo | None]:
         try:
@@ -129,16 +155,17 @@ class Site:
 
     async def assistant_for(self, info: ThreadInfo) -> Assistant | None:
         """For a thread that a program stored: the graph of its name or, of several, the best fit."""
-        named = [each for each in self.assistants if info.graph in (None, each.graph.name)]
+        graphs = self.assistants.graphs
+        named = [name for name, graph in graphs.items() if info.graph in (None, graph.name)]
         if len(named) < 2 or (saved := await History(self.saver, info.thread_id).load()) is None:
-            return next(iter(named), None)
+            return self.assistants.by_name[named[0]] if named else None
         nodes, keys = {*saved.checkpoint.nodes, *mentions(saved.checkpoint)}, {*saved.checkpoint.values}
 
-        def lacks(assistant: Assistant) -> int:
-            plan = plan_of(assistant.graph)
+        def lacks(name: str) -> int:
+            plan = plan_of(graphs[name])
             return len(nodes.difference(plan.nodes)) + len(keys.difference(plan.schema.keys))
 
-        return min(named, key=lacks)
+        return self.assistants.by_name[min(named, key=lacks)]
 
     async def close(self) -> None:
         await self.ledger.aclose()

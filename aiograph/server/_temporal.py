@@ -35,7 +35,8 @@ class Forwarder(Worker):
         self._handing: set[str] = set()
 
     def take(self, row: ServedRun, order: Order | None, *, background: bool = False) -> Execution | None:
-        if row.cancel or not row.body or not (background or order is None):
+        is_built = self._site.assistants.by_name[row.graph_id].factory is not None  # Workers have none.
+        if row.cancel or is_built or not row.body or not (background or order is None):
             return super().take(row, order)
         if row.run_id not in self._handing:
             self._handing.add(row.run_id)

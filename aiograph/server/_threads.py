@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import time
-from collections.abc import AsyncGenerator, Mapping, Sequence
-from contextlib import aclosing
-from typing import Any
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from contextlib import aclosing, asynccontextmanager
+from functools import partial
+from typing import Any, NamedTuple
 
 import msgspec
 
 from aiograph._db.lookups import Lookups
 from aiograph._json import encode
 from aiograph.checkpoint.base import ThreadInfo
-from aiograph.server._ledger import threads
+from aiograph.server._access import Caller, Scope
+from aiograph.server._ledger import threads, turns
 from aiograph.server._ledger.threads import Selection, ServedThread
+from aiograph.server._orders import Order
 from aiograph.server._problems import Problem, check_id, no_thread
-from aiograph.server._site import Assistant, Site
+from aiograph.server._site import Assistant, Graph, Site
 from aiograph.types import StateSnapshot
 
 _PAGE = 200
@@ -27,6 +30,14 @@ def _status(info: ThreadInfo | None) -> str:
     if info is None or (info.status == "failed" and (info.error or "").startswith("CancelledError(")):
         return "idle"
     return _STATUS.get(info.status, "idle")
+
+
+class Wanted(NamedTuple):
+    """What a search asks of a thread's contents."""
+
+    scope: Scope
+    metadata: Any
+    values: Any
 
 
 class Threads:
@@ -53,11 +64,19 @@ class Threads:
         """Whether its id was free."""
         return await self._ledger.write_with_others(threads.create, row)
 
-    async def get(self, owner: str, thread_id: str) -> ServedThread:
-        row = await self.lookup(thread_id)
-        if row is None or row.owner != owner:
+    async def get(
+        self, caller: Caller, thread_id: str, action: str = "read", value: dict[str, Any] | None = None
+    ) -> ServedThread:
+        """`action` and `value` are for the handlers of an `Auth`."""
+        value = {} if value is None else value
+        value["thread_id"] = thread_id
+        scope = await caller.scope("threads", action, value)
+        if (row := await self.lookup(thread_id)) is None or not self.is_in(scope, row):
             raise no_thread(thread_id)
         return row
+
+    def is_in(self, scope: Scope, row: ServedThread) -> bool:
+        return scope.admits(row.owner, partial(self.metadata, row))
 
     async def lookup(self, thread_id: str) -> ServedThread | None:
         """Anybody's thread. One that a program stored without the server belongs to no named caller."""
@@ -85,7 +104,8 @@ class Threads:
             if row.is_deleted(info):
                 deleted.append(row)
                 continue
-            current.append(row := row._replace(status=row.status or _status(info)))
+            changed = row.created_at if info is None else info.updated_at
+            current.append(row := row._replace(status=row.status or _status(info), state_updated_at=changed))
             if info is not None and row.stored_at <= 0 and row.status != "busy" and not row.transient:
                 stored.append((row.thread_id, info.created_at))
         if deleted or stored:
@@ -116,7 +136,9 @@ class Threads:
     def metadata(self, row: ServedThread) -> dict[str, Any]:
         metadata: dict[str, Any] = msgspec.json.decode(self._site.envelope.unwrap(row.metadata))
         if (assistant := self._site.assistants.get(row.graph_id)) is not None:
-            metadata.update(graph_id=assistant.name, assistant_id=assistant.id)
+            made = metadata.get("assistant_id")  # The id of one that a caller made stays.
+            is_made = isinstance(made, str) and self._site.assistants.get(made) is None
+            metadata.update(graph_id=assistant.name, assistant_id=made if is_made else assistant.id)
         return metadata
 
     async def update(self, row: ServedThread, metadata: Mapping[str, Any]) -> ServedThread:
@@ -126,7 +148,7 @@ class Threads:
 
         if (changed := await self._ledger.awrite(threads.change, row.thread_id, edit)) is None:
             raise no_thread(row.thread_id)
-        return changed._replace(status=row.status)
+        return changed._replace(status=row.status, state_updated_at=row.state_updated_at)
 
     async def note_edit(self, row: ServedThread, assistant: Assistant) -> None:
         await self._ledger.awrite(threads.change, row.thread_id, lambda _: {"graph_id": assistant.name})
@@ -147,46 +169,61 @@ class Threads:
             )
         return assistant
 
+    async def last_order(self, thread_id: str) -> Order | None:
+        """That of the thread's latest run, without its input."""
+        found = await self._ledger.aread(turns.last_body, thread_id)
+        order = None if found is None else Order.stored(self._site, *found)
+        return None if order is None else order.without_input()
+
+    @asynccontextmanager
+    async def graph(self, row: ServedThread, purpose: str = "threads.read") -> AsyncIterator[Graph]:
+        """A factory builds it with the config of the thread's latest run."""
+        assistant = self.require_assistant(row)
+        order = (await self.last_order(row.thread_id) if assistant.factory else None) or Order(None, [])
+        config = partial(order.config_at, assistant, row.owner, row.thread_id)
+        async with self._site.graph(assistant, purpose, config, order.options.get("context")) as graph:
+            yield graph
+
     async def state(
         self, row: ServedThread, where: Mapping[str, Any], subgraphs: bool = False
     ) -> StateSnapshot:
         config = {"configurable": {**where, "thread_id": row.thread_id}}
         if not row.graph_id and self.assistant(row) is None:
             return StateSnapshot({}, (), config, None, None, None, (), ())
-        return await self.require_assistant(row).graph.aget_state(config, subgraphs=subgraphs)
+        async with self.graph(row) as graph:
+            return await graph.aget_state(config, subgraphs=subgraphs)
 
     async def search(
-        self, selection: Selection, metadata: Any, values: Any, limit: int, offset: int
+        self, selection: Selection, wanted: Wanted, limit: int, offset: int
     ) -> list[ServedThread]:
-        if selection.sort_by == "status":
-            found = [row async for row in self._matching(selection, metadata, values, _PAGE)]
-            found.sort(key=lambda row: row.status, reverse=selection.descending)
+        if selection.sort_by in threads.FROM_SAVER:
+            found = [row async for row in self.matching(selection, wanted)]
+            found.sort(key=lambda row: getattr(row, selection.sort_by), reverse=selection.descending)
             return found[offset : offset + limit]
-        found, start = [], 0 if selection.status or metadata or values else offset
-        async with aclosing(self._matching(selection, metadata, values, limit, start)) as rows:
+        is_filtered = selection.status or wanted.scope.filter or wanted.metadata or wanted.values
+        found, start = [], 0 if is_filtered else offset
+        async with aclosing(self.matching(selection, wanted, limit, start)) as rows:
             async for row in rows:
                 found.append(row)
                 if start + len(found) == offset + limit:
                     break
         return found[offset - start :]
 
-    async def count(self, selection: Selection, metadata: Any, values: Any) -> int:
-        return sum([1 async for _ in self._matching(selection, metadata, values, _PAGE)])
-
-    async def _matching(
-        self, selection: Selection, metadata: Any, values: Any, size: int, offset: int = 0
+    async def matching(
+        self, selection: Selection, wanted: Wanted, size: int = _PAGE, offset: int = 0
     ) -> AsyncGenerator[ServedThread, None]:
         """The status is the saver's, and the rest may be encrypted, so the ledger cannot match them."""
         if not selection.owner:
             await self._discover()
         while page := await self._ledger.aread(threads.page, selection, size, offset):
-            rows = await self._current(page)
-            offset, size = offset + len(rows), 2 * size
+            allowed = [row for row in page if self.is_in(wanted.scope, row)]
+            rows = await self._current(allowed)
+            offset, size = offset + len(page) - len(allowed) + len(rows), 2 * size
             for row in rows:
                 if (
                     selection.status in (None, row.status)
-                    and (not metadata or contains(self.metadata(row), metadata))
-                    and (not values or await self._has(row, values))
+                    and (not wanted.metadata or contains(self.metadata(row), wanted.metadata))
+                    and (not wanted.values or await self._has(row, wanted.values))
                 ):
                     yield row
 

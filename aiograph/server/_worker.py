@@ -15,6 +15,7 @@ import anyio
 from aiograph._background import Background
 from aiograph.checkpoint._owners import new_owner
 from aiograph.runtime import RunControl
+from aiograph.server._arrivals import Arrivals
 from aiograph.server._execution import Execution
 from aiograph.server._ledger import runs, workers
 from aiograph.server._ledger.runs import ServedRun
@@ -25,6 +26,7 @@ from aiograph.server._site import Site
 
 POLL_SECONDS = 0.05
 """How soon one process notices what another has put in the ledger."""
+_ARRIVAL_SECONDS = 0.25
 _UPKEEP_SECONDS = 1.0
 _RENEW_SECONDS = workers.LEASE_SECONDS / 6
 _UNWIND_SECONDS = 3.0
@@ -36,6 +38,7 @@ class Worker:
     def __init__(self, site: Site) -> None:
         self.name = ""
         """What the ledger records as the `worker` of this process's runs."""
+        self.arrivals = Arrivals(site.ledger)
         self._site = site
         self._control, self._pacer = RunControl(), Pacer()
         self._executions: dict[str, Execution] = {}
@@ -50,6 +53,7 @@ class Worker:
         self._background = background = Background(logger)
         await background.attempt(self._adopt)
         background.every(0, self._listen)
+        background.every(_ARRIVAL_SECONDS, self.arrivals.poll)
         background.every(_UPKEEP_SECONDS, self._store_events)
         background.every(_UPKEEP_SECONDS, self._adopt)
         background.every(_RENEW_SECONDS, self._renew)

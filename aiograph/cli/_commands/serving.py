@@ -27,6 +27,7 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 2024,
     workers: int = 1,
+    reload: bool = False,
     token: Annotated[str | None, Parameter(env_var="AIOGRAPH_TOKEN")] = None,
     auth: str | None = None,
     allow_origin: list[str] | None = None,
@@ -50,10 +51,13 @@ def serve(
         The port to listen on. 0 picks a free one.
     workers
         How many processes share the port and the database.
+    reload
+        Restart when a .py file, langgraph.json or .env changes. Runs continue on the new code.
     token
         A secret that every request must carry.
     auth
         A function, as module:variable, that takes a request and returns the caller's name or None.
+        It may also be a langgraph_sdk.Auth. The default is the auth of the langgraph.json.
     allow_origin
         A web origin that may call the server. Repeat it for more.
     limits
@@ -76,7 +80,7 @@ def serve(
     settings = _serving.Settings(
         [*graphs], db, token, auth, allow_origin or [], limits or [], expose_errors, compat, temporal
     )
-    _serving.serve(settings, host, port, workers)
+    _serving.serve(settings, host, port, workers, reload)
 
 
 def worker(

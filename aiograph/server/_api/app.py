@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from typing import Any, TypeAlias
 
 from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.routing import Route, Router
+from starlette.routing import BaseRoute, Route, Router, WebSocketRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.websockets import WebSocket
 
-from aiograph.server._api import assistants, runs, states, store, system, threads
-from aiograph.server._api.parsing import Fields, Object, read_body, read_query
+from aiograph.server._access import Caller
+from aiograph.server._api import assistants, runs, sockets, states, store, streams, system, threads
+from aiograph.server._api.parsing import Fields, Object, parse_body, read_bytes, read_query
 from aiograph.server._api.routing import ApiCall, Endpoint, Routes, document
 from aiograph.server._guard import LOOPBACK_ORIGINS, Guard
 from aiograph.server._inspector.app import inspector_routes
@@ -26,7 +29,15 @@ from aiograph.server._service import Service
 Started: TypeAlias = Callable[[], Awaitable[Service]]
 
 routes = Routes(
-    [*runs.routes, *threads.routes, *states.routes, *assistants.routes, *store.routes, *system.routes]
+    [
+        *runs.routes,
+        *threads.routes,
+        *states.routes,
+        *streams.routes,
+        *assistants.routes,
+        *store.routes,
+        *system.routes,
+    ]
 )
 
 
@@ -42,11 +53,24 @@ def build_app(
     by_path: dict[str, dict[str, Endpoint]] = {}
     for endpoint in routes:
         by_path.setdefault(endpoint.path, {})[endpoint.method] = endpoint
-    paths = [Route(path, _Path(methods, started, guard)) for path, methods in by_path.items()]
+    paths: list[BaseRoute] = [
+        Route(path, _Path(methods, started, guard)) for path, methods in by_path.items()
+    ]
 
     async def view(request: Request) -> CallersView:
-        return CallersView((await started()).site, await guard.admit(request))
+        site, caller = (await started()).site, await guard.admit(request)
+        thread_id = request.query_params.get("thread")
+        if request.path_params["name"] == "threads":
+            return CallersView(site, await caller.scope("threads", "search", {"metadata": {}}))
+        return CallersView(site, await caller.scope("threads", "read", {"thread_id": thread_id}))
 
+    async def admit(request: Request) -> ApiCall:
+        return ApiCall(request, await started(), await guard.admit(request))
+
+    async def converse(socket: WebSocket) -> None:
+        await sockets.converse(socket, admit)
+
+    paths.append(WebSocketRoute("/threads/{thread_id}/stream/events", converse))
     paths += inspector_routes(view)
     router = Router(
         [*paths, Route("/{rest:path}", _Path({}, started, guard))], redirect_slashes=False, lifespan=lifespan
@@ -66,6 +90,10 @@ def build_app(
         await (with_cors if from_a_page else router)(scope, receive, send)
 
     return app
+
+
+async def _replay(data: bytes) -> Object:
+    return {"type": "http.request", "body": data}
 
 
 class _Path:
@@ -90,7 +118,14 @@ class _Path:
 
     async def _respond(self, request: Request, service: Service) -> Response:
         endpoint = self._endpoints.get("GET" if request.method == "HEAD" else request.method)
-        owner = await self._guard.admit(request) if endpoint is None or endpoint.guarded else ""
+        limits, caller, data = service.site.limits, Caller(), None
+        if endpoint is None or endpoint.guarded:
+            if (rules := self._guard.rules) is not None and not rules.parameters.keys().isdisjoint(
+                ("body", "request")
+            ):
+                data = await read_bytes(request, limits)  # Within the limit, before an `Auth` reads it.
+                request = Request(request.scope, partial(_replay, data))
+            caller = await self._guard.admit(request)
         if endpoint is None:
             raise Problem(
                 404 if not self._endpoints else 405,
@@ -103,8 +138,10 @@ class _Path:
         elif request.scope["query_string"] and endpoint.guarded:
             read_query(request, Fields)
         if endpoint.body is not None:
-            arguments["body"] = await read_body(request, endpoint.body, service.site.limits)
-        result = await endpoint.handler(ApiCall(request, service, owner), **arguments)
+            arguments["body"] = parse_body(
+                await read_bytes(request, limits) if data is None else data, endpoint.body, limits
+            )
+        result = await endpoint.handler(ApiCall(request, service, caller), **arguments)
         if isinstance(result, Response):
             return result
         return Response(status_code=204) if result is None else Json(result)

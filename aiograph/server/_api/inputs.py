@@ -7,14 +7,13 @@ from typing import Annotated, Any
 
 import msgspec
 
-from aiograph._facade import POSITION_KEYS, RECURSION_LIMIT, builder_of, fields_of, plan_of
+from aiograph._facade import POSITION_KEYS
 from aiograph.server._api.parsing import Fields, Object
 from aiograph.server._problems import Problem, check_id
-from aiograph.server._site import Graph
 from aiograph.types import Command, Send
 
 _OWN_KEYS = frozenset((*POSITION_KEYS, "thread_id", "run_id", "assistant_id", "graph_id"))
-_OWN_METADATA = frozenset(("request_key", "run_id", "parents", "caller"))
+_OWN_METADATA = frozenset(("request_key", "run_id", "parents", "caller")) | _OWN_KEYS | {"assistant_version"}
 _OWN_PREFIXES = ("__", "langgraph_")
 
 
@@ -65,45 +64,33 @@ class ConfigFields(Fields):
     max_concurrency: Annotated[int, msgspec.Meta(ge=1)] | None = None
 
 
-def client_config(
-    given: ConfigFields | None, metadata: Object | None, graph: Graph, thread_id: str | None
-) -> Object:
+def client_config(given: ConfigFields | None, metadata: Object | None, thread_id: str | None) -> Object:
+    """Keys that the engine or the server sets are left out. Clients pass on those of their own graphs."""
     config: Object = {}
     if given is not None:
         config = {name: value for name, value in msgspec.structs.asdict(given).items() if value is not None}
-        configurable = config.get("configurable", {})
-        if configurable.get("thread_id") == thread_id:
-            configurable.pop("thread_id", None)
-        _refuse_own("config.configurable", configurable, _OWN_KEYS)
-        _refuse_own("config.metadata", config.get("metadata", {}), _OWN_METADATA)
-        bound = plan_of(graph).config or {}
-        for name, most in (
-            ("recursion_limit", max(RECURSION_LIMIT, bound.get("recursion_limit", 0))),
-            ("max_concurrency", bound.get("max_concurrency")),
-        ):
-            if most is not None and config.get(name, 0) > most:
-                raise Problem(422, f"config.{name} can be at most {most} for this graph.")
-    if metadata:
-        _refuse_own("metadata", metadata, _OWN_METADATA)
-        config["metadata"] = {**config.get("metadata", {}), **metadata}
+    if "configurable" in config:
+        if config["configurable"].get("thread_id") not in (None, thread_id):
+            raise Problem(
+                422, "config.configurable.thread_id is not the thread of this request. Leave it out."
+            )
+        config["configurable"] = _without(_OWN_KEYS, config["configurable"])
+    if metadata or "metadata" in config:
+        config["metadata"] = _without(_OWN_METADATA, {**config.get("metadata", {}), **(metadata or {})})
     return config
 
 
-def _refuse_own(field: str, given: Object, own: frozenset[str]) -> None:
-    for key in given:
-        if key in own or key.startswith(_OWN_PREFIXES):
-            raise Problem(422, f"{field}.{key} is the server's to set. Leave it out.")
+def _without(own: frozenset[str], given: Object) -> Object:
+    return {
+        key: value for key, value in given.items() if key not in own and not key.startswith(_OWN_PREFIXES)
+    }
 
 
-def client_context(context: Object | None, config: Object, graph: Graph) -> Object | None:
-    """Without a `context`, its fields come from `configurable` and from their defaults, if those suffice."""
-    schema = graph.context_schema
-    if context is not None or schema is None:
-        return context
-    fields = fields_of(schema) or ()
-    context = {key: value for key, value in config.get("configurable", {}).items() if key in fields}
-    try:
-        (builder_of(schema) or dict)(context)
-    except (TypeError, ValueError):
-        return context or None
-    return context
+def over(base: Object, config: Object) -> Object:
+    """A run's config over its assistant's."""
+    merged = {**base, **config}
+    for name in base.keys() & config.keys() & {"configurable", "metadata"}:
+        merged[name] = {**base[name], **config[name]}
+    if "tags" in base and "tags" in config:
+        merged["tags"] = [*dict.fromkeys([*base["tags"], *config["tags"]])]
+    return merged

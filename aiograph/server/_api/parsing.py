@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from functools import cache
-from typing import Annotated, Any, ClassVar, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import msgspec
 from starlette.requests import Request
@@ -21,23 +21,28 @@ _UNKNOWN = re.compile(r"Object contains unknown field `(.*)`$")
 
 
 class Fields(msgspec.Struct, forbid_unknown_fields=True):
-    """A body or a query. A field that is `null` counts as left out."""
-
-    unserved: ClassVar[tuple[str, ...]] = ()
-    """Fields that the clients know and this server does not support."""
+    """A body or a query. A field that is `null` counts as left out, unless it is in `nullable`."""
 
 
-async def read_body(request: Request, kind: Any, limits: Limits) -> Any:
+async def read_bytes(request: Request, limits: Limits) -> bytes:
     declared = request.headers.get("content-length", "")
-    too_large = declared.isdecimal() and float(declared) > limits.body_bytes
+    if declared.isdecimal() and float(declared) > limits.body_bytes:
+        raise _too_large(limits)
     data = bytearray()
-    if not too_large:
-        async for part in request.stream():
-            data += part
-            if too_large := len(data) > limits.body_bytes:
-                break
-    if too_large:
-        raise Problem(413, f"The body is over this server's limit of {limits.body_bytes} bytes.")
+    async for part in request.stream():
+        data += part
+        if len(data) > limits.body_bytes:
+            raise _too_large(limits)
+    return bytes(data)
+
+
+def _too_large(limits: Limits) -> Problem:
+    return Problem(413, f"The body is over this server's limit of {limits.body_bytes} bytes.")
+
+
+def parse_body(data: bytes, kind: Any, limits: Limits) -> Any:
+    if len(data) > limits.body_bytes:
+        raise _too_large(limits)
     try:
         value = msgspec.json.decode(data) if data else {}
         too_deep = data.count(b"{") + data.count(b"[") > limits.nesting and _is_deeper(value, limits.nesting)
@@ -76,12 +81,9 @@ def _lists(kind: Any) -> frozenset[str]:
 
 
 def checked(value: Any, kind: Any, place: str, *, strict: bool = True) -> Any:
-    if isinstance(value, dict):
-        unserved = getattr(kind, "unserved", ())
-        for name in unserved:
-            if value.get(name):
-                raise Problem(422, f"This server does not support `{name}`. Leave it out.")
-        value = {name: item for name, item in value.items() if item is not None and name not in unserved}
+    if isinstance(value, dict) and kind is not Any:
+        kept = getattr(kind, "nullable", ())
+        value = {name: item for name, item in value.items() if item is not None or name in kept}
     try:
         return msgspec.convert(value, kind, strict=strict)
     except msgspec.ValidationError as error:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, get_type_hints
 import msgspec
 from starlette.requests import Request
 
+from aiograph.server._access import Caller
 from aiograph.server._api.parsing import Object
 from aiograph.server._service import Service
 
@@ -23,7 +24,7 @@ class ApiCall:
 
     request: Request
     service: Service
-    owner: str
+    caller: Caller
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,98 +2,38 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, ClassVar, Literal, TypeAlias
+import re
+from contextlib import suppress
+from typing import Annotated, Any, Literal, TypeAlias
 from urllib.parse import quote
 
 import msgspec
+from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from aiograph._facade import plan_of
-from aiograph.constants import START
-from aiograph.server._api import inputs, views
-from aiograph.server._api.parsing import Fields, Limit, Object, Offset
+from aiograph.server._api import starting, views
+from aiograph.server._api.parsing import Fields, Limit, Object, Offset, checked
 from aiograph.server._api.routing import ApiCall, Routes
+from aiograph.server._api.starting import RunCreate
 from aiograph.server._chunks import Mode
 from aiograph.server._ledger import runs
 from aiograph.server._ledger.runs import ServedRun
-from aiograph.server._orders import Order
-from aiograph.server._problems import Problem
+from aiograph.server._problems import Problem, check_id
 from aiograph.server._responses import Json
-from aiograph.server._runs import RunHandle, Strategy, Terms
-from aiograph.types import Durability
+from aiograph.server._runs import RunHandle
 
 routes = Routes()
 _EVENTS = "text/event-stream"
 _Action: TypeAlias = Literal["interrupt", "rollback"]
 
 
-class RunCreate(Fields):
-    unserved: ClassVar = ("webhook", "after_seconds", "feedback_keys", "langsmith_tracer")
-
-    assistant_id: str
-    input: Any = None
-    command: inputs.CommandFields | None = None
-    config: inputs.ConfigFields | None = None
-    context: Object | None = None
-    metadata: Object | None = None
-    checkpoint: inputs.CheckpointRef | None = None
-    checkpoint_id: str | None = None
-    interrupt_before: Literal["*"] | list[str] | None = None
-    interrupt_after: Literal["*"] | list[str] | None = None
-    stream_mode: Mode | list[Mode] = "values"
-    stream_subgraphs: bool = False
-    stream_resumable: bool = True
-    """Every stream can be resumed."""
-    strict_resume: bool = True
-    """Every answer is checked."""
-    durability: Durability | None = None
-    checkpoint_during: bool | None = None
-    multitask_strategy: Strategy = "enqueue"
-    if_not_exists: Literal["create", "reject"] = "reject"
-    on_disconnect: Literal["cancel", "continue"] = "continue"
-    on_completion: Literal["delete", "keep"] | None = None
-
-
 async def _start(
     call: ApiCall, thread_id: str | None, body: RunCreate, *, streamed: bool = False, background: bool = False
 ) -> RunHandle:
-    assistant = call.service.site.assistants.find(body.assistant_id)
-    plan = plan_of(assistant.graph)
-    if body.command is not None and body.input is not None:
-        raise Problem(422, "Give input or command, not both. A command can carry an update.")
-    keyed = plan.entry.name == START and not plan.schema.is_root
-    if keyed and not isinstance(body.input, dict | None):
-        raise Problem(
-            422, f"input must be an object with keys of the state: {', '.join(sorted(plan.input_keys))}."
-        )
-    if thread_id is not None and body.on_completion == "delete":
-        raise Problem(422, "on_completion 'delete' is for a run without a thread. Delete the thread instead.")
-    config = inputs.client_config(body.config, body.metadata, assistant.graph, thread_id)
-    options = {
-        "context": inputs.client_context(body.context, config, assistant.graph),
-        "interrupt_before": body.interrupt_before,
-        "interrupt_after": body.interrupt_after,
-        "durability": body.durability or ("exit" if body.checkpoint_during is False else None),
-    }
-    order = Order(
-        body.input if body.command is None else body.command.command(),
-        [body.stream_mode] if isinstance(body.stream_mode, str) else [*body.stream_mode],
-        body.stream_subgraphs,
-        config,
-        {name: value for name, value in options.items() if value is not None},
-        inputs.position(body.checkpoint, body.checkpoint_id) if body.checkpoint or body.checkpoint_id else {},
-        discard=thread_id is None and body.on_completion != "keep",
+    key = call.request.headers.get("idempotency-key")
+    return await starting.start(
+        call.service, call.caller, thread_id, body, key=key, streamed=streamed, background=background
     )
-    terms = Terms(
-        owner=call.owner,
-        thread_id=thread_id,
-        create_thread=body.if_not_exists == "create",
-        strategy=body.multitask_strategy,
-        request_key=call.request.headers.get("idempotency-key"),
-        streamed=streamed,
-        background=background,
-    )
-    return await call.service.runs.start(assistant, order, terms)
 
 
 def _links(row: ServedRun, rejoin: str | None = None) -> dict[str, str]:
@@ -102,9 +42,16 @@ def _links(row: ServedRun, rejoin: str | None = None) -> dict[str, str]:
     return {"Content-Location": path, **({} if rejoin is None else {"Location": f"{path}/{rejoin}"})}
 
 
+class Namespaces(Fields):
+    namespace: list[str] = msgspec.field(default_factory=list)
+    """It has no effect: the client gets every namespace, and skips the others."""
+
+
 @routes.add("POST", "/runs/stream", returns=_EVENTS)
 @routes.add("POST", "/threads/{thread_id}/runs/stream", returns=_EVENTS)
-async def stream_run(call: ApiCall, body: RunCreate, thread_id: str | None = None) -> Response:
+async def stream_run(
+    call: ApiCall, body: RunCreate, query: Namespaces, thread_id: str | None = None
+) -> Response:
     """Start a run and stream its events."""
     handle = await _start(call, thread_id, body, streamed=True)
     return call.service.stream(
@@ -132,6 +79,37 @@ async def create_run(call: ApiCall, body: RunCreate, thread_id: str | None = Non
     return Json(views.run(handle.row, call.service.site), headers=_links(handle.row))
 
 
+class RunInBatch(RunCreate):
+    thread_id: str | None = None
+
+
+_Batch: TypeAlias = Annotated[tuple[Any, ...], msgspec.Meta(max_length=1000)]
+
+
+@routes.add("POST", "/runs/batch")
+async def create_runs(call: ApiCall, body: _Batch) -> list[Object]:
+    """Start several runs in the background, in order. If one is refused, those before it go on."""
+    wanted = [checked(_snake_case(each), RunInBatch, f"run {at}") for at, each in enumerate(body)]
+    started: list[Object] = []
+    for each in wanted:
+        try:
+            handle = await starting.start(call.service, call.caller, each.thread_id, each, background=True)
+        except HTTPException as error:
+            ids = ", ".join(run["run_id"] for run in started) or "none"
+            error.detail = f"Run {len(started)} of the batch: {error.detail} Started before it: {ids}."
+            raise
+        started.append(views.run(handle.row, call.service.site))
+    return started
+
+
+def _snake_case(run: Any) -> Any:
+    """In a batch, the JavaScript client leaves the fields as its caller named them."""
+    if not isinstance(run, dict):
+        return run
+    named = {re.sub("[A-Z]", lambda found: f"_{found[0].lower()}", key): value for key, value in run.items()}
+    return {key: value for key, value in named.items() if key != "signal"}
+
+
 class RunsQuery(Fields):
     limit: Limit = 10
     offset: Offset = 0
@@ -143,7 +121,7 @@ class RunsQuery(Fields):
 async def list_runs(call: ApiCall, thread_id: str, query: RunsQuery) -> list[Object]:
     """A thread's runs, newest first."""
     site = call.service.site
-    await call.service.threads.get(call.owner, thread_id)
+    await call.service.threads.get(call.caller, thread_id, "search", {"metadata": {}})
     rows = await site.ledger.aread(runs.page, thread_id, query.status, query.limit, query.offset)
     return [views.selected(views.run(row, site), query.select) for row in rows]
 
@@ -151,13 +129,13 @@ async def list_runs(call: ApiCall, thread_id: str, query: RunsQuery) -> list[Obj
 @routes.add("GET", "/threads/{thread_id}/runs/{run_id}")
 async def get_run(call: ApiCall, thread_id: str, run_id: str) -> Object:
     """A run and its status."""
-    return views.run(await call.service.runs.get(call.owner, thread_id, run_id), call.service.site)
+    return views.run(await call.service.runs.get(call.caller, thread_id, run_id), call.service.site)
 
 
 @routes.add("DELETE", "/threads/{thread_id}/runs/{run_id}", returns=None)
 async def delete_run(call: ApiCall, thread_id: str, run_id: str) -> None:
     """Forget a finished run. Its checkpoints stay."""
-    if (await call.service.runs.get(call.owner, thread_id, run_id)).place:
+    if (await call.service.runs.get(call.caller, thread_id, run_id, "delete")).place:
         raise Problem(409, f"Run {run_id} has not finished. Cancel it first.")
     await call.service.site.ledger.awrite(runs.forget, [run_id])
 
@@ -168,20 +146,42 @@ class JoinQuery(Fields):
 
 class JoinStreamQuery(JoinQuery):
     stream_mode: list[Mode] = msgspec.field(default_factory=list)
+    checkpoint_id: str | None = None
+    """It has no effect: the client gets the whole run, and skips what it has."""
+    namespace: list[str] = msgspec.field(default_factory=list)
+    """It has no effect: the client gets every namespace, and skips the others."""
+
+
+async def _joined(call: ApiCall, thread_id: str, run_id: str, query: JoinQuery) -> ServedRun:
+    if query.cancel_on_disconnect:
+        await call.service.runs.get(call.caller, thread_id, run_id, "update", {"action": "interrupt"})
+    return await call.service.runs.get(call.caller, thread_id, run_id)
 
 
 @routes.add("GET", "/threads/{thread_id}/runs/{run_id}/join")
 async def join_run(call: ApiCall, thread_id: str, run_id: str, query: JoinQuery) -> Response:
     """Wait for a run, and return its result."""
-    row = await call.service.runs.get(call.owner, thread_id, run_id)
+    row = await _joined(call, thread_id, run_id, query)
     handle = call.service.runs.handle(row)
     return call.service.result(handle, _links(row, "join"), cancel_on_disconnect=query.cancel_on_disconnect)
 
 
+@routes.add("GET", "/runs/{run_id}/stream", returns=_EVENTS)
 @routes.add("GET", "/threads/{thread_id}/runs/{run_id}/stream", returns=_EVENTS)
-async def join_stream(call: ApiCall, thread_id: str, run_id: str, query: JoinStreamQuery) -> Response:
+async def join_stream(
+    call: ApiCall, run_id: str, query: JoinStreamQuery, thread_id: str | None = None
+) -> Response:
     """A run's events after `Last-Event-ID`, or all of them."""
-    row = await call.service.runs.get(call.owner, thread_id, run_id)
+    if thread_id is not None:
+        row = await _joined(call, thread_id, run_id, query)
+    else:
+        found = await call.service.site.ledger.aread(runs.get, check_id("run_id", run_id))
+        try:
+            row = await _joined(call, run_id if found is None else found.thread_id, run_id, query)
+        except Problem as problem:  # Without the id of a thread that may be another caller's.
+            raise (
+                Problem(404, f"There is no run {run_id!r}.") if problem.status_code == 404 else problem
+            ) from None
     rejoin = "stream?stream_mode=" + ",".join(query.stream_mode) if query.stream_mode else "stream"
     return call.service.stream(
         call.service.runs.handle(row),
@@ -195,12 +195,15 @@ async def join_stream(call: ApiCall, thread_id: str, run_id: str, query: JoinStr
 class CancelQuery(Fields):
     action: _Action = "interrupt"
     wait: bool = False
+    reason: str | None = None
+    """It has no effect."""
 
 
 @routes.add("POST", "/threads/{thread_id}/runs/{run_id}/cancel", returns=None)
 async def cancel_run(call: ApiCall, thread_id: str, run_id: str, query: CancelQuery) -> None:
     """Stop a run, and with `rollback` remove all that it stored. A finished run is left as it is."""
-    await _cancel(call, [await call.service.runs.get(call.owner, thread_id, run_id)], query)
+    row = await call.service.runs.get(call.caller, thread_id, run_id, "update", {"action": query.action})
+    await _cancel(call, [row], query)
 
 
 class CancelMany(Fields):
@@ -214,11 +217,22 @@ async def cancel_runs(call: ApiCall, body: CancelMany, query: CancelQuery) -> No
     """Stop the caller's unfinished runs that match all that is given."""
     if body.status is None and not body.run_ids:
         raise Problem(422, "Say which runs to cancel, with run_ids or status.")
+    service, caller = call.service, call.caller
     if body.thread_id is not None:
-        await call.service.threads.get(call.owner, body.thread_id)
-    rows = await call.service.site.ledger.aread(runs.unfinished, call.owner, body.thread_id)
+        await service.threads.get(caller, body.thread_id, "update", {"action": query.action})
+    rows = await service.site.ledger.aread(
+        runs.unfinished, None if caller.rules else caller.name, body.thread_id
+    )
     rows = [row for row in rows if body.status in (None, "all", row.status)]
-    await _cancel(call, [row for row in rows if not body.run_ids or row.run_id in body.run_ids], query)
+    rows = [row for row in rows if not body.run_ids or row.run_id in body.run_ids]
+    if caller.rules is not None and body.thread_id is None:
+        allowed = set()
+        for thread_id in {row.thread_id for row in rows}:
+            with suppress(HTTPException):
+                await service.threads.get(caller, thread_id, "update", {"action": query.action})
+                allowed.add(thread_id)
+        rows = [row for row in rows if row.thread_id in allowed]
+    await _cancel(call, rows, query)
 
 
 async def _cancel(call: ApiCall, rows: list[ServedRun], query: CancelQuery) -> None:

@@ -7,11 +7,13 @@ from typing import Any
 
 import msgspec
 
+from aiograph._facade import SERVER_KEY
 from aiograph.server._api import views
 from aiograph.server._api.inputs import CheckpointRef, position
 from aiograph.server._api.parsing import Fields, Limit, Object, checked
 from aiograph.server._api.routing import ApiCall, Routes
 from aiograph.server._ledger.threads import ServedThread
+from aiograph.server._orders import Order
 from aiograph.server._problems import Problem, refusal
 from aiograph.types import RunnableConfig, StateUpdate
 
@@ -28,7 +30,7 @@ class StateAt(StateQuery, kw_only=True):
 
 
 async def _state(call: ApiCall, thread_id: str, where: Object, asked: StateQuery) -> Object:
-    row = await call.service.threads.get(call.owner, thread_id)
+    row = await call.service.threads.get(call.caller, thread_id)
     snapshot = await call.service.threads.state(row, where, asked.subgraphs)
     return views.selected(views.state(snapshot, call.service.site), asked.select)
 
@@ -58,7 +60,7 @@ class StateEdit(Fields):
 @routes.add("POST", "/threads/{thread_id}/state")
 async def update_state(call: ApiCall, thread_id: str, body: StateEdit) -> Object:
     """Write `values` through the reducers, as a new checkpoint."""
-    row = await call.service.threads.get(call.owner, thread_id)
+    row = await call.service.threads.get(call.caller, thread_id, "update", {"metadata": {}})
     where = position(body.checkpoint, body.checkpoint_id)
     config = await edit(call, row, where, [[StateUpdate(body.values, body.as_node)]], "values or as_node")
     made = views.checkpoint(config)
@@ -71,11 +73,11 @@ async def edit(
     if row.status == "busy":
         raise Problem(409, f"Thread {row.thread_id!r} has an unfinished run. Wait for it, or cancel it.")
     assistant = call.service.threads.require_assistant(row)
-    where = {**where, "thread_id": row.thread_id, **assistant.called_by(call.owner)}
+    own = Order(None, []).given_by(call.caller).config_at(assistant, row.owner, row.thread_id)["configurable"]
+    where = {**where, "thread_id": row.thread_id, SERVER_KEY: own[SERVER_KEY]}
     try:
-        config = await assistant.graph.abulk_update_state(
-            {"configurable": where}, supersteps, on_busy="reject"
-        )
+        async with call.service.threads.graph(row, "threads.update") as graph:
+            config = await graph.abulk_update_state({"configurable": where}, supersteps, on_busy="reject")
     except Exception as error:
         if (problem := refusal(error, field)) is None:
             raise
@@ -102,20 +104,21 @@ class HistorySearch(Fields):
 async def search_history(call: ApiCall, thread_id: str, body: HistorySearch) -> list[Object]:
     """A thread's states, newest first."""
     service = call.service
-    row = await service.threads.get(call.owner, thread_id)
+    row = await service.threads.get(call.caller, thread_id)
     if not row.graph_id and service.threads.assistant(row) is None:
         return []
     if isinstance(body.before, dict):
         before = position(checked(body.before.get("configurable", body.before), CheckpointRef, "before"))
     else:
         before = position(None, body.before)
-    history = service.threads.require_assistant(row).graph.aget_state_history(
-        {"configurable": {**position(body.checkpoint), "thread_id": thread_id}},
-        filter=body.metadata,
-        before=before or None,
-        limit=body.limit,
-    )
-    return [views.selected(views.state(snapshot, service.site), body.select) async for snapshot in history]
+    async with service.threads.graph(row) as graph:
+        history = graph.aget_state_history(
+            {"configurable": {**position(body.checkpoint), "thread_id": thread_id}},
+            filter=body.metadata,
+            before=before or None,
+            limit=body.limit,
+        )
+        return [views.selected(views.state(state, service.site), body.select) async for state in history]
 
 
 @routes.add("GET", "/threads/{thread_id}/history")

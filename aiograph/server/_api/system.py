@@ -10,6 +10,7 @@ from starlette.responses import Response
 
 from aiograph.server._api.parsing import Object
 from aiograph.server._api.routing import ApiCall, Routes
+from aiograph.server._erasing import erase
 from aiograph.server._ledger import runs, workers
 from aiograph.server._problems import Problem
 
@@ -34,8 +35,16 @@ async def info(call: ApiCall) -> Object:
     """The server's version, and the features that clients ask about."""
     return {
         "version": version("aiograph"),
-        "flags": {"assistants": False, "crons": False, "strict_resume": True},
+        "flags": {"assistants": True, "crons": True, "strict_resume": True, "stream_lifecycle": True},
     }
+
+
+@routes.add("DELETE", "/caller")
+async def erase_caller(call: ApiCall) -> dict[str, int]:
+    """Remove all that the caller has stored, and say how much of each kind that was."""
+    if not call.caller.name:
+        raise Problem(409, "This server does not tell callers apart. Give it an auth hook, or delete by id.")
+    return await erase(call.service, call.caller.name, call.caller)
 
 
 @routes.add("GET", "/metrics", returns="text/plain")

@@ -11,9 +11,11 @@ from aiograph._facade import timestamp
 from aiograph._suggest import suggest
 from aiograph.server._api.parsing import Object
 from aiograph.server._ledger.runs import ServedRun
+from aiograph.server._orders import Order
 from aiograph.server._problems import Problem
+from aiograph.server._protocol import PROTOCOL
 from aiograph.server._site import Site
-from aiograph.types import PregelTask, StateSnapshot
+from aiograph.types import Command, PregelTask, StateSnapshot
 
 
 def selected(view: Object, fields: Sequence[str] | None) -> Object:
@@ -35,17 +37,35 @@ def selected(view: Object, fields: Sequence[str] | None) -> Object:
 
 def run(row: ServedRun, site: Site) -> Object:
     assistant = site.assistants.get(row.graph_id)
+    metadata = msgspec.json.decode(site.envelope.unwrap(row.metadata))
     return {
         "run_id": row.run_id,
         "thread_id": row.thread_id,
-        "assistant_id": row.graph_id if assistant is None else assistant.id,
+        "assistant_id": metadata.get("assistant_id", row.graph_id if assistant is None else assistant.id),
         "created_at": timestamp(row.created_at),
         "updated_at": timestamp(row.updated_at),
         "status": row.status,
-        "metadata": msgspec.json.decode(site.envelope.unwrap(row.metadata)),
+        "metadata": metadata,
+        "kwargs": arguments(Order.stored(site, row.place, row.graph_id, row.body)),
         "multitask_strategy": row.strategy,
         "cancel_reason": "requested" if row.status == "interrupted" else None,
     }
+
+
+def arguments(order: Order | None) -> Object:
+    """What a run was asked to do. What a handler of the server's own app passed is not for clients."""
+    if order is None:
+        return {}
+    shown: Object = {
+        "stream_mode": [mode for mode in order.modes if mode != PROTOCOL],
+        "subgraphs": order.subgraphs,
+    }
+    if order.modes == [PROTOCOL]:
+        shown["__protocol_stream_run"] = True  # The older `useStream` then reads the thread's state.
+    if order.from_client:
+        shown.update(order.options, config=order.config)
+        shown["command" if isinstance(order.input, Command) else "input"] = order.input
+    return shown
 
 
 def checkpoint(config: Any) -> Object | None:

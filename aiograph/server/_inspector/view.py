@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from aiograph.checkpoint.base import BaseCheckpointSaver, ThreadInfo
+from aiograph.server._access import Scope
 from aiograph.server._ledger import threads
 from aiograph.server._problems import Problem
 from aiograph.server._site import Graph, Site
@@ -59,16 +61,21 @@ def _has(info: ThreadInfo, words: list[str]) -> bool:
 class CallersView(View):
     """One caller's part of a server."""
 
-    def __init__(self, site: Site, owner: str) -> None:
+    def __init__(self, site: Site, scope: Scope) -> None:
         super().__init__(site.saver)
-        self.graphs = {assistant.name: assistant.graph for assistant in site.assistants}
-        self._site, self._owner = site, owner
+        self.graphs = site.assistants.graphs
+        self._site, self._scope = site, scope
 
     async def visible(self, found: Sequence[ThreadInfo]) -> Sequence[ThreadInfo]:
         infos = {info.thread_id: info for info in found}
         rows = await self._site.ledger.aread(threads.find, [*infos])
-        owners = {row.thread_id: row.owner for row in rows if not row.is_deleted(infos[row.thread_id])}
-        return [info for info in found if owners.get(info.thread_id, "") == self._owner]
+        known = {row.thread_id: row for row in rows if not row.is_deleted(infos[row.thread_id])}
+        return [info for info in found if self._admits(info, known.get(info.thread_id))]
+
+    def _admits(self, info: ThreadInfo, row: threads.ServedThread | None) -> bool:
+        if row is None:
+            return self._scope.admits("", lambda: info.metadata)
+        return self._scope.admits(row.owner, lambda: json.loads(self._site.envelope.unwrap(row.metadata)))
 
     async def graph_of(self, info: ThreadInfo) -> str | None:
         row = await self._site.ledger.aread(threads.get, info.thread_id)

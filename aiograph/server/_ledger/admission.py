@@ -6,7 +6,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from aiograph._db.base import Sql
-from aiograph.server._ledger import runs, threads
+from aiograph.server._ledger import runs, threads, turns
 from aiograph.server._ledger.runs import ServedRun
 from aiograph.server._problems import Problem, no_thread
 
@@ -53,7 +53,10 @@ def repeats(earlier: ServedRun | None, run: ServedRun) -> bool:
 class _Admissions:
     def __init__(self, sql: Sql, thread_ids: list[str]) -> None:
         self._sql = sql
-        self._owners = threads.owners(sql, thread_ids)
+        statement = f"SELECT thread_id, owner, {turns.LATEST} FROM aiograph_server_threads t"
+        found = sql.for_keys(statement + " WHERE thread_id IN {}", thread_ids)
+        self._owners: dict[str, str] = {thread_id: owner for thread_id, owner, _ in found}
+        self._latest: dict[str, int] = {thread_id: number for thread_id, _, number in found}
         self._queues: defaultdict[str, list[_Queued]] = defaultdict(list)
         statement = """SELECT thread_id, run_id, place, answers, cancel FROM aiograph_server_runs
             WHERE thread_id IN {} AND place > 0 ORDER BY place"""
@@ -84,9 +87,8 @@ class _Admissions:
                 return Admission(earlier, False)
         if queue:
             self._make_room(run, queue, limit)
-        run = run._replace(
-            place=queue[-1].place + 1 if queue else 1, status="pending" if queue else "running"
-        )
+        place = self._latest[run.thread_id] = self._latest.get(run.thread_id, 0) + 1
+        run = run._replace(place=place, status="pending" if queue else "running")
         queue.append(_Queued(run.run_id, run.place, run.answers, ""))
         self._runs.append(run)
         self._keyed[key] = run
@@ -110,6 +112,7 @@ class _Admissions:
     def store(self) -> None:
         threads.insert(self._sql, self._threads)
         self._sql.for_rows("INSERT INTO aiograph_server_runs VALUES {}", self._runs)
+        turns.insert(self._sql, [turns.Turn(run.thread_id, run.place, run.run_id) for run in self._runs])
         self._sql.for_rows(
             """UPDATE aiograph_server_threads SET graph_id = v.column2 FROM (VALUES {}) AS v
             WHERE thread_id = v.column1 AND graph_id <> v.column2""",

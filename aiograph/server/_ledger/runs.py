@@ -102,10 +102,10 @@ def page(sql: Sql, thread_id: str, status: str | None, limit: int, offset: int) 
     return select(sql, condition, [thread_id, status or "", status or "", limit, offset])
 
 
-def unfinished(sql: Sql, owner: str, thread_id: str | None) -> list[ServedRun]:
-    if thread_id is None:
-        return select(sql, "place > 0 AND owner = ?", [owner])
-    return select(sql, "place > 0 AND owner = ? AND thread_id = ?", [owner, thread_id])
+def unfinished(sql: Sql, owner: str | None, thread_id: str | None) -> list[ServedRun]:
+    """`None` stands for any."""
+    given = {name: value for name, value in (("owner", owner), ("thread_id", thread_id)) if value is not None}
+    return select(sql, "place > 0" + "".join(f" AND {name} = ?" for name in given), [*given.values()])
 
 
 def counts(sql: Sql) -> dict[str, int]:

@@ -82,6 +82,25 @@ def schema(blob: str) -> Schema:
             FROM aiograph_server_threads_1 t""",
             "DROP TABLE aiograph_server_threads_1",
             "CREATE INDEX aiograph_server_threads_owner ON aiograph_server_threads (owner, created_at)",
+            f"""CREATE TABLE aiograph_server_turns (
+                thread_id TEXT NOT NULL,
+                number BIGINT NOT NULL,
+                run_id TEXT NOT NULL,
+                heard INTEGER NOT NULL,
+                PRIMARY KEY (thread_id, number)
+            ){" WITHOUT ROWID" if blob == "BLOB" else ""}""",
+            """INSERT INTO aiograph_server_turns
+            SELECT thread_id, place, run_id, 0 FROM aiograph_server_runs WHERE place > 0""",
+            f"""CREATE TABLE aiograph_server_assistants (
+                assistant_id TEXT NOT NULL,
+                version INTEGER NOT NULL,
+                owner TEXT NOT NULL,
+                in_use INTEGER NOT NULL,
+                created_at DOUBLE PRECISION NOT NULL,
+                body {blob} NOT NULL,
+                PRIMARY KEY (assistant_id, version)
+            )""",
+            "CREATE INDEX aiograph_server_assistants_owner ON aiograph_server_assistants (owner)",
         ],
     ]
     return Schema("aiograph_server_version", migrations)

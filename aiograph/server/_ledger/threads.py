@@ -23,6 +23,12 @@ class ServedThread(NamedTuple):
     """The `created_at` of the saver's thread: 0 while there is none, or -1 if it is not known yet."""
     status: str = ""
     """Not a column. As it is read, "busy" if it has an unfinished run. `Threads` fills in the rest."""
+    state_updated_at: float = 0.0
+    """Not a column either. It is the saver's."""
+
+    @property
+    def columns(self) -> tuple[Any, ...]:
+        return self[:-2]
 
     def is_deleted(self, info: ThreadInfo | None) -> bool:
         """Whether a program has deleted it through the saver, which now has `info` under its id."""
@@ -54,7 +60,7 @@ def owners(sql: Sql, thread_ids: Sequence[str]) -> dict[str, str]:
 
 
 def insert(sql: Sql, rows: Sequence[ServedThread]) -> None:
-    sql.for_rows("INSERT INTO aiograph_server_threads VALUES {}", [row[:-1] for row in rows])
+    sql.for_rows("INSERT INTO aiograph_server_threads VALUES {}", [row.columns for row in rows])
 
 
 def create(sql: Sql, rows: list[ServedThread]) -> list[bool]:
@@ -65,7 +71,7 @@ def create(sql: Sql, rows: list[ServedThread]) -> list[bool]:
     insert(sql, [*new.values()])
     # A row is there already if its commit applied, but the connection broke before it said so.
     return [
-        is_new or (row.thread_id in taken and find(sql, [row.thread_id])[0][:-1] == row[:-1])
+        is_new or (row.thread_id in taken and find(sql, [row.thread_id])[0].columns == row.columns)
         for row, is_new in zip(rows, made, strict=True)
     ]
 
@@ -89,13 +95,16 @@ def remove(sql: Sql, thread_id: str) -> bool:
     runs = "SELECT run_id FROM aiograph_server_runs WHERE thread_id = ?"
     sql.run(f"DELETE FROM aiograph_server_events WHERE run_id IN ({runs})", thread_id)
     sql.run("DELETE FROM aiograph_server_runs WHERE thread_id = ?", thread_id)
+    sql.run("DELETE FROM aiograph_server_turns WHERE thread_id = ?", thread_id)
     sql.run("DELETE FROM aiograph_server_threads WHERE thread_id = ?", thread_id)
     return True
 
 
 def catch_up(sql: Sql, deleted: Sequence[ServedThread], stored: Sequence[tuple[str, float]]) -> None:
     """Take in what programs have done through the saver: deleted these threads, and first stored those."""
-    for row in {row[:-1] for row in deleted}.intersection(r[:-1] for r in find(sql, [r[0] for r in deleted])):
+    for row in {row.columns for row in deleted}.intersection(
+        r.columns for r in find(sql, [r[0] for r in deleted])
+    ):
         remove(sql, row[0])
     sql.for_rows(
         """UPDATE aiograph_server_threads SET stored_at = v.column2 FROM (VALUES {}) AS v
@@ -104,8 +113,12 @@ def catch_up(sql: Sql, deleted: Sequence[ServedThread], stored: Sequence[tuple[s
     )
 
 
+FROM_SAVER = ("status", "state_updated_at")
+
+
 class Selection(NamedTuple):
-    owner: str
+    owner: str | None
+    """`None` for anybody."""
     status: str | None = None
     ids: Sequence[str] | None = None
     sort_by: str = "created_at"
@@ -113,13 +126,18 @@ class Selection(NamedTuple):
 
 
 def page(sql: Sql, selection: Selection, limit: int, offset: int) -> list[ServedThread]:
-    """The ledger knows no status, so this neither filters nor sorts by it."""
+    """It neither filters nor sorts by what only the saver knows."""
     owner, _, ids, sort_by, descending = selection
     assert sort_by in ServedThread._fields
     among = f"AND thread_id IN ({','.join('?' * len(ids))})" if ids else ""
-    order = "" if sort_by == "status" else f"{sort_by} {'DESC' if descending else 'ASC'},"
-    statement = f"{_SELECT} WHERE owner = ? AND transient = 0 {among} ORDER BY {order} thread_id"
+    whose, owners = ("", []) if owner is None else ("AND owner = ?", [owner])
+    order = "" if sort_by in FROM_SAVER else f"{sort_by} {'DESC' if descending else 'ASC'},"
+    statement = f"{_SELECT} WHERE transient = 0 {whose} {among} ORDER BY {order} thread_id"
     return [
         ServedThread(*row)
-        for row in sql.all(f"{statement} LIMIT ? OFFSET ?", owner, *ids or (), limit, offset)
+        for row in sql.all(f"{statement} LIMIT ? OFFSET ?", *owners, *ids or (), limit, offset)
     ]
+
+
+def made_by(sql: Sql, owner: str) -> list[ServedThread]:
+    return [ServedThread(*row) for row in sql.all(f"{_SELECT} WHERE owner = ?", owner)]

@@ -1,0 +1,58 @@
+"""Removing all that one caller has stored."""
+
+from __future__ import annotations
+
+from aiograph.server._access import Caller
+from aiograph.server._ledger import assistants, threads
+from aiograph.server._service import Service
+from aiograph.store._private import store_for
+from aiograph.store.base import BaseStore, Item
+
+_PAGE = 500
+
+
+async def erase(service: Service, name: str, asking: Caller | None = None) -> dict[str, int]:
+    """If a caller is `asking`, nothing goes unless an `Auth` lets them delete all of it."""
+    ledger = service.site.ledger
+    made = [row.assistant_id for row, _ in await ledger.aread(assistants.in_use, name)]
+    if asking is not None and asking.rules is not None:
+        for assistant_id in made:
+            await service.catalog.get(asking, assistant_id, "delete")
+        for row in await ledger.aread(threads.made_by, name):
+            if not row.transient and await service.threads.lookup(row.thread_id):
+                await service.threads.get(asking, row.thread_id, "delete")
+        for _, item in await _items(service, name):
+            await asking.scope("store", "delete", {"namespace": item.namespace, "key": item.key})
+    for assistant_id in made:
+        await ledger.awrite(assistants.remove, assistant_id)
+    gone: set[str] = set()
+    while rows := await ledger.aread(threads.made_by, name):  # Before the store, which their runs write to.
+        for row in rows:
+            await service.delete_thread(row.thread_id)
+        gone.update(row.thread_id for row in rows if not row.transient)
+    items = await _items(service, name)
+    for store, item in items:
+        await store.adelete(item.namespace, item.key)
+    return {"threads": len(gone), "assistants": len(made), "store_items": len(items)}
+
+
+async def _items(service: Service, name: str) -> list[tuple[BaseStore, Item]]:
+    """Under an `Auth`, a caller's items are those whose namespace begins with their name."""
+    graphs = service.site.assistants.graphs.values()
+    every = [
+        inner for graph in graphs for inner in (graph, *(sub for _, sub in graph.get_subgraphs(recurse=True)))
+    ]
+    stores = {
+        id(store): store
+        for store in (service.site.store, *(each.store for each in every))
+        if store is not None
+    }
+    found: list[tuple[BaseStore, Item]] = []
+    for whole in stores.values():
+        store, prefix = (whole, (name,)) if service.rules else (store_for(name, whole), ())
+        if service.rules and "." in name:  # No label has a period.
+            continue
+        first = len(found)
+        while page := await store.asearch(prefix, limit=_PAGE, offset=len(found) - first, refresh_ttl=False):
+            found += ((store, item) for item in page)
+    return found
