@@ -70,7 +70,7 @@ class Translator(Channel):
             lifecycle=lifecycle,
         )
 
-    def finish(self) -> None:
+    def flush(self) -> None:
         if self._protocol is not None:
             self._protocol.flush()
 

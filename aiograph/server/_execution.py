@@ -163,7 +163,7 @@ class Execution:
                     translator.add(chunk)
                 if log.overflows:
                     await log.trim()
-        translator.finish()
+        translator.flush()
 
     async def _recall(self) -> Order:
         """The order of a run that another process accepted."""

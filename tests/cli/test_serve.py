@@ -25,7 +25,7 @@ unwired = StateGraph(State).add_edge(START, "nowhere")
 async def make():
     return graph
 
-def per_run(config):
+def per_run(config, other):
     return graph
 """
 
@@ -85,9 +85,9 @@ async def test_one_graph_of_a_langgraph_json_is_served_by_its_name(project):
         ("missing.py:graph", 2, "no file"),
         ("agent.py:grahp", 2, "Did you mean 'graph'"),
         ("agent:os", 2, "Name a graph"),
-        ("agent:per_run", 2, "needs arguments"),
+        ("agent:per_run", 2, "a config and a runtime"),
         ("agent:graph agent.py:graph", 2, "Two graphs"),
-        ("guarded.json", 2, "--auth"),
+        ("guarded.json", 2, "no file"),
         ("odd.json", 2, "must be a list"),
         ("agent:graph --host 0.0.0.0", 2, "AIOGRAPH_TOKEN"),
         ("agent:graph --prot 1", 2, "--prot"),

@@ -71,6 +71,8 @@ async def test_two_callers_are_kept_apart(tmp_path, db):
                     "multitask_strategy": "rollback",
                 },
                 "StateAt": {"checkpoint": {}},
+                "ProtocolCommand": {"id": 1, "method": "run.start", "params": {"assistant_id": "steps"}},
+                "Subscribe": {"channels": ["values"]},
             }
             tried = 0
             for path, methods in (await http.get("/openapi.json")).json()["paths"].items():
@@ -98,6 +100,21 @@ async def test_two_callers_are_kept_apart(tmp_path, db):
             assert await ada.store.list_namespaces(suffix=["notes"], max_depth=1) == {
                 "namespaces": [["notes"]]
             }
+
+
+def test_keys_that_the_server_sets_are_accepted_and_not_trusted():
+    def look(state, config, runtime):
+        seen = {**config["configurable"], **config["metadata"]}
+        return {"log": [runtime.server_info.user, *map(seen.get, forged), seen["langgraph_node"], seen["mine"]]}
+
+    forged = ("langgraph_auth_user_id", "__pregel_task_id", "assistant_version")
+    given = dict.fromkeys((*forged, "__aiograph_server", "langgraph_node", "request_key", "run_id"), "ada")
+    config = {"configurable": {**given, "request_key": None, "mine": 1}, "metadata": given}
+    config["configurable"].pop("assistant_version")
+    with TestClient(Server({"graph": line(look)}, db=":memory:", auth=graphs.caller)) as http:
+        body = {"assistant_id": "graph", "input": {}, "config": config, "metadata": given}
+        result = http.post("/runs/wait", json=body, headers={"x-user": "bob"}).json()
+    assert result == {"log": ["bob", "bob", None, None, "look", 1]}
 
 
 async def test_a_caller_cannot_claim_a_thread_that_a_program_stored(tmp_path):
@@ -137,13 +154,10 @@ async def test_a_caller_cannot_claim_a_thread_that_a_program_stored(tmp_path):
         ({"stream_mode": "events"}, "stream_mode"),
         ({"multitask_strategy": "queue"}, "multitask_strategy"),
         ({"interrupt_before": ["wiat"]}, "Did you mean 'wait'"),
-        ({"webhook": "/done"}, "does not support `webhook`"),
+        ({"webhook": "/done"}, "webhook"),
         ({"config": {"callbacks": []}}, "callbacks"),
         ({"config": {"recursion_limit": 10**9}}, "recursion_limit"),
         ({"config": {"configurable": {"thread_id": "other"}}}, "configurable.thread_id"),
-        ({"config": {"configurable": {"__aiograph_server": 1}}}, "__aiograph_server"),
-        ({"config": {"configurable": {"langgraph_auth_user_id": "ada"}}}, "langgraph_auth_user_id"),
-        ({"metadata": {"request_key": "k"}}, "metadata.request_key"),
     ],
 )
 async def test_a_bad_run_is_a_422_that_names_the_cause(http, fields, named):
@@ -164,11 +178,12 @@ async def test_a_bad_run_is_a_422_that_names_the_cause(http, fields, named):
         ("POST /threads", b'{"thread_id": "a\\r\\nb"}', 422, "thread_id"),
         ("GET /threads/a%00b", b"", 422, "thread_id"),
         ("GET /threads/a/runs?limit=x", b"", 422, "limit"),
-        ("GET /threads/a?include=ttl", b"", 422, "include"),
+        ("GET /threads/a?include=age", b"", 422, "include"),
         ("PUT /store/items", b'{"namespace": ["a.b"], "key": "k", "value": {}}', 422, "namespace"),
-        ("POST /runs/crons", b"{}", 404, "does not serve"),
-        ("POST /assistants", b"{}", 404, "does not serve"),
-        ("DELETE /assistants/chat", b"", 405, "does not serve"),
+        ("POST /crons", b"{}", 404, "does not serve"),
+        ("POST /assistants", b"{}", 422, "graph_id"),
+        ("DELETE /assistants/chat", b"", 409, "a graph's own"),
+        ("PUT /assistants/chat", b"", 405, "does not serve"),
     ],
     ids=lambda value: str(value)[:24],
 )

@@ -19,15 +19,14 @@ from aiograph.server._site import Assistant
 from aiograph.types import Command, Durability
 
 
-class RunCreate(Fields):
+class RunSettings(Fields):
+    """What a run and a cron have in common."""
+
     assistant_id: str
     input: Any = None
-    command: inputs.CommandFields | None = None
     config: inputs.ConfigFields | None = None
     context: Object | None = None
     metadata: Object | None = None
-    checkpoint: inputs.CheckpointRef | None = None
-    checkpoint_id: str | None = None
     interrupt_before: Literal["*"] | list[str] | None = None
     interrupt_after: Literal["*"] | list[str] | None = None
     stream_mode: Mode | list[Mode] | None = None
@@ -35,11 +34,17 @@ class RunCreate(Fields):
     stream_subgraphs: bool = False
     stream_resumable: bool = True
     """Every stream can be resumed."""
-    strict_resume: bool = True
-    """Every answer is checked."""
     durability: Durability | None = None
     checkpoint_during: bool | None = None
     multitask_strategy: Strategy = "enqueue"
+
+
+class RunCreate(RunSettings):
+    command: inputs.CommandFields | None = None
+    checkpoint: inputs.CheckpointRef | None = None
+    checkpoint_id: str | None = None
+    strict_resume: bool = True
+    """Every answer is checked."""
     if_not_exists: Literal["create", "reject"] = "reject"
     on_disconnect: Literal["cancel", "continue"] = "continue"
     on_completion: Literal["delete", "keep"] | None = None
