@@ -105,13 +105,15 @@ async def test_two_callers_are_kept_apart(tmp_path, db):
 def test_keys_that_the_server_sets_are_accepted_and_not_trusted():
     def look(state, config, runtime):
         seen = {**config["configurable"], **config["metadata"]}
-        return {"log": [runtime.server_info.user, *map(seen.get, forged), seen["langgraph_node"], seen["mine"]]}
+        return {
+            "log": [runtime.server_info.user, *map(seen.get, forged), seen["langgraph_node"], seen["mine"]]
+        }
 
     forged = ("langgraph_auth_user_id", "__pregel_task_id", "assistant_version")
     given = dict.fromkeys((*forged, "__aiograph_server", "langgraph_node", "request_key", "run_id"), "ada")
     config = {"configurable": {**given, "request_key": None, "mine": 1}, "metadata": given}
     config["configurable"].pop("assistant_version")
-    with TestClient(Server({"graph": line(look)}, db=":memory:", auth=graphs.caller)) as http:
+    with TestClient(Server({"graph": graphs.line(look)}, db=":memory:", auth=graphs.caller)) as http:
         body = {"assistant_id": "graph", "input": {}, "config": config, "metadata": given}
         result = http.post("/runs/wait", json=body, headers={"x-user": "bob"}).json()
     assert result == {"log": ["bob", "bob", None, None, "look", 1]}
