@@ -16,6 +16,17 @@ def question_id(task: str, index: int) -> str:
     return _digest(f"{task}?{index}")
 
 
+def early_key(key: str, origin: str) -> str:
+    """The key under which a task that began before its step is stored beside an earlier checkpoint."""
+    return f"{key}::{origin}"
+
+
+def split_early_key(name: str) -> tuple[str, str] | None:
+    """The task's own key and origin. Any other key ends in a name, or in a number after a colon."""
+    key, _, origin = name.rpartition("::")
+    return (key, origin) if key and "." in origin and ":" not in origin else None
+
+
 def without_ids(ns: str) -> str:
     """The names of the nodes that a namespace runs through."""
     return "|".join(part.partition(":")[0] for part in ns.split("|") if ":" in part or not part.isdigit())

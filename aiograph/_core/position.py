@@ -40,7 +40,10 @@ class Outcome(NamedTuple):
     - `subgraph`: the namespace of its last subgraph;
     - `edited`: an edit has reduced its writes into the state;
     - `redone`: its calls that a rewind made again, each with a name for that rewind;
-    - `requests`: the request key that brought each answer.
+    - `requests`: the request key that brought each answer;
+    - `early`: it began before its step;
+    - `waited_for`: under overlap, the last task that it had to wait for, and for which keys;
+    - `limit_wait`: the seconds for which it waited for a place under its limits.
     """
     result: Any = None
     """What a `@task` or a tool call returned, or its error once its caller has caught that and gone on."""

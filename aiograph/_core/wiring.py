@@ -37,6 +37,7 @@ class Body:
     queue: tuple[str, Callable[..., Awaitable[Any]]] | None = None
     """Its task queue, and the part of `call` that a worker of that queue runs."""
     cache_namespace: tuple[str, ...] | None = None
+    cache_version: str | int | None = None
 
 
 @dataclass(slots=True, frozen=True)
@@ -48,6 +49,20 @@ class Router:
     """What each answer of the router means, where the graph says so."""
     source: Any = None
     """What was given to `add_conditional_edges`."""
+
+
+@dataclass(slots=True, frozen=True)
+class Access:
+    """What a node has declared that it uses."""
+
+    reads: frozenset[str]
+    writes: frozenset[str] | None
+    """With `None` it may write any key, and its commands and routers may lead anywhere."""
+    destinations: frozenset[str]
+    """Where its commands may lead."""
+    leads_to: frozenset[str]
+    """Where its commands or its routers may lead."""
+    has_handler: bool
 
 
 @dataclass(slots=True, eq=False)
@@ -68,6 +83,7 @@ class Node:
     routers: tuple[Router, ...] = ()
     joins: tuple[Join, ...] = ()
     defer: bool = False
+    access: Access | None = None
     metadata: Mapping[str, Any] | None = None
     trace_policy: TracePolicy | None = None
     missing: bool = False
@@ -112,6 +128,7 @@ class Wiring:
     pause_before: frozenset[str] = frozenset()
     pause_after: frozenset[str] = frozenset()
     strict: bool = False
+    overlap: bool = False
     reports_to: Schema | None = None
     """For a subgraph with `echo=False`: the schema of its parent, which gets only the subgraph's writes."""
 

@@ -257,4 +257,5 @@ def make_body(
         call, namespace = with_cache(call, rules.cache, name, source, spread)
     if handler is not None:
         call = policies.with_handler(call, handler[1].call, handler[0])
-    return Body(action, call, source, True, bool(rules.retry), window, queue, namespace)
+    version = None if rules.cache is None else rules.cache.version
+    return Body(action, call, source, True, bool(rules.retry), window, queue, namespace, version)

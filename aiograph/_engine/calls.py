@@ -151,7 +151,10 @@ class Calls:
         owner, run = self._owner, self._owner.run
         due = Due(node, f"{owner.due.key}|{name}", None, number)
         task = Task(run, owner.position, due, input, owner)
-        if (outcome := run.call_outcomes.get(due.key) or owner.position.outcomes.get(due.key)) is not None:
+        outcome = run.call_outcomes.get((owner.position.step, due.key)) or owner.position.outcomes.get(
+            due.key
+        )
+        if outcome is not None:
             task.resume(outcome._replace(result=afresh(outcome.result)) if self._may_repeat() else outcome)
             if outcome.status == "failed" and outcome.result:
                 code, failed_attempts = outcome.result
@@ -189,7 +192,8 @@ class Calls:
         if task.status != "done":
             self._unfinished.append(task)
         elif task.ended and self._may_repeat():
-            task.run.call_outcomes[task.due.key] = task.outcome._replace(result=afresh(task.outcome.result))
+            kept = task.outcome._replace(result=afresh(task.outcome.result))
+            task.run.call_outcomes[task.position.step, task.due.key] = kept
         self._open[task](task)
         with self._lock:
             del self._open[task]

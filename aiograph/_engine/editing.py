@@ -191,10 +191,14 @@ async def _routes(run: Run, position: Position, due: Due) -> Sequence[Target]:
 
 
 def _fleeting(run: Run, position: Position) -> list[tuple[str, Any]]:
-    """A router sees a key that lasts one step only if its node has written it."""
-    schema = run.plan.schema
+    """A router sees a key that lasts one step only if its node has written it.
+
+    The same goes for a key that its node declares only in `writes`.
+    """
+    schema, access = run.plan.schema, position.due[0].node.access
+    own = () if access is None else schema.writable if access.writes is None else access.writes
     return [
         (key, v)
         for key, v in position.values.items()
-        if key in schema.fleeting and key not in schema.reducers
+        if (key in schema.fleeting or key in own) and key not in schema.reducers
     ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -183,6 +184,9 @@ def _was_applied(run: Run, head: Saved, previous: RunRecord, input: Any) -> bool
 
 
 async def _open_subgraph(run: Run, log: ThreadLog, parent: Task, input: Any) -> None:
+    if parent.run.early is not None and parent.is_early:  # The checkpoint that it runs under is yet to come.
+        parent.run.early.postpone(parent)
+        raise asyncio.CancelledError
     remembers, former = run.plan.checkpointer is True, run.place.former_number
     if former is not None and not remembers and await log.load(run.ns, None) is None:
         run.move_to(None, run.place._replace(number=former))

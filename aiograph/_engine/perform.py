@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from aiograph import _foreign, _threads
 from aiograph._context import current
+from aiograph._core import access
 from aiograph._core.copies import apart, containers_apart
 from aiograph._core.position import NOT_STARTED, Outcome, Target
 from aiograph._core.questions import asking
@@ -90,7 +91,8 @@ async def perform(task: Task, launcher: Launcher) -> None:
         if task.calls is not None:
             error = await task.calls.wind_up(error)
     try:
-        _end(task, error, routes or (), started_at, last=launcher.unsettled == 1 and task.owner is None)
+        last = launcher.unsettled == 1 and task.owner is None and run.early is None
+        _end(task, error, routes or (), started_at, last)
         if task.owner is not None and run.settings.durability == "sync" and (log := run.log) is not None:
             await log.flush()  # Its caller acts on the result.
     except BaseException as raised:
@@ -176,6 +178,8 @@ def _accept(task: Task, result: Any) -> None:
     writes, goto, upward = to_update(task.run.plan, task.node.name, result)
     if task.pushed:
         writes[:0] = task.pushed
+    if task.node.access is not None:
+        access.check_update(task.node, writes, goto, upward)
     if stamps := task.run.plan.schema.stamps:
         for key, value in writes:
             if key in stamps:
@@ -193,6 +197,8 @@ def _routers_view(task: Task) -> Values:
     lone = len(position.due) == 1
     copy = apart if not lone else containers_apart if keeps_states(task) else None
     try:
+        if (declared := task.node.access) is not None:
+            return access.routers_view(run.plan.schema, declared, position.values, task.due, task.outcome)
         reduced = reduce(run.plan.schema, position.values, [(task.due, task.outcome)], copy)
     except Rejected as rejected:
         task.outcome = task.outcome._replace(writes=None, goto=())
@@ -221,7 +227,10 @@ async def _ask_routers(task: Task, state: Values) -> list[Target]:
 
 def _targets(task: Task, router: Router, answer: Any) -> list[Target]:
     try:
-        return route(task.run.plan, router, task.node.name, answer)
+        routes = route(task.run.plan, router, task.node.name, answer)
+        if task.node.access is not None:
+            access.check_routes(task.node, router, routes)
+        return routes
     except Exception:
         if type(answer) is CoroutineType:
             answer.close()
@@ -296,16 +305,16 @@ def _classify(task: Task, error: BaseException) -> None:
 
 def save(task: Task) -> None:
     """Store how far a task got. If that cannot be stored, the task has failed."""
-    recorder = task.run.recorder
+    recorder, early = task.run.recorder, task.run.early
     assert recorder is not None
     try:
-        recorder.save_outcomes({task.due.key: task.outcome})
+        recorder.save_outcomes({task.due.key: task.outcome} if early is None else early.records_of(task))
     except StorageError as error:
         if task.status != "failed":
             task.error = error
         task.outcome = task.outcome._replace(questions=()).rejected(task.error or error)
         try:
-            recorder.save_outcomes({task.due.key: task.outcome})
+            recorder.save_outcomes({task.due.key: task.outcome} if early is None else early.records_of(task))
         except StorageError:
             return  # The saver itself is failing, and the run is about to raise that.
 

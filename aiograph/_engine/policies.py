@@ -125,6 +125,8 @@ def with_limits(call: NodeCall, limits: Sequence[Limit]) -> NodeCall:
                     grants.append(grant := await acquire(limit, owner, input, rank, refusal))
                 task.attempt.holds = ordered[: len(grants)]
                 if grant.waited:
+                    seconds = task.outcome.notes.get("limit_wait", 0.0) + grant.waited
+                    task.outcome = task.outcome.noting("limit_wait", seconds)
                     level = logging.INFO if grant.waited >= _LONG_WAIT else logging.DEBUG
                     logs.about_task(level, task, "waited %.3f s for %r.", grant.waited, limit)
             return await call(input, task)

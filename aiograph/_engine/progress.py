@@ -66,7 +66,7 @@ class Board(Observer):
                 if task.node.name != START:
                     line = self._line(task)
                     line.due += 1
-                    if task.status != "pending":
+                    if task.status != "pending" and not task.ended:
                         line.outcomes[task.status] += 1
 
     def task_started(self, task: Task) -> None:

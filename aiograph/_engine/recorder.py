@@ -77,9 +77,18 @@ class Recorder:
         self._append()
 
     def save_step(
-        self, position: Position, written: Collection[str] | None, finished: Finished, *, wake: bool
+        self,
+        position: Position,
+        written: Collection[str] | None,
+        finished: Finished,
+        begun: Mapping[str, Outcome],
+        *,
+        wake: bool,
     ) -> None:
-        """Store the position that `finished` led to. With `written=None`, every key may have changed."""
+        """Store the position that `finished` led to, with the work that has `begun` early.
+
+        With `written=None`, every key may have changed.
+        """
         checkpoint, stored, records = self._describe(position, "loop", self.checkpoint), self._stored, []
         for due, outcome in finished:
             if not stored or stored.get(due.key) is not outcome:
@@ -88,9 +97,12 @@ class Recorder:
             written = [*written, *position.hidden]
         untouched = bool(self._input) and not self._is_subgraph and self._ran_only_ours(position, finished)
         entry = CheckpointEntry(checkpoint, written, records)
-        self._journal.append(*self._input, entry, wake=wake, untouched=untouched)
+        early = [TaskEntry(checkpoint.id, self._record(*pair)) for pair in begun.items()] if begun else ()
+        self._journal.append(*self._input, entry, *early, wake=wake, untouched=untouched)
         self._input, self.checkpoint = (), checkpoint
         stored.clear()
+        if begun:
+            stored.update(begun)
 
     def _ran_only_ours(self, position: Position, finished: Finished) -> bool:
         """Whether an input was taken without a router, a reducer or a class of the program's."""

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from aiograph import _clock
 from aiograph._context import NO_DEFAULT, Terms
+from aiograph._core.access import visible
 from aiograph._core.copies import afresh
 from aiograph._core.position import NOT_STARTED, Outcome, Position, TaskStatus
 from aiograph._core.questions import still_waits, unanswered, withdrawn
@@ -151,6 +152,14 @@ class Children(Protocol):
     async def wind_up(self, error: BaseException) -> BaseException: ...
 
 
+class Early(Protocol):
+    """The tasks that began before their step. See `overlap.Overlap`."""
+
+    def adopt(self, position: Position) -> tuple[Position, list[Task], Mapping[str, Outcome]]: ...
+    def records_of(self, task: Task) -> Mapping[str, Outcome]: ...
+    def postpone(self, task: Task) -> None: ...
+
+
 class Place(NamedTuple):
     """Where a graph was called."""
 
@@ -195,7 +204,7 @@ class Run:
     __slots__ = (
         *("_config", "_ns", "alone", "call_outcomes", "given", "last_step", "loaded_origin", "observers"),
         *("options", "place", "plan", "position", "recorder", "settings", "shared", "stop", "stream"),
-        *("tasks", "tracer"),
+        *("early", "tasks", "tracer"),
     )
 
     def __init__(self, plan: Plan, config: Any, options: Options, place: Place = OUTSIDE) -> None:
@@ -225,8 +234,9 @@ class Run:
         self.position = _NOWHERE
         self.tasks: Sequence[Task] = ()
         """One for each of `position.due`."""
-        self.call_outcomes: dict[str, Outcome] = {}
-        """The calls that have finished in this step, for a task that is retried."""
+        self.early: Early | None = None
+        self.call_outcomes: dict[tuple[int, str], Outcome] = {}
+        """By step and key, the calls that have finished, for a task that is retried."""
         self.last_step = self.settings.recursion_limit
         self.loaded_origin: str | None = None
         """The `origin` of the step that it resumed. Only that step's subgraphs can be stored already."""
@@ -408,6 +418,11 @@ class Task:
             if task.node.hidden and task.owner is not None and task.owner.attempt.counted == 1:
                 ns = ns.replace(f"|{task.node.name}:{task.id}", "")
         return ns
+
+    @property
+    def is_early(self) -> bool:
+        """Whether the run has yet to reach its step."""
+        return self.position.step > self.run.position.step
 
     @property
     def is_sent(self) -> bool:
@@ -697,7 +712,9 @@ class Task:
 
     def read_state(self) -> Any:
         schema, position = self.run.plan.schema, self.position
-        return schema.reader(schema.classes[0])(position.values, self.run.last_step - position.step)
+        access = next(task for task in self.enclosing() if task.owner is None).node.access
+        values = position.values if access is None else visible(access, position.values)
+        return schema.reader(schema.classes[0])(values, self.run.last_step - position.step)
 
 
 def task_path(name: str, send_number: int | None) -> tuple[Any, ...]:

@@ -15,7 +15,7 @@ from operator import attrgetter
 from typing import Any
 
 from aiograph._core.copies import containers_apart
-from aiograph._core.position import is_breakpoint
+from aiograph._core.position import EMPTY, is_breakpoint
 from aiograph._core.schema import Values
 from aiograph._core.step import Rejected, advance, reduce, with_finished_work, writers_of
 from aiograph._engine import claims, opening, waiting
@@ -25,6 +25,7 @@ from aiograph._engine.fingerprints import rough_fingerprint
 from aiograph._engine.halting import halt_of
 from aiograph._engine.launcher import Launcher
 from aiograph._engine.options import Options
+from aiograph._engine.overlap import Overlap
 from aiograph._engine.perform import keeps_states, perform, perform_here, save
 from aiograph._engine.plan import Plan
 from aiograph._engine.run import Place, Run, Stop, Task
@@ -66,7 +67,11 @@ async def execute(run: Run, input: Any) -> None:
         langchain = Attachment(run)
     if (parent := run.parent) is not None and run.stream is parent.run.stream and parent.races:
         (racing := Calls.of(parent)).subgraph_began(run)
-    launcher = Launcher(running_loop(), perform, run.settings.max_concurrency)
+    launcher: Launcher | Overlap
+    if run.plan.overlap:
+        launcher = run.early = Overlap(run, running_loop())
+    else:
+        launcher = Launcher(running_loop(), perform, run.settings.max_concurrency)
     error = None
     has_worked = False
     try:
@@ -78,6 +83,8 @@ async def execute(run: Run, input: Any) -> None:
             opening.open_unstored(run, input)
         else:
             await opening.open_stored(run, input)
+            if isinstance(launcher, Overlap):
+                launcher.take_up()
         may_stop = run.settings.control or run.settings.budgets or run.place.caller
         while run.stop is None:
             if may_stop or run.position.step > run.last_step:
@@ -87,12 +94,14 @@ async def execute(run: Run, input: Any) -> None:
                 _check_may_go_on(run)
             for observer in run.observers:
                 observer.step_started(run)
-            tasks = [t for t in run.tasks if t.status == "pending"] if run.position.outcomes else run.tasks
+            tasks = run.tasks
+            if run.position.outcomes and run.early is None:
+                tasks = [task for task in tasks if task.status == "pending"]
             has_worked = True
             try:
                 if tasks and run.plan.step_timeout is not None:
                     await _in_time(launcher.launch(tasks), run)
-                elif len(tasks) == 1 and _runs_here(run, tasks[0]):
+                elif len(tasks) == 1 and type(launcher) is Launcher and _runs_here(run, tasks[0]):
                     await perform_here(tasks[0], launcher)
                 elif tasks:
                     await launcher.launch(tasks)
@@ -119,6 +128,8 @@ async def execute(run: Run, input: Any) -> None:
             opening.hand_back(run, parent)
     except BaseException as raised:
         error = raised
+        if isinstance(launcher, Overlap) and run.stop is None and not isinstance(raised, GeneratorExit):
+            await _end_early_work(run, launcher)
         raise
     finally:
         try:
@@ -132,7 +143,7 @@ async def execute(run: Run, input: Any) -> None:
                 racing.subgraph_ended(run)
             for observer in run.observers:
                 observer.run_finished(run, error)
-            run.tasks = ()  # They refer to the run, and would keep its state until a garbage collection.
+            run.tasks, run.early = (), None  # They refer to the run, and would keep its state alive.
             if langchain is not None:
                 langchain.detach()
                 tracer, run.tracer = run.tracer, None
@@ -143,7 +154,8 @@ async def execute(run: Run, input: Any) -> None:
 def _check_may_go_on(run: Run) -> None:
     if run.position.step > run.last_step:
         raise _out_of_steps(run)
-    if (halt := halt_of(run)) is not None and run.tasks[0].node.name != START:
+    # Under overlap some tasks may be running already, so each of the others stops by itself.
+    if run.early is None and (halt := halt_of(run)) is not None and run.tasks[0].node.name != START:
         raise halt
     parent = run.parent
     if (parent is not None and parent.abandoned) or (run.stream is not None and run.stream.stops(run)):
@@ -185,7 +197,11 @@ def _pass_barrier(run: Run) -> bool:
             plan.schema, before.values, finished, containers_apart if keeps_states(first) else None
         )
         position = advance(plan, before, finished, values)
-        following, stop = run.tasks_for(position), None
+        if run.early is None:
+            following, begun = run.tasks_for(position), EMPTY
+        else:
+            position, following, begun = run.early.adopt(position)
+        stop = None
         if (plan.pause_after or plan.pause_before) and is_breakpoint(
             plan, [t.node.name for t in tasks], position
         ):
@@ -195,13 +211,14 @@ def _pass_barrier(run: Run) -> bool:
         if recorder is not None:
             waits = stop is None and claims.commits_step(run, first)
             wake = run.place.number is not None or not (waits or stop)  # Else a commit follows at once.
-            recorder.save_step(position, None if stop else written, finished, wake=wake)
+            recorder.save_step(position, None if stop else written, finished, begun, wake=wake)
     except Exception as raised:
         error = _reject(run, raised)
     else:
         run.position, run.tasks, run.stop = position, following, stop
         if run.call_outcomes:
-            run.call_outcomes = {}
+            for key in [key for key in [*run.call_outcomes] if key[0] < position.step]:
+                del run.call_outcomes[key]
         for observer in run.observers:
             observer.step_finished(run, tasks, written)
             if recorder is not None and recorder.checkpoint is not None:
@@ -229,7 +246,17 @@ def _reject(run: Run, raised: Exception) -> Exception:
     return error
 
 
-async def _after_cancel(run: Run, launcher: Launcher) -> None:
+async def _end_early_work(run: Run, launcher: Overlap) -> None:
+    """A run can also end between two steps, with tasks of the second running or finished."""
+    try:
+        await launcher.stop()
+    finally:
+        if any(task.ended for task in run.tasks):
+            with suppress(Exception):  # The caller gets what ended the run.
+                _keep_finished(run)
+
+
+async def _after_cancel(run: Run, launcher: Launcher | Overlap) -> None:
     """Stop the step's tasks and keep what finished. If all did, the step counts."""
     try:
         await launcher.stop()
@@ -241,7 +268,7 @@ async def _after_cancel(run: Run, launcher: Launcher) -> None:
                 _keep_finished(run)
 
 
-async def _stop_short(run: Run, launcher: Launcher) -> None:
+async def _stop_short(run: Run, launcher: Launcher | Overlap) -> None:
     """A step cannot pass the barrier. Pause the run, or raise its failure, its drain or its commands."""
     if launcher.troubled:
         try:

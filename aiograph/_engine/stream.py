@@ -198,7 +198,7 @@ class Stream(Observer):
     def step_started(self, run: Run) -> None:
         if run.position.outcomes and self.hears("updates", run) and run.shared.woken != "in_call":
             for task in run.tasks:
-                if task.status == "done" and task.outcome.writes:
+                if task.status == "done" and task.outcome.writes and not task.ended:
                     self._update(task, cached=True)
 
     def task_started(self, task: Task) -> None:
@@ -213,7 +213,8 @@ class Stream(Observer):
             self._held = []
         if task.node.hidden or task.node.name == START or task.status == "pending":
             return
-        if self.hears("updates", run) and not _waits(task):
+        is_held = run.early is not None and task.is_early and task.owner is None  # Until its step.
+        if self.hears("updates", run) and not _waits(task) and not is_held:
             self._update(task, cached=task.attempt.cached)
         if self.is_live:
             self._detail(run, "tasks", "task_result", lambda: payloads.task_result(task))
@@ -231,6 +232,10 @@ class Stream(Observer):
     def step_finished(self, run: Run, finished: Sequence[Task], written: Collection[str]) -> None:
         if written:
             self._values(run)
+        if run.early is not None and self.hears("updates", run):
+            for task in run.tasks:
+                if task.ended and not _waits(task):
+                    self._update(task, cached=task.attempt.cached)
 
     def _values(self, run: Run, interrupts: Sequence[Interrupt[Any]] = ()) -> None:
         if not self.hears("values", run):

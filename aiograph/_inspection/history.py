@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
 from aiograph._facade import result_of, shown_values, task_keys, timestamp, unanswered_in
-from aiograph._ids import task_id
+from aiograph._ids import split_early_key, task_id
 from aiograph.checkpoint._reads import ThreadRows
 from aiograph.checkpoint._records import Checkpoint, Saved, TaskRecord
 from aiograph.checkpoint.base import BaseCheckpointSaver, ThreadInfo, threads_of
@@ -144,14 +144,14 @@ def _tasks(saved: Saved) -> Iterator[dict[str, Any]]:
     for key, node in nodes.items():
         record = saved.tasks.get(key) or TaskRecord(key, "pending")
         wrote = None if record.writes is None else result_of(record.writes, ())
-        yield _task(record, node, wrote, (record.result or {}).get("subgraph"))
+        yield _task(record, node, wrote, record.result or {})
     for key, record in saved.tasks.items():
-        if key not in nodes:
-            call = _task(record, key.rpartition("|")[2].rpartition(":")[0], record.result, None)
+        if key not in nodes and split_early_key(key) is None:
+            call = _task(record, key.rpartition("|")[2].rpartition(":")[0], record.result, {})
             yield {**call, "interrupts": []}  # Its caller asks them.
 
 
-def _task(record: TaskRecord, node: str, result: Any, subgraph: str | None) -> dict[str, Any]:
+def _task(record: TaskRecord, node: str, result: Any, notes: Mapping[str, Any]) -> dict[str, Any]:
     timed = record.started_at and record.finished_at
     return {
         "key": record.key,
@@ -162,5 +162,8 @@ def _task(record: TaskRecord, node: str, result: Any, subgraph: str | None) -> d
         "result": result,
         "errors": record.errors,
         "interrupts": unanswered_in(record),
-        "subgraph": subgraph,
+        "subgraph": notes.get("subgraph"),
+        "early": "early" in notes,
+        "waited_for": notes.get("waited_for"),
+        "limit_wait": round(notes.get("limit_wait", 0.0), 6),
     }

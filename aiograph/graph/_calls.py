@@ -28,7 +28,6 @@ from aiograph._engine.run import Run, Task
 from aiograph._engine.runner import execute, new_run
 from aiograph._engine.stream import Stream, call_result, check_version
 from aiograph._waits import iterate, run_blocking
-from aiograph.graph._named_batch import named_batch, raising_at_the_end
 from aiograph.limits import Budget
 from aiograph.runtime import RunControl
 from aiograph.types import All, Command, Durability, StreamMode
@@ -188,14 +187,42 @@ class Invocable(HasPlan, Generic[InputT, ContextT]):
         return_exceptions: bool = False,
         max_concurrency: int | None = None,
         name: str | None = None,
+        key: Callable[[InputT], str | int] | None = None,
+        only_failed: bool = False,
+        rerun_from: str | None = None,
         progress: bool = False,
         **options: Any,
     ) -> AsyncGenerator[tuple[int, Any], None]:
         """Run each input, and yield `(index, result)` as each ends. Lazy inputs take constant memory.
 
-        `config` is one config or one for each input. A batch with a `name` gives each input a thread, so
-        running it again returns the finished results and continues the rest. `progress` shows a live view.
+        Args:
+            inputs: One input for each run.
+            config: One config, or one for each input.
+            return_exceptions: Give an item's error as its result, instead of raising it.
+            max_concurrency: The most runs at once.
+            name: Gives each input a thread, so that running the batch again returns the finished results
+                and continues the rest. It warns with `StaleResultsWarning` if other code has made them.
+            key: Gives an input of a named batch its identity, wherever it stands. Without it, that is its
+                index. Either way, an input whose content has changed runs afresh.
+            only_failed: Run only the failed items of a named batch. Finished ones still give their results.
+                The others give none, and are `None` in the list of `abatch`.
+            rerun_from: A node. Each item of a named batch runs again from the first step that ran it, once
+                for the same code, `context` and `configurable`. So a rerun that was stopped can be repeated.
+            progress: Show a live view.
+            **options: As for `ainvoke`. A `budget` is shared by all items.
+
+        Raises:
+            BudgetExceededError: After the results of the items that have finished. With
+                `return_exceptions` and inputs that have a length, it is the result of each other item.
+
+        Example:
+            graph.abatch_as_completed(documents, name="march", key=lambda document: document["path"])
         """
+        from aiograph.graph._named_batch import Choice, NamedBatch, raising_at_the_end
+
+        choice = Choice(key, only_failed, rerun_from)
+        if name is None and any(choice):
+            raise ValueError("key=, only_failed= and rerun_from= are for a batch with a name. Pass name=.")
         configs = config if isinstance(config, Sequence) else None
         if configs is not None and isinstance(inputs, Sized) and len(configs) != len(inputs):
             raise ValueError(
@@ -228,7 +255,9 @@ class Invocable(HasPlan, Generic[InputT, ContextT]):
                 inputs, start, limit, return_exceptions, returns_halts=returns_halts
             )
         else:
-            results = named_batch(self, name, inputs, shared, limit, options, returns_halts=returns_halts)
+            results = NamedBatch(self, name, shared, options, choice).results(
+                inputs, limit, returns_halts=returns_halts
+            )
         if progress:
             results = board.follow(results)
         if name is not None and not return_exceptions:

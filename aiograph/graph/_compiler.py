@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from aiograph._core.schema import Reader, Schema
-from aiograph._core.wiring import Action, Join, Node, Router
+from aiograph._core.wiring import Access, Action, Join, Node, Router
 from aiograph._engine.actions import NODE_PARAMETERS, Policies, make_body, to_action
 from aiograph._engine.plan import HasPlan, Plan, plan_of
 from aiograph._suggest import suggest
 from aiograph.constants import END, ROOT, START
+from aiograph.graph._declared import access_of, on_a_copy, reading
 from aiograph.graph._specs import Blueprint, NodeSpec
 
 
@@ -64,9 +65,8 @@ def make_plan(builder: Blueprint, schema: Schema) -> Plan:
     start = Node(START, make_body(START, None, passing_on), reader(builder.state_schema))
     nodes = {}
     for order, (name, spec) in enumerate(builder.nodes.items()):
-        node = nodes[name] = _node(
-            name, spec, builder._defaults, schema, reader(spec.input_schema or builder.state_schema)
-        )
+        read, access = reader(spec.input_schema or builder.state_schema), access_of(builder, name, schema)
+        node = nodes[name] = _node(name, spec, builder._defaults, schema, reading(read, access), access)
         node.order = order
     everything = {START: start, **nodes}
     successors: dict[str, list[Node]] = {}
@@ -115,17 +115,27 @@ def make_plan(builder: Blueprint, schema: Schema) -> Plan:
     )
 
 
-def _node(name: str, spec: NodeSpec, defaults: Policies, schema: Schema, read: Reader) -> Node:
+def _node(
+    name: str, spec: NodeSpec, defaults: Policies, schema: Schema, read: Reader, access: Access | None
+) -> Node:
     rules = spec.policies.over(defaults)
     handler = None
     if rules.handler is not None:
         action = to_action(rules.handler, schema, parameters=(*NODE_PARAMETERS, "error"))
         label = "__default_error_handler__" if spec.policies.handler is None else f"__error_handler__{name}"
         policies = Policies(retry=defaults.retry, timeout=defaults.timeout)
-        handler = label, make_body(label, rules.handler, action, policies)
-    action = to_action(spec.runnable, schema, echo=spec.echo)
+        handler = label, make_body(label, rules.handler, on_a_copy(action, access), policies)
+    action = on_a_copy(to_action(spec.runnable, schema, echo=spec.echo), access)
     body = make_body(name, spec.runnable, action, rules, handler=handler, task_queue=spec.task_queue)
-    return Node(name, body, read, defer=spec.defer, metadata=spec.metadata, trace_policy=spec.trace_policy)
+    return Node(
+        name,
+        body,
+        read,
+        defer=spec.defer,
+        access=access,
+        metadata=spec.metadata,
+        trace_policy=spec.trace_policy,
+    )
 
 
 def _former_names(builder: Blueprint, nodes: dict[str, Node]) -> dict[str, Node]:

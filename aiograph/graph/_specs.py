@@ -28,6 +28,8 @@ class NodeSpec:
     former_names: Sequence[str] = ()
     trace_policy: TracePolicy | None = None
     task_queue: str | None = None
+    reads: Sequence[str] | None = None
+    writes: Sequence[str] | None = None
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from typing import (
@@ -26,6 +26,7 @@ from aiograph._suggest import suggest
 from aiograph.constants import END, INTERRUPT, START
 from aiograph.graph import _compiler
 from aiograph.graph._compiled import CompiledStateGraph
+from aiograph.graph._declared import key_names
 from aiograph.graph._specs import (
     Blueprint,
     BranchSpec,
@@ -79,6 +80,8 @@ class _NodeArguments(_PolicyArguments, total=False):
     echo: bool
     former_names: Sequence[str]
     task_queue: str | None
+    reads: Collection[str] | None
+    writes: Collection[str] | None
 
 
 class StateGraph(Blueprint, Generic[StateT, ContextT, InputT, OutputT]):
@@ -136,6 +139,11 @@ class StateGraph(Blueprint, Generic[StateT, ContextT, InputT, OutputT]):
         own writes. `former_names` lets threads stored before a rename resume. `destinations` says where the
         node's commands may lead. `retry_policy`, `cache_policy`, `timeout`, `error_handler` and `limit` are
         its policies. On Temporal, the workers of its `task_queue` execute it; elsewhere it runs in place.
+
+        `reads` and `writes` list the keys that it uses, as in `reads=["text"], writes=["summary"]`; one that
+        is left out means all keys. The node gets copies of only its `reads`. With `writes`, a write to
+        another key, or a command that leads outside its `destinations`, raises `InvalidUpdateError`. Such
+        a node can start early under `compile(overlap=True)`.
         """
         if not isinstance(node, str):
             if action is not None:
@@ -172,6 +180,8 @@ class StateGraph(Blueprint, Generic[StateT, ContextT, InputT, OutputT]):
             former_names=[former] if isinstance(former, str) else former,
             trace_policy=options.get("trace_policy"),
             task_queue=queue,
+            reads=key_names("reads", name, options.get("reads")),
+            writes=key_names("writes", name, options.get("writes")),
         )
         return self
 
@@ -293,12 +303,16 @@ class StateGraph(Blueprint, Generic[StateT, ContextT, InputT, OutputT]):
         on_busy: OnBusy = "wait",
         busy_timeout: float | None = None,
         on_unfinished: OnUnfinished = "restart",
+        overlap: bool = False,
     ) -> CompiledStateGraph[StateT, ContextT, InputT, OutputT]:
         """Check the graph and make it runnable. Later changes to the builder do not reach the result.
 
         On a subgraph, `checkpointer=True` keeps its state from call to call and `False` stores none.
         `strict` makes a write to an unknown key an error. `on_busy` and `busy_timeout` say what a call does
         when another holds its thread, and `on_unfinished` whether a paused or failed thread takes new input.
+
+        With `overlap`, a node that declares `reads` starts as soon as it is certain to be due and no node
+        before it can still write those keys. The state and the history stay the same.
         """
         check_choice("on_busy", on_busy, OnBusy)
         check_choice("on_unfinished", on_unfinished, OnUnfinished)
@@ -310,6 +324,7 @@ class StateGraph(Blueprint, Generic[StateT, ContextT, InputT, OutputT]):
             pause_after=pause_targets("interrupt_after", interrupt_after, self.nodes),
             debug=debug,
             strict=strict,
+            overlap=overlap,
             on_busy=on_busy,
             busy_timeout=busy_timeout,
             on_unfinished=on_unfinished,

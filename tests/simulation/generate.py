@@ -3,6 +3,7 @@
 import itertools
 import random
 
+from tests.simulation import overlap  # noqa: F401  It adds an operation.
 from tests.simulation.faults import FAULTS
 from tests.simulation.operations import OPERATIONS
 from tests.simulation.program import ACTS

@@ -17,7 +17,8 @@ from aiograph.cli._loading import Graph
 from aiograph.cli._printing import brief, print_traceback, tell
 from aiograph.cli._running import new_runner
 from aiograph.errors import ClaimLostError
-from aiograph.graph._named_batch import REQUEST_KEY, item_config
+from aiograph.graph._batch_history import REQUEST_KEY
+from aiograph.graph._named_batch import item_config
 from aiograph.graph._shapes import printable
 
 _REPORTED = 20
