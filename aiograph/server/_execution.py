@@ -155,7 +155,7 @@ class Execution:
             "on_busy": "wait",
         }
         translator = Translator(log, order.modes, order.subgraphs, self._site.expose_errors)
-        run = self._run = GraphCall(graph, config, options, on_step=self._step_started)
+        run = self._run = GraphCall(graph, config, options, wakes=order.wakes, on_step=self._step_started)
         chunks = translator.stream(run, order.input)
         async with aclosing(chunks):
             async for chunk in chunks:

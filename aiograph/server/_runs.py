@@ -11,7 +11,7 @@ from hashlib import blake2b
 from typing import Any, Literal, TypeAlias
 from uuid import NAMESPACE_URL, uuid5
 
-from aiograph._facade import is_by_id
+from aiograph._facade import is_by_id, is_for_a_person
 from aiograph._json import encode
 from aiograph.checkpoint._records import new_id
 from aiograph.checkpoint.base import threads_of
@@ -194,9 +194,10 @@ class Runs:
                 return row._replace(
                     answers=state.config["configurable"]["checkpoint_id"]
                 ), None  # A breakpoint.
-            if len(pending) != 1:
-                raise _stale(pending, "Several questions are pending: answer by id, as {id: answer}.")
-            resume = {pending[0]: resume}
+            if len(asked := [question.id for question in state.interrupts if is_for_a_person(question)]) != 1:
+                problem = "Several questions are pending" if asked else "It waits for a time or an event"
+                raise _stale(pending, f"{problem}: answer by id, as {{id: answer}}.")
+            resume = {asked[0]: resume}
             order.input = replace(order.input, resume=resume)
         for id in resume.keys() - pending:
             raise _stale(pending, f"No pending question has the id {id!r}.")

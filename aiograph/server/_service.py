@@ -11,16 +11,19 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
+from aiograph._due import Due
+from aiograph.checkpoint.base import threads_of
 from aiograph.server._access import Rules
 from aiograph.server._catalog import Catalog
 from aiograph.server._following import Following, ShuttingDownError, in_modes
 from aiograph.server._ledger import runs, threads
 from aiograph.server._ledger.runs import ServedRun
-from aiograph.server._problems import Problem
+from aiograph.server._problems import Problem, logger
 from aiograph.server._responses import EventStream, LateJson
 from aiograph.server._runs import RunHandle, Runs
 from aiograph.server._site import Site
 from aiograph.server._threads import Threads
+from aiograph.server._waking import Waker
 from aiograph.server._worker import Worker
 
 
@@ -34,6 +37,8 @@ class Service:
         self.threads = Threads(self.site)
         self.runs = Runs(self.site, self.threads, self._worker)
         self.following = Following(self.site, self.threads, self._worker)
+        names = {each.name if each.graph is None else each.graph.name for each in site.assistants}
+        self.due = Due(threads_of(site.saver), names, Waker(site, self.threads, self.runs), logger)
         self._starting: asyncio.Future[None] | None = None
         self._draining: asyncio.Future[None] | None = None
         self._signals = ExitStack()
@@ -61,6 +66,7 @@ class Service:
     async def _start(self) -> None:
         await self.site.saver.asetup()
         await self._worker.start()
+        self.due.start()
         self._signals.enter_context(_on_shutdown_signal(self._begin_drain))
 
     def _begin_drain(self) -> asyncio.Future[None]:
@@ -70,6 +76,7 @@ class Service:
 
     async def _drain(self) -> None:
         self.following.close()
+        await self.due.stop()
         await self._worker.drain()
 
     async def stop(self) -> None:

@@ -136,14 +136,16 @@ class Site:
         if assistant.factory is None:
             assert assistant.graph is not None
             return nullcontext(assistant.graph)
-        return self._build(assistant.factory, purpose, config(), context)
+        return self._build(assistant.name, assistant.factory, purpose, config(), context)
 
     @asynccontextmanager
-    async def _build(self, factory: Factory, purpose: str, config: Any, context: Any) -> AsyncIterator[Graph]:
+    async def _build(
+        self, name: str, factory: Factory, purpose: str, config: Any, context: Any
+    ) -> AsyncIterator[Graph]:
         info = config["configurable"][SERVER_KEY]
         runtime = FactoryRuntime(purpose, info.user, store_for(info.owner, self.store), context)
         async with factory.build(config, runtime) as graph:
-            yield self._equip(graph)
+            yield self._equip(graph).copy({"name": name})  # Its waiting threads are found by that name.
 
     async def _read_threads(self, thread_ids: list[str]) -> Mapping[str, ThreadInfo | None]:
         try:

@@ -5,7 +5,7 @@ A turn outlasts a run that is rolled back or deleted, so a thread never gives ou
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from aiograph._db.base import Sql
@@ -43,12 +43,15 @@ def first_unfinished(sql: Sql, thread_id: str) -> int | None:
     return number
 
 
-def last_body(sql: Sql, thread_id: str) -> tuple[int, str, bytes] | None:
-    """The `place`, `graph_id` and `body` of the thread's latest run."""
+def last_bodies(sql: Sql, thread_id: str) -> Iterator[tuple[int, str, bytes]]:
+    """The `place`, `graph_id` and `body` of the thread's runs, the latest first."""
     statement = """SELECT place, graph_id, body FROM aiograph_server_turns n
         JOIN aiograph_server_runs r ON r.run_id = n.run_id
-        WHERE n.thread_id = ? ORDER BY number DESC LIMIT 1"""
-    return next(iter(sql.all(statement, thread_id)), None)
+        WHERE n.thread_id = ? ORDER BY number DESC LIMIT ? OFFSET ?"""
+    offset = 0
+    while page := sql.all(statement, thread_id, offset + 1, offset):
+        yield from page
+        offset += len(page)
 
 
 def hear(sql: Sql, turn: Turn) -> None:

@@ -1,0 +1,42 @@
+"""Starting a run for each thread that a deadline or an event lets go on."""
+
+from __future__ import annotations
+
+from aiograph._due import TEMPORAL_CALL
+from aiograph._facade import Wake
+from aiograph.checkpoint.base import threads_of
+from aiograph.server._access import Caller
+from aiograph.server._ledger import runs
+from aiograph.server._orders import Order
+from aiograph.server._runs import Runs, Terms
+from aiograph.server._site import Site
+from aiograph.server._threads import Threads
+
+
+class Waker:
+    """The run is like the thread's last one, and the ledger sees to it from there on, as to any other."""
+
+    def __init__(self, site: Site, threads: Threads, runs: Runs) -> None:
+        self._site, self._threads, self._runs = site, threads, runs
+
+    async def sees_to(self, thread_id: str, wake: Wake) -> bool:
+        if await self._site.ledger.aread(runs.unfinished, None, thread_id):
+            return False
+        return not await threads_of(self._site.saver).read(lambda rows: rows.due_of(thread_id, TEMPORAL_CALL))
+
+    async def wake(self, thread_id: str, wake: Wake) -> None:
+        if (row := await self._threads.lookup(thread_id)) is None:
+            return
+        if (assistant := self._threads.assistant(row)) is None:
+            return
+        order = await self._threads.last_order(thread_id) or Order(None, ["values"])
+        order.wakes = wake.epoch
+        terms = Terms(
+            caller=Caller(row.owner),
+            thread_id=thread_id,
+            create_thread=False,
+            strategy="enqueue",
+            request_key=f"wake-{wake.epoch}",  # Replicas that both find it due start one run.
+            background=True,
+        )
+        await self._runs.start(assistant, order, terms)
