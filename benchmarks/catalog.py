@@ -102,6 +102,8 @@ WORKLOADS = [
     _agents("create_agent", 30, 4, 6),
     _later_turns("short chat", 200),
     _later_turns("long chat", 2000, must=2.5, goal=1.3, versus="short chat"),
+    _later_turns("short chat promised", 200),
+    _later_turns("long chat promised", 2000, must=2.5, goal=1.3, versus="short chat promised"),
     Workload("loop", "step", 2000, _count, 20, 50),
     Workload("chain", "node", 300, _count, 20, 50),
     Workload("fan-out", "task", 2000, lambda size: [*range(size)], 15, 60),

@@ -32,12 +32,12 @@ def builder_of(setting: Setting, schema: Any) -> Any:
     return module(setting, "graph").StateGraph(schema)
 
 
-async def saver_of(setting: Setting) -> Any:
+async def saver_of(setting: Setting, **options: Any) -> Any:
     if setting.url is None:
         kind = module(setting, "checkpoint.sqlite.aio").AsyncSqliteSaver
     else:
         kind = module(setting, "checkpoint.postgres.aio").AsyncPostgresSaver
-    opening = kind.from_conn_string(setting.url or str(setting.path))
+    opening = kind.from_conn_string(setting.url or str(setting.path), **options)
     saver = await setting.stack.enter_async_context(opening)
     await saver.setup()
     return saver
@@ -332,7 +332,7 @@ def _turn(setting: Setting, graph: Any) -> Any:
     return turn
 
 
-async def _agent(setting: Setting) -> Any:
+async def _agent(setting: Setting, **options: Any) -> Any:
     from benchmarks.agent import double, reply
 
     async def model(state: Any) -> Any:
@@ -342,7 +342,7 @@ async def _agent(setting: Setting) -> Any:
     builder = builder_of(setting, module(setting, "graph").MessagesState).add_node(model)
     builder.add_node("tools", prebuilt.ToolNode([double])).add_edge(START, "model").add_edge("tools", "model")
     builder.add_conditional_edges("model", prebuilt.tools_condition)
-    return _turn(setting, builder.compile(checkpointer=await saver_of(setting)))
+    return _turn(setting, builder.compile(checkpointer=await saver_of(setting, **options)))
 
 
 async def agents(setting: Setting) -> Job:
@@ -364,6 +364,18 @@ async def long_chat(setting: Setting) -> Job:
 
 
 short_chat = long_chat
+
+
+async def long_chat_promised(setting: Setting) -> Job | None:
+    """The program promises to change nothing in place. Only aiograph has that option."""
+    from benchmarks.agent import later_turns
+
+    if setting.engine != "aiograph":
+        return None
+    return await later_turns(setting, await _agent(setting, in_place="never"))
+
+
+short_chat_promised = long_chat_promised
 
 
 async def create_agent(setting: Setting) -> Job:
