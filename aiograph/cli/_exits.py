@@ -16,7 +16,7 @@ class Exit(IntEnum):
     USAGE = 2
     """The command line, or something that it names, is wrong."""
     PAUSED = 3
-    """The run waits at a question or a breakpoint."""
+    """The run waits at a question or a breakpoint, or has spent its budget."""
     INTERRUPTED = 130
 
 

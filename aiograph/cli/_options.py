@@ -32,5 +32,13 @@ Context = Annotated[str | None, Parameter(help=f"The run's context: {_JSON}.", a
 Config = Annotated[str | None, Parameter(help=f"The run's config: {_JSON}.", allow_leading_hyphen=True)]
 Input = Annotated[str, Parameter(help=f"The input: {_JSON}.", allow_leading_hyphen=True)]
 Values = Annotated[str | None, Parameter(help=f"The update: {_JSON}.", allow_leading_hyphen=True)]
+Spending = Annotated[
+    list[str] | None,
+    Parameter(
+        help="Start nothing new once this is spent: a number of total_tokens, or KEY=AMOUNT such as cost=5. "
+        "It can be given for several keys.",
+        negative=(),
+    ),
+]
 
 DEFAULT_DB = "aiograph.db"

@@ -14,8 +14,9 @@ from aiograph.cli._exits import CommandError, Exit
 from aiograph.cli._loading import Graph
 from aiograph.cli._printing import brief, explain, lines, print_json, print_state, tell, users_frames, whole
 from aiograph.cli._values import read_answer
-from aiograph.errors import InvalidUpdateError, is_invalid_resume
+from aiograph.errors import BudgetExceededError, InvalidUpdateError, is_invalid_resume
 from aiograph.graph._shapes import printable
+from aiograph.limits import Budget
 from aiograph.types import Command, Interrupt, Wait
 
 
@@ -103,8 +104,20 @@ def _is_bad_input(error: Exception, input: Any, call: GraphCall) -> bool:
     return is_new and isinstance(error, ValueError | InvalidUpdateError) and users_frames(error) is None
 
 
+def spent(error: BudgetExceededError) -> str:
+    return f"The budget of {error.amount:,.10g} {error.key} is spent. Finished work is stored."
+
+
 def run_to_end(
-    graph: Graph, input: Any, config: Any, context: Any, *, resume: str, progress: bool, json: bool
+    graph: Graph,
+    input: Any,
+    config: Any,
+    context: Any,
+    *,
+    budget: Budget | None,
+    resume: str,
+    progress: bool,
+    json: bool,
 ) -> Exit:
     """`resume` is the command that continues the thread."""
     later = merge_configs(config)
@@ -112,12 +125,15 @@ def run_to_end(
     is_first = True
     with new_runner() as runner, redirect_stdout(sys.stderr):  # What nodes print is not the result.
         while True:
-            call = GraphCall(graph, config, {"context": context, "on_busy": "reject", "progress": progress})
+            options = {"context": context, "on_busy": "reject", "progress": progress, "budget": budget}
+            call = GraphCall(graph, config, options)
             try:
                 runner.run(call.invoke(input) if progress else _show(call, input))
                 is_paused, questions = call.status == "paused", call.interrupts
             except KeyboardInterrupt:
                 raise CommandError(f"Stopped. Go on with: {resume}", Exit.INTERRUPTED) from None
+            except BudgetExceededError as error:
+                raise CommandError(f"{spent(error)} Go on with: {resume}", Exit.PAUSED) from None
             except Exception as error:
                 if _is_bad_input(error, input, call):
                     raise CommandError(f"--input does not fit the graph: {error}") from None

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from aiograph._suggest import suggest
 from aiograph.cli._exits import CommandError
 from aiograph.constants import START
+from aiograph.limits import Budget
 
 if TYPE_CHECKING:
     from aiograph.cli._loading import Graph
@@ -79,6 +81,19 @@ def read_call(graph: Graph, config: str | None, context: str | None) -> tuple[di
         return merged, parse_options(plan_of(graph), options).context
     except (TypeError, ValueError) as error:
         raise CommandError(f"--context does not fit the graph's context_schema: {error}") from None
+
+
+def read_budget(given: Sequence[str] | None) -> Budget | None:
+    amounts: dict[str, float] = {}
+    for text in given or ():
+        key, _, amount = map(str.strip, text.rpartition("="))
+        key = key or "total_tokens"
+        if not re.fullmatch(r"(\d+(_\d+)*|[1-9]\d{0,2}(,\d{3})+|(?=\.\d))(\.\d+)?([eE]\d{1,2})?", amount):
+            raise CommandError(f"--budget takes an amount such as 30000 or cost=2.50, not {text!r}.")
+        if key in amounts:
+            raise CommandError(f"--budget is given twice for {key}. Keep one.")
+        amounts[key] = float(amount.replace(",", ""))
+    return Budget(**amounts) if amounts else None
 
 
 def input_keys(graph: Graph) -> list[str] | None:

@@ -4,6 +4,8 @@ import asyncio
 import operator
 import os
 from dataclasses import dataclass
+from datetime import date, datetime, time
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, TypedDict
 
@@ -95,6 +97,26 @@ async def finish(item):
 
 items = StateGraph(Item).add_sequence([prepare, finish]).add_edge(START, "prepare").compile(name="items")
 untyped = StateGraph(dict).add_node("keep", lambda state: state).add_edge(START, "keep").compile()
+
+
+class Invoice(TypedDict, total=False):
+    id: str
+    due: date
+    sent: datetime
+    at: time
+    amount: Decimal
+    rate: float
+    days: int
+    paid: bool
+
+
+def check(state):
+    record_usage(total_tokens=100)
+    print("checked", state["id"], {key: repr(value) for key, value in sorted(state.items())})
+    return {"days": 10 // state.get("days", 1)}
+
+
+invoices = StateGraph(Invoice).add_sequence([check, ("again", check)]).add_edge(START, "check").compile()
 
 
 class Count(TypedDict, total=False):

@@ -5,6 +5,7 @@ import tracemalloc
 
 import pytest
 
+from aiograph.cli._batch.cells import Habits
 from aiograph.cli._batch.rows import ROW_LIMIT
 from aiograph.cli._batch.source import Source
 from aiograph.cli._exits import CommandError
@@ -33,7 +34,7 @@ FILES = [
 def read(tmp_path):
     def rows(name, text, graph=items, **saving):
         (tmp_path / name).write_text(text, **{"encoding": "utf-8", **saving})
-        return [*Source(tmp_path / name, graph, None, None).rows()]
+        return [*Source(tmp_path / name, graph, None, Habits()).rows()]
 
     return rows
 
@@ -92,7 +93,7 @@ def test_an_array_is_read_in_constant_memory(tmp_path):
     tracemalloc.start()
     try:
         count = sum(
-            row.input == {"text": text} for row in Source(tmp_path / "in.json", items, None, None).rows()
+            row.input == {"text": text} for row in Source(tmp_path / "in.json", items, None, Habits()).rows()
         )
         peak = tracemalloc.get_traced_memory()[1]
     finally:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections import abc
+from contextlib import suppress
+from datetime import date, datetime, time
 from decimal import Decimal
 from types import NoneType, UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Any, NamedTuple, Union, get_args, get_origin
 
 import msgspec
 
 from aiograph._facade import fields_of, unwrap
+from aiograph.cli._batch.dates import DateOrder, read_moment
 from aiograph.cli._values import parse_json, read_answer
 
 _TRUTH = dict.fromkeys(("true", "yes", "y", "1"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
@@ -24,6 +28,18 @@ _NUMBER = {
 }
 
 
+_MOMENTS = (date, datetime, time)
+_STRICT = (int, float, bool, Decimal, NoneType, *_MOMENTS)
+"""A JSON value under a key of only these types must be readable as one of them."""
+
+
+class Habits(NamedTuple):
+    """How a file writes what could be read in two ways, as far as the user has said."""
+
+    decimal: str | None = None
+    date_order: DateOrder | None = None
+
+
 def _kinds(hint: Any) -> list[Any]:
     kind = unwrap(hint)[0]
     return [unwrap(each)[0] for each in get_args(kind)] if get_origin(kind) in (Union, UnionType) else [kind]
@@ -34,7 +50,29 @@ def is_scalar(hint: Any) -> bool:
     return all(kind in (int, float, bool, NoneType) for kind in _kinds(hint))
 
 
-def read_cell(key: str, text: str, hint: Any, decimal: str | None, delimiter: str) -> dict[str, Any]:
+def read_value(key: str, value: Any, hint: Any, habits: Habits) -> dict[str, Any]:
+    """`read_cell` for a JSON value, so that a key gets the same type from both kinds of file."""
+    kinds = _kinds(hint)
+    if type(value) in (*kinds, list, dict) or Any in kinds or object in kinds:
+        return {key: value}
+    text = "" if value is None else value.strip() if isinstance(value, str) else json.dumps(value)
+    if text in ("NaN", "Infinity", "-Infinity") and not isinstance(value, str):
+        return {key: value}
+    if type(value) in (int, float):
+        habits, exact = (
+            habits._replace(decimal="."),
+            [kind for kind in kinds if kind in (int, float, Decimal)],
+        )
+        hint = exact[0] if len(exact) == 1 and str in kinds else hint
+    try:
+        return read_cell(key, text, hint, habits, ",")
+    except ValueError:
+        if all(kind in _STRICT for kind in kinds):
+            raise
+        return {key: value}  # The graph's schema may know how to read it.
+
+
+def read_cell(key: str, text: str, hint: Any, habits: Habits, delimiter: str) -> dict[str, Any]:
     """The key with its value, or nothing for an empty cell. A `ValueError` says what the cell is not."""
     kinds = _kinds(hint)
     if not text:
@@ -45,19 +83,23 @@ def read_cell(key: str, text: str, hint: Any, decimal: str | None, delimiter: st
     for kind in kinds:
         try:
             if kind is not NoneType:
-                return {key: _read(key, text, kind, decimal, delimiter)}
+                return {key: _read(key, text, kind, habits, delimiter)}
         except ValueError as error:
             errors.append(error)
     raise errors[0] if errors else ValueError("must be empty")
 
 
-def _read(key: str, text: str, kind: Any, decimal: str | None, delimiter: str) -> Any:
+def _read(key: str, text: str, kind: Any, habits: Habits, delimiter: str) -> Any:
     if kind is bool:
         if text.lower() not in _TRUTH:
             raise ValueError("is neither true nor false")
         return _TRUTH[text.lower()]
     if kind in (int, float, Decimal):
-        return kind(_number(text.replace("\u2212", "-"), kind is int, decimal, delimiter))
+        return kind(_number(text.replace("\u2212", "-"), kind is int, habits.decimal, delimiter))
+    if kind in _MOMENTS:
+        with suppress(msgspec.ValidationError):  # ISO 8601, or in nine digits or more the seconds since 1970.
+            return msgspec.convert(text, kind, strict=not re.match(r"\d{9}", text))
+        return read_moment(text, kind, habits.date_order)
     container = get_origin(kind) or kind
     if isinstance(container, type) and not issubclass(container, str | bytes):
         if key == "messages" and not isinstance(read_answer(text), list | dict):
@@ -73,8 +115,7 @@ def _read(key: str, text: str, kind: Any, decimal: str | None, delimiter: str) -
     try:
         return msgspec.convert(text, kind, strict=False)
     except (msgspec.ValidationError, TypeError) as error:
-        dates = " (write a date as 2024-01-31)" if "RFC3339" in str(error) else ""
-        raise ValueError(f"does not fit its type: {error}{dates}") from None
+        raise ValueError(f"does not fit its type: {error}") from None
 
 
 def _number(text: str, whole: bool, decimal: str | None, delimiter: str) -> Decimal:

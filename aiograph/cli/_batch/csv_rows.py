@@ -5,11 +5,12 @@ from __future__ import annotations
 import csv
 import re
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, TextIO
 
-from aiograph.cli._batch.cells import read_cell
+from aiograph._suggest import suggest
+from aiograph.cli._batch.cells import Habits, read_cell
 from aiograph.cli._batch.rows import ROW_LIMIT, Row, numbered_lines, too_long, undecodable
 from aiograph.cli._exits import CommandError
 
@@ -22,7 +23,7 @@ Lines = Iterable[tuple[int, str]]
 
 
 def read_table(
-    file: TextIO, hints: Mapping[str, Any] | None, decimal: str | None, unused: set[str]
+    file: TextIO, hints: Mapping[str, Any] | None, habits: Habits, carry: Sequence[str], unused: set[str]
 ) -> Iterator[Row]:
     """`hints` has the type of each key. Columns that are no key are added to `unused`."""
     csv.field_size_limit(ROW_LIMIT + 1)
@@ -37,7 +38,10 @@ def read_table(
     for key, count in Counter(filter(None, columns)).items():
         if count > 1:
             raise CommandError(f"{file.name} has {count} columns for the key {key!r}. Rename all but one.")
-    unused.update(name for name, key in zip(header, columns, strict=True) if name and not key)
+    places = {name: _place_of(name, header, file) for name in carry}
+    unused.update(
+        name for at, name in enumerate(header) if name and not columns[at] and at not in places.values()
+    )
     width = max(index for index, name in enumerate(header, 1) if name)
 
     def row(line: int, cells: list[str]) -> Row:
@@ -50,17 +54,32 @@ def read_table(
         for key, text in zip(columns, cells, strict=False):
             try:
                 if key:
-                    input.update(read_cell(key, text, (hints or {}).get(key, str), decimal, delimiter))
+                    input.update(read_cell(key, text, (hints or {}).get(key, str), habits, delimiter))
             except ValueError as error:
                 return Row(line, None, f"The cell {text!r:.60} in the column {key!r} {error}.")
         return Row(line, input)
+
+    def carried(read: Row, cells: list[str], at: int) -> Any:
+        if columns[at] and read.problem is None:
+            return read.input.get(columns[at])
+        return None if at >= len(cells) or undecodable(cells[at]) else cells[at]
 
     file.seek(0)
     for line, cells in _records(file, islice(numbered_lines(file), start - 1, None), delimiter):
         if cells is None:
             yield Row(line, None, 'Its quotes do not match. Inside a quoted cell, write a quote as "".')
         elif line > start and any(cells) and (width == 1 or cells != header):
-            yield row(line, cells)
+            read = row(line, cells)
+            yield read._replace(carried={name: carried(read, cells, at) for name, at in places.items()})
+
+
+def _place_of(name: str, header: list[str], file: TextIO) -> int:
+    places = [at for at, each in enumerate(header) if each == name]
+    places = places or [at for at, each in enumerate(header) if _plain(each) == _plain(name)]
+    if len(places) != 1:
+        fix = "Rename all but one." if places else suggest(name, filter(None, header))
+        raise CommandError(f"--carry names {name!r}, but {file.name} has {len(places)} such columns. {fix}")
+    return places[0]
 
 
 def _plain(name: str) -> str:

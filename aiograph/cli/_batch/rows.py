@@ -22,11 +22,15 @@ class Row(NamedTuple):
     input: Any
     problem: str | None = None
     """Why it cannot be run."""
+    carried: dict[str, Any] | None = None
+    """The columns that its line in the output repeats."""
+    written: Any = None
+    """For JSON, the input as it identifies the row: before its values were given their keys' types."""
 
     @property
     def digest(self) -> str:
         if self.problem is None:
-            return digest_of(self.input)
+            return digest_of(self.input if self.written is None else self.written)
         return blake2b(ascii(self.problem).encode(), digest_size=8).hexdigest()
 
 

@@ -15,17 +15,21 @@ from aiograph.cli._batch.rows import Row
 from aiograph.cli._exits import CommandError, Exit
 from aiograph.cli._loading import Graph
 from aiograph.cli._printing import brief, print_traceback, tell
-from aiograph.cli._running import new_runner
-from aiograph.errors import ClaimLostError
+from aiograph.cli._running import new_runner, spent
+from aiograph.errors import BudgetExceededError, ClaimLostError
 from aiograph.graph._batch_history import REQUEST_KEY
 from aiograph.graph._named_batch import item_config
 from aiograph.graph._shapes import printable
+from aiograph.limits import Budget
 
 _REPORTED = 20
 
 
 class BatchRunner:
-    def __init__(self, graph: Graph, results: Results, config: Any, context: Any) -> None:
+    def __init__(
+        self, graph: Graph, results: Results, config: Any, context: Any, budget: Budget | None
+    ) -> None:
+        self._budget = budget
         self._graph, self._results, self._config, self._context = graph, results, config, context
         self._board = Board(results.total - results.done - results.failed, is_batch=True)
         self._has_shown_traceback = False
@@ -41,6 +45,8 @@ class BatchRunner:
                     runner.run(self._run(rows, concurrency))
         except KeyboardInterrupt:
             raise CommandError("Stopped. The same command continues the batch.", Exit.INTERRUPTED) from None
+        except BudgetExceededError as error:
+            tell(f"{spent(error)} The same command continues the batch, with a new budget.")
 
     async def _run(self, rows: Iterable[Row], concurrency: int) -> None:
         async def waiting() -> AsyncIterator[tuple[int, Row]]:
@@ -57,6 +63,8 @@ class BatchRunner:
 
     async def _run_row(self, number: int, row: Row) -> None:
         line: dict[str, Any] = {"row": number, "line": row.line, "input_hash": row.digest}
+        if row.carried:
+            line["input"] = row.carried
         if row.problem is not None:
             line["error"] = {"type": "BadRow", "message": row.problem}
         else:
@@ -68,7 +76,7 @@ class BatchRunner:
                 line["thread_id"] = config["configurable"]["thread_id"]
             try:
                 line.update(await self._call(row.input, config, line.get("thread_id")))
-            except (UnavailableError, ClaimLostError):
+            except (UnavailableError, ClaimLostError, BudgetExceededError):
                 raise  # No fault of the row's, and every other would fail too.
             except Exception as error:
                 line["error"] = {"type": type(error).__name__, "message": str(error)}
@@ -80,7 +88,7 @@ class BatchRunner:
 
     async def _call(self, input: Any, config: Any, thread_id: str | None) -> dict[str, Any]:
         saver = self._graph.checkpointer
-        options: dict[str, Any] = {"context": self._context}
+        options: dict[str, Any] = {"context": self._context, "budget": self._budget}
         if thread_id is not None:
             assert isinstance(saver, BaseCheckpointSaver)
             # A thread that `resume` or the inspector has taken to its end only has to give its result.

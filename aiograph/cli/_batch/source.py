@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
 from aiograph._facade import plan_of
 from aiograph._suggest import suggest
 from aiograph.cli._batch import csv_rows
-from aiograph.cli._batch.cells import is_scalar, read_cell
+from aiograph.cli._batch.cells import Habits, is_scalar, read_value
 from aiograph.cli._batch.rows import Row, read_document, read_lines
 from aiograph.cli._exits import CommandError
 from aiograph.cli._loading import Graph
@@ -30,10 +30,14 @@ _BINARY = {
 
 
 class Source:
-    def __init__(self, path: Path, graph: Graph, encoding: str | None, decimal: str | None) -> None:
+    def __init__(
+        self, path: Path, graph: Graph, encoding: str | None, habits: Habits, carry: Sequence[str] = ()
+    ) -> None:
         if not path.is_file():
             raise CommandError(f"There is no file {path}. A batch reads its input twice, so not from a pipe.")
-        self._path, self._decimal = path, decimal
+        self._path, self._habits, self._carry = path, habits, carry
+        self._absent = {*carry}
+        """The names to carry that no row has had so far."""
         schema, keys = plan_of(graph).schema, input_keys(graph)
         self._hints = None if keys is None else {k: schema.keys[schema.aliases.get(k, k)] for k in keys}
         self._unused: set[str] = set()
@@ -56,7 +60,11 @@ class Source:
             with self._path.open(encoding=self._encoding, errors="surrogateescape") as file:
                 for row in self._read(file):
                     self._last = row
-                    yield self._checked(row)
+                    yield self._finished(row)
+                if self._absent and self._last.line:
+                    raise CommandError(
+                        f"--carry names {min(self._absent)!r}, which no row of {self._path} has."
+                    )
         except UnicodeError:
             raise CommandError(
                 f"{self._path} is not {self._encoding} throughout. Save it as UTF-8, or give --encoding."
@@ -67,12 +75,22 @@ class Source:
         file.seek(0)
         by_line = suffix in (".jsonl", ".ndjson")
         if suffix in (".csv", ".tsv") or not (by_line or suffix == ".json" or start.startswith(("{", "["))):
-            return csv_rows.read_table(file, self._hints, self._decimal, self._unused)
+            return csv_rows.read_table(file, self._hints, self._habits, self._carry, self._unused)
         first = start.partition("\n")[0].rstrip()
         is_array = first.startswith("[") and (not by_line or self._hints is not None)
         if is_array or first in ("{", "[") or not (by_line or first.endswith("}")):
             return read_document(file)
         return read_lines(file)
+
+    def _finished(self, row: Row) -> Row:
+        if row.carried is not None:  # A table's cells have their types already.
+            self._absent.clear()
+            return row if not _is_deep(row.input) else self._checked(row)._replace(carried=row.carried)
+        checked, given = self._checked(row), row.input if isinstance(row.input, dict) else {}
+        self._absent -= given.keys()
+        values = {**given, **checked.input} if isinstance(checked.input, dict) else given
+        carried = {name: values.get(name) for name in self._carry}
+        return checked._replace(carried=None if _is_deep(carried) else carried)
 
     def _checked(self, row: Row) -> Row:
         keys = self._hints
@@ -91,16 +109,19 @@ class Source:
                 row.line, None, f"The graph takes none of its keys, such as {unknown[0]!r:.60}. {hint}"
             )
         if len(self._unused) < _NAMED:
-            self._unused.update(unknown)
-        input = {key: value for key, value in row.input.items() if key in keys}
-        for key, value in [*input.items()]:
-            if isinstance(value, str) and is_scalar(keys[key]):  # Exports often quote their numbers.
-                del input[key]
-                try:
-                    input.update(read_cell(key, value.strip(), keys[key], self._decimal, ","))
-                except ValueError as error:
-                    return Row(row.line, None, f"The value {value!r:.60} of {key!r} {error}.")
-        return row._replace(input=input)
+            self._unused.update(key for key in unknown if key not in self._carry)
+        input: dict[str, Any] = {}
+        written: dict[str, Any] = {}
+        for key, value in row.input.items():
+            if key not in keys:
+                continue
+            try:
+                input.update(read := read_value(key, value, keys[key], self._habits))
+            except ValueError as error:
+                return Row(row.line, None, f"The value {value!r:.60} of {key!r} {error}.")
+            # Output files depend on this formula for their hashes.
+            written.update(read if isinstance(value, str) and is_scalar(keys[key]) else {key: value})
+        return row._replace(input=input, written=written)
 
     def remark(self) -> None:
         """After a reading, say what the user may not expect."""

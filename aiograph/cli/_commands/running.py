@@ -5,12 +5,16 @@ from __future__ import annotations
 import sys
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Parameter
 
 from aiograph._inspection.history import History
 from aiograph._waits import run_blocking
 from aiograph.checkpoint._records import new_id
 from aiograph.checkpoint.base import threads_of
+from aiograph.cli._batch.cells import Habits
+from aiograph.cli._batch.dates import DateOrder
 from aiograph.cli._batch.results import Results
 from aiograph.cli._batch.runner import BatchRunner
 from aiograph.cli._batch.source import Source
@@ -27,12 +31,13 @@ from aiograph.cli._options import (
     Input,
     Json,
     Progress,
+    Spending,
     Subgraph,
     Thread,
 )
 from aiograph.cli._printing import counted, lines, print_json, tell
 from aiograph.cli._running import resume_command, run_to_end
-from aiograph.cli._values import check_keys, input_keys, read_answer, read_call, read_json
+from aiograph.cli._values import check_keys, input_keys, read_answer, read_budget, read_call, read_json
 from aiograph.store._beside import is_foreign
 from aiograph.types import Command
 
@@ -48,6 +53,7 @@ def run(
     thread: str | None = None,
     context: Context = None,
     config: Config = None,
+    budget: Spending = None,
     progress: Progress = False,
     json: Json = False,
     compat: Compat = False,
@@ -61,6 +67,7 @@ def run(
     """
 
     value = read_json("--input", input)
+    allowed = read_budget(budget)
     loaded = load_one(graph, compat=compat)
     check_keys("--input", value, input_keys(loaded))
     settings, given = read_call(loaded, config, context)
@@ -71,7 +78,9 @@ def run(
         tell(f"Thread {thread} in {threads_of(saver).backend.name}")
         resume = resume_command(graph, thread, db, context, config, compat)
         loaded = equip(loaded, saver)
-        return run_to_end(loaded, value, settings, given, resume=resume, progress=progress, json=json)
+        return run_to_end(
+            loaded, value, settings, given, budget=allowed, resume=resume, progress=progress, json=json
+        )
 
 
 def resume(
@@ -85,6 +94,7 @@ def resume(
     db: GraphDb = None,
     context: Context = None,
     config: Config = None,
+    budget: Spending = None,
     progress: Progress = False,
     json: Json = False,
     compat: Compat = False,
@@ -103,6 +113,7 @@ def resume(
         raise CommandError("--question says what --answer is for. Give both.")
     if answer is not None and (at is not None or subgraph):
         raise CommandError("--answer is for the thread as it is now. Fork it first, and it will ask again.")
+    allowed = read_budget(budget)
     loaded = load_one(graph, compat=compat)
     settings, given = read_call(loaded, config, context)
     with saver_for(loaded, db) as saver:
@@ -112,7 +123,9 @@ def resume(
         if answer is not None:
             input = Command(resume={_question(loaded, thread, question): read_answer(answer)})
         again = resume_command(graph, thread, db, context, config, compat)
-        return run_to_end(loaded, input, settings, given, resume=again, progress=progress, json=json)
+        return run_to_end(
+            loaded, input, settings, given, budget=allowed, resume=again, progress=progress, json=json
+        )
 
 
 def _question(graph: Graph, thread: str, named: str | None) -> str:
@@ -134,8 +147,11 @@ def batch(
     retry_failed: bool = False,
     encoding: str | None = None,
     decimal: Literal[".", ","] | None = None,
+    date_order: DateOrder | None = None,
+    carry: Annotated[list[str] | None, Parameter(negative=())] = None,
     context: Context = None,
     config: Config = None,
+    budget: Spending = None,
     json: Json = False,
     compat: Compat = False,
 ) -> Exit:
@@ -157,26 +173,35 @@ def batch(
         The file's encoding, if it is not Unicode, such as cp1252.
     decimal
         The decimal mark of numbers in CSV, where they leave it open.
+    date_order
+        The order of day, month and year, where a date such as 02/11/2026 leaves it open.
+    carry
+        A column or key of the file to repeat in each row's line, under "input". It can be repeated.
     """
 
     if concurrency < 1:
         raise CommandError(f"--concurrency is at least 1, not {concurrency}.")
+    allowed = read_budget(budget)
     loaded = load_one(graph, compat=compat)
     settings, given = read_call(loaded, config, context)
-    source = Source(file, loaded, encoding, decimal)
+    source = Source(file, loaded, encoding, Habits(decimal, date_order), carry or ())
     if output.exists() and output.samefile(file):
         raise CommandError("--output is the input file. Choose another.")
     with ExitStack() as stack, redirect_stdout(sys.stderr):
         if db is None and own_saver(loaded) is None and not is_foreign(loaded.checkpointer):
+            if allowed is not None:
+                raise CommandError("--budget needs --db, so that the rows that it stops keep their work.")
             loaded = loaded.copy({"checkpointer": None})  # One in memory would grow with every row.
         else:
             loaded = equip(loaded, stack.enter_context(saver_for(loaded, db, create=True)))
         results = stack.enter_context(Results(output, keeps_threads=loaded.checkpointer is not None))
         results.reconcile(source.rows(), retry_failed=retry_failed)
         source.remark()
-        BatchRunner(loaded, results, settings, given).run(source.rows(), concurrency)
+        BatchRunner(loaded, results, settings, given, allowed).run(source.rows(), concurrency)
+    left = results.total - results.done - results.failed
     if json:
         print_json({"rows": results.total, "done": results.done, "failed": results.failed})
     else:
-        print(lines(f"{counted(results.total, 'row')}: {results.done:,} done, {results.failed:,} failed."))
-    return Exit.FAILED if results.failed else Exit.OK
+        counts = f"{results.done:,} done, {results.failed:,} failed" + (f", {left:,} left" if left else "")
+        print(lines(f"{counted(results.total, 'row')}: {counts}."))
+    return Exit.PAUSED if left else Exit.FAILED if results.failed else Exit.OK

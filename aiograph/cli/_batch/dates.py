@@ -1,0 +1,89 @@
+"""Dates and times as people write them. dateutil reads them, and is kept from guessing."""
+
+from __future__ import annotations
+
+import re
+from datetime import date, datetime, time, timedelta, timezone
+from typing import Literal
+
+from dateutil import parser
+
+DateOrder = Literal["dmy", "mdy", "ymd"]
+_ORDERS: tuple[DateOrder, ...] = ("dmy", "mdy", "ymd")
+_NUMBERS = re.compile(r"(?<![\d:])(\d{1,4}) ?([-/.]) ?(\d{1,2}) ?\2 ?(\d{1,4})(?![\d:])")
+_FILLERS = datetime(2000, 1, 1), datetime(2004, 3, 2)
+"""What a text leaves out comes from these, so two readings differ if it does."""
+_LONGEST = 100
+
+
+def read_moment(text: str, kind: type, order: DateOrder | None) -> date | time:
+    """A `date`, a `datetime` or a `time`. A `ValueError` says what the text is not."""
+    if kind is time:
+        if not re.search(r":|[ap]\.?m", text, re.IGNORECASE):
+            raise ValueError("is not a time, such as 14:30")
+        return _parse(text, _FILLERS[0]).timetz()
+    readings = _by_order(text, order) if _NUMBERS.search(text) else [_in_words(text, order)]
+    if len(readings) > 1:
+        days = " or ".join(f"{each.day} {each:%b %Y}" for each in readings)
+        raise ValueError(f"could be {days}. Pass --date-order dmy, mdy or ymd")
+    if kind is datetime:
+        return readings[0]
+    if readings[0].time() != time():
+        raise ValueError("has a time of day, but its key takes only a date")
+    return readings[0].date()
+
+
+def _by_order(text: str, order: DateOrder | None) -> list[datetime]:
+    """Each day that three numbers can mean."""
+    found = _NUMBERS.search(text)
+    assert found is not None
+    first, mark, second, third = found.groups()
+    if len(first) > 2:
+        orders: tuple[DateOrder, ...] = ("ymd",)
+    else:
+        orders = (order,) if order else _ORDERS if len(third) <= 2 and mark == "-" else _ORDERS[:2]
+    readings: list[datetime] = []
+    for each in orders:
+        parts = dict(zip(each, (first, second, third), strict=True))
+        if len(parts["y"]) not in (2, 4) or len(parts["d"]) > 2:
+            continue
+        year = parser.parserinfo().convertyear(int(parts["y"]), len(parts["y"]) == 4)
+        try:
+            day = date(year, int(parts["m"]), int(parts["d"]))
+        except ValueError:
+            continue
+        reading = _parse(f"{text[: found.start()]}{day}{text[found.end() :]}", _FILLERS[0])
+        readings += [] if reading in readings else [reading]
+    if not readings:
+        raise ValueError("is not a date" + (f" in the order {order}" if order else ""))
+    return readings[:1] if mark == "." else readings  # Where dots are written, the day comes first.
+
+
+def _in_words(text: str, order: DateOrder | None) -> datetime:
+    is_compact = re.match(r"\d{8}(?:$|[T ])", text)
+    first, second = (_parse(text, filler, year_first=order == "ymd") for filler in _FILLERS)
+    if first != second or not (is_compact or re.search(r"[^\W\d_]{3}", text)):
+        raise ValueError("is not a whole date, such as 2026-11-02 or 2 Nov 2026")
+    return first
+
+
+def _parse(text: str, filler: datetime, *, year_first: bool = False) -> datetime:
+    text = re.sub(r"(?:UTC|GMT) ?(?=[-+]\d)", "", text)  # dateutil would turn the sign of GMT+1 round.
+    try:
+        if len(text) <= _LONGEST:
+            return parser.parse(text, default=filler, yearfirst=year_first, tzinfos=_zone)
+    except _UnknownZone as zone:
+        raise ValueError(f"names the time zone {zone}. Write its offset instead, such as +01:00") from None
+    except (ValueError, ArithmeticError):
+        pass
+    raise ValueError("cannot be read as a date or time, such as 2026-11-02 14:30 or 2 Nov 2026")
+
+
+class _UnknownZone(Exception):
+    """Such a name can mean several zones."""
+
+
+def _zone(name: str | None, offset: int | None) -> timezone | None:
+    if offset is None and name is not None:
+        raise _UnknownZone(name)
+    return None if offset is None else timezone(timedelta(seconds=offset))

@@ -1,0 +1,133 @@
+"""Budgets, carried columns, dates, and types that do not depend on the kind of file."""
+
+import json
+from datetime import UTC, date, datetime, time, timedelta, timezone
+from decimal import Decimal
+
+import pytest
+
+from aiograph.cli._batch.cells import Habits
+from aiograph.cli._batch.source import Source
+from aiograph.cli._exits import CommandError
+from aiograph.cli._values import read_budget
+from aiograph.graph._named_batch import digest_of
+from tests.cli.commands import graph
+from tests.cli.graphs import invoices
+
+DAY = date(2026, 11, 2)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def rows(name, text, order=None, carry=()):
+        (tmp_path / name).write_text(text)
+        return [*Source(tmp_path / name, invoices, None, Habits(None, order), carry).rows()]
+
+    return rows
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "order", "expected"),
+    [
+        *(
+            ("due", text, None, DAY)
+            for text in ("2 Nov 2026", "2026/11/02", "02.11.2026", "2.11.26", "20261102")
+        ),
+        *(("due", text, None, DAY) for text in ("November 2nd, 2026", "Mon 2-Nov-26", "2026-11-02 00:00:00")),
+        ("due", "02/11/2026", "dmy", DAY),
+        ("due", "11/02/2026", "mdy", DAY),
+        ("due", "2026/11/02", "dmy", DAY),
+        ("due", "26-11-02", "ymd", DAY),
+        ("due", "25/11/2026", None, date(2026, 11, 25)),
+        ("due", "11/25/2026", None, date(2026, 11, 25)),
+        ("due", "11/11/2026", None, date(2026, 11, 11)),
+        ("due", "02/11/2026", None, "could be 2 Nov 2026 or 11 Feb 2026. Pass --date-order"),
+        ("due", "11/25/2026", "dmy", "is not a date in the order dmy"),
+        ("due", "31.02.2026", None, "is not a date"),
+        ("due", "Nov 2026", None, "is not a whole date"),
+        ("due", "2 Nov", None, "is not a whole date"),
+        ("due", "261102", None, "is not a whole date"),
+        ("due", "2 Nov 2026 14:30", None, "has a time of day"),
+        ("sent", "02.11.2026 2:30 PM", None, datetime(2026, 11, 2, 14, 30)),
+        ("sent", "2 Nov 2026 14:30 UTC", None, datetime(2026, 11, 2, 14, 30, tzinfo=UTC)),
+        (
+            "sent",
+            "2 Nov 2026 14:30 GMT+1",
+            None,
+            datetime(2026, 11, 2, 14, 30, tzinfo=timezone(timedelta(hours=1))),
+        ),
+        ("sent", "1793629800", None, datetime(2026, 11, 2, 14, 30, tzinfo=UTC)),
+        ("sent", "2 Nov 2026 14:30 CST", None, "names the time zone CST"),
+        ("sent", "46328", None, "date"),
+        ("at", "2:30 pm", None, time(14, 30)),
+    ],
+)
+def test_dates_are_read_as_people_write_them(read, key, text, order, expected):
+    for (row,) in (
+        read("in.csv", f'{key}\n"{text}"', order),
+        read("in.jsonl", json.dumps({key: text}), order),
+    ):
+        assert expected in row.problem if isinstance(expected, str) else row.input == {key: expected}
+
+
+def test_a_key_has_the_same_type_from_a_table_and_from_json(read):
+    given = {"id": 7, "due": "2026-11-02", "amount": 1.1, "rate": 2, "days": 3.0, "paid": 1, "sent": None}
+    (row,) = read("in.jsonl", json.dumps(given))
+    (cells,) = read("in.csv", ",".join(given) + "\n7,2026-11-02,1.1,2,3.0,1,")
+    expected = {"id": "7", "due": DAY, "amount": Decimal("1.1"), "rate": 2.0, "days": 3, "paid": True}
+    assert repr(row.input) == repr(cells.input) == repr(expected)
+    assert row.digest == digest_of(given)  # As in the output files that exist.
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.jsonl"])
+def test_columns_are_carried_into_output_and_error_lines(shell, read, name):
+    rows = [
+        {"id": "a", "Ref": "=1", "days": 5},
+        {"id": "b", "Ref": "é", "days": 0},
+        {"id": "c", "Ref": "", "days": "x"},
+    ]
+    table = "id,Ref,days\n" + "".join(f"{row['id']},{row['Ref']},{row['days']}\n" for row in rows)
+    text = table if name == "in.csv" else "\n".join(map(json.dumps, rows))
+    (shell.folder / name).write_text(text, encoding="utf-8")
+    shell("batch", graph("invoices"), name, "--output", "out", "--carry", "Ref", "--carry", "days", code=1)
+    lines = sorted(
+        map(json.loads, (shell.folder / "out").read_bytes().splitlines()), key=lambda line: line["row"]
+    )
+    assert [line["input"] for line in lines] == [{"Ref": row["Ref"], "days": row["days"]} for row in rows]
+    assert [line.get("error", {}).get("type") for line in lines] == [None, "ZeroDivisionError", "BadRow"]
+    assert "Left out" not in shell.err
+    with pytest.raises(CommandError, match="--carry names 'Rev'"):
+        read(name, text, carry=["Rev"])
+
+
+def test_a_batch_stops_at_its_budget_and_goes_on_without_paying_twice(shell):
+    (shell.folder / "in.csv").write_text("id\na\nb\nc\nd\n")
+    command = "batch", graph("invoices"), "in.csv", "--output", "out", "--concurrency", 1, "--budget", 500
+    assert "needs --db" in shell.refused(*command)
+    assert shell(*command, "--db", "t.db", code=3) == "4 rows: 2 done, 0 failed, 2 left.\n"
+    assert shell.err.count("checked") == 5 and "budget of 500 total_tokens is spent" in shell.err
+    assert shell(*command, "--db", "t.db") == "4 rows: 4 done, 0 failed.\n"
+    assert shell.err.count("checked") == 3
+
+
+def test_a_run_stops_at_its_budget(shell):
+    shell(
+        "run",
+        graph("invoices"),
+        "--input",
+        '{"id": "a"}',
+        "--thread",
+        "t",
+        "--budget",
+        "total_tokens=1",
+        code=3,
+    )
+    assert "Go on with: aiograph resume" in shell.err
+    assert shell.json("resume", graph("invoices"), "t", "--budget", "1") == {"id": "a", "days": 1}
+
+
+def test_how_a_budget_is_written():
+    assert read_budget(["30,000", "cost = .5"]).amounts == {"total_tokens": 30_000, "cost": 0.5}
+    for wrong in (["cost=2,5"], ["lots"], ["-1"], ["cost="], ["1", "2"]):
+        with pytest.raises(CommandError, match="--budget"):
+            read_budget(wrong)
