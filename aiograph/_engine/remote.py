@@ -77,7 +77,7 @@ class Departing:
     def __init__(self, task: Task, input: Any) -> None:
         self._task = task
         self.node, self.plan = task.node, task.run.plan
-        self.group = id(task.run), task.node
+        self.group = id(task.run), task.node, task.position.step
         """The same for the tasks that may travel together."""
         self.width = len(task.position.due)
         """How many tasks its step has."""
