@@ -98,12 +98,12 @@ class Runtime(Generic[ContextT]):
 
     @property
     def drain_requested(self) -> bool:
-        """Whether the run will stop at its next barrier."""
+        """Whether the run has been asked to stop."""
         return self.drain_reason is not None
 
     @property
     def drain_reason(self) -> str | None:
-        """Why the run will stop at its next barrier."""
+        """Why the run has been asked to stop."""
         return None if self.control is None else self.control.drain_reason
 
 

@@ -1,5 +1,6 @@
 """Each example as a user runs it, against a scripted endpoint on a loopback port."""
 
+import json
 import os
 import subprocess
 import sys
@@ -71,6 +72,38 @@ def test_the_map_reduce_survives_a_kill(tmp_path):
         paid = len(asked)
         assert run("map_reduce", *arguments, env=env) == expected
         assert len(asked) == paid
+
+
+def test_the_pipeline_meets_a_budget_a_kill_and_a_changed_prompt(tmp_path):
+    for name in "bcde":
+        (tmp_path / f"{name}.txt").write_text(name)
+    reached, killed = threading.Event(), threading.Event()
+
+    def reply(messages):
+        prompt, text = (message["content"] for message in messages)
+        if text == "e" and not reached.is_set():
+            reached.set()
+            killed.wait(60)
+        return f"{prompt.split()[0]}({text})"
+
+    def headlines(*more):
+        model.requests.clear()
+        lines = run("pipeline", *arguments, *more, env=env).splitlines()
+        return sorted(json.loads(line)["headline"] for line in lines)
+
+    model, arguments = Model(rule=reply), (tmp_path, "--db", tmp_path / "d.db", "--concurrency", 1)
+    with model.serving() as env:
+        assert "The budget is spent" in run("pipeline", *arguments, "--tokens", 1, env=env, code=3)
+        assert len(model.requests) == 1
+        with start("pipeline", *arguments, env=env) as child:
+            assert reached.wait(60)
+            child.kill()
+        killed.set()
+        (tmp_path / "a.txt").write_text("a")
+        assert headlines() == [f"Write(Summarise({name}))" for name in "abcde"]
+        assert not any(request["messages"][1]["content"] == "b" for request in model.requests)
+        changed = "--summary-prompt", "Shorten it.", "--rerun-from", "summarise"
+        assert headlines(*changed) == [f"Write(Shorten({name}))" for name in "abcde"]
 
 
 def test_failing_code_is_repaired():
