@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from aiograph._core.hints import fields_of, unwrap
+from aiograph._core.hints import Unresolved, fields_of, unwrap
 from aiograph._core.questions import is_by_id, is_for_a_person
 from aiograph._core.schema import builder_of
 from aiograph._core.wiring import Node
@@ -53,7 +53,8 @@ __all__ = [  # noqa: RUF022
     "POSITION_KEYS", "RECURSION_LIMIT", "SERVER_KEY", "TASK_KEY",
     "checkpoint_of", "merge_configs", "thread_of",
     # What a graph is made of.
-    "Node", "Plan", "builder_of", "fields_of", "mentions", "plan_at", "plan_of", "plans_in", "unwrap",
+    "Node", "Plan", "Unresolved", "builder_of", "fields_of",
+    "mentions", "plan_at", "plan_of", "plans_in", "unwrap",
     # Showing what is stored.
     "ThreadReader", "key_history", "not_found", "result_of", "select", "shown_values", "task_keys",
     "timestamp", "unanswered_in", "with_interrupts",

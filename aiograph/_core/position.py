@@ -41,6 +41,7 @@ class Outcome(NamedTuple):
     - `edited`: an edit has reduced its writes into the state;
     - `redone`: its calls that a rewind made again, each with a name for that rewind;
     - `requests`: the request key that brought each answer;
+    - `traceback`: that of its last error, with the error's index and whether a router raised it;
     - `early`: it began before its step;
     - `waited_for`: under overlap, the last task that it had to wait for, and for which keys;
     - `limit_wait`: the seconds for which it waited for a place under its limits.

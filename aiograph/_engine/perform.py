@@ -21,6 +21,7 @@ from aiograph._core.schema import Values
 from aiograph._core.step import Rejected, reduce
 from aiograph._core.updates import check_commands_from_below, route, to_update
 from aiograph._core.wiring import Action, Router
+from aiograph._engine import tracebacks
 from aiograph._engine.attempt import NODE, QUESTION, strand
 from aiograph._engine.halting import halt_of_task
 from aiograph._engine.launcher import Launcher
@@ -299,7 +300,7 @@ def _classify(task: Task, error: BaseException) -> None:
             error.__cause__ = cause
         elif task.run.caller is None and task.owner is None:
             _foreign.explain(error)
-        outcome = outcome.failing(error)
+        outcome = tracebacks.noted(task, outcome.failing(error), error)
     task.outcome, task.error = outcome, error
 
 

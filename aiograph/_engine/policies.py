@@ -13,7 +13,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from aiograph._core.wiring import Action
-from aiograph._engine import batching, logs
+from aiograph._engine import batching, logs, tracebacks
 from aiograph._engine.attempt import Attempt, begun
 from aiograph._engine.halting import halt_of_task
 from aiograph._engine.perform import NodeCall, call_action, call_async, save
@@ -240,7 +240,8 @@ async def _end_attempt(task: Task, error: Exception) -> None:
         if outcome is not error:
             raise outcome
     task.attempt.over = True
-    task.outcome = task.outcome._replace(errors=[*task.outcome.errors, repr(error)])
+    failed = task.outcome._replace(errors=[*task.outcome.errors, repr(error)])
+    task.outcome = tracebacks.noted(task, failed, error)
 
 
 def with_handler(call: NodeCall, handler: NodeCall, handler_name: str) -> NodeCall:

@@ -18,7 +18,7 @@ from aiograph._core.copies import containers_apart
 from aiograph._core.position import EMPTY, is_breakpoint
 from aiograph._core.schema import Values
 from aiograph._core.step import Rejected, advance, reduce, with_finished_work, writers_of
-from aiograph._engine import claims, opening, waiting
+from aiograph._engine import claims, opening, tracebacks, waiting
 from aiograph._engine.calls import Calls
 from aiograph._engine.discovery import uses_langchain
 from aiograph._engine.fingerprints import rough_fingerprint
@@ -240,7 +240,7 @@ def _reject(run: Run, raised: Exception) -> Exception:
         keys = {due.key for due in (run.position.due if len(finished) == 1 else writers_of(finished, fields))}
     culprits = [task for task in run.tasks if task.due.key in keys]
     for task in culprits:
-        task.outcome, task.error = task.outcome.rejected(error), error
+        task.outcome, task.error = tracebacks.noted(task, task.outcome.rejected(error), error), error
     if culprits:
         _note_whereabouts(error, culprits[-1], "On the writes of")
     return error

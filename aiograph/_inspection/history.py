@@ -152,7 +152,8 @@ def _tasks(saved: Saved) -> Iterator[dict[str, Any]]:
 
 
 def _task(record: TaskRecord, node: str, result: Any, notes: Mapping[str, Any]) -> dict[str, Any]:
-    timed = record.started_at and record.finished_at
+    timed, trace = record.started_at and record.finished_at, notes.get("traceback") or {}
+    trace = trace if trace.get("error") == len(record.errors) - 1 else {}
     return {
         "key": record.key,
         "node": node,
@@ -161,6 +162,8 @@ def _task(record: TaskRecord, node: str, result: Any, notes: Mapping[str, Any]) 
         "seconds": round(record.finished_at - record.started_at, 6) if timed else None,
         "result": result,
         "errors": record.errors,
+        "traceback": trace.get("text"),
+        "router_failed": trace.get("router", False),
         "interrupts": unanswered_in(record),
         "subgraph": notes.get("subgraph"),
         "early": "early" in notes,

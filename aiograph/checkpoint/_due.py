@@ -82,6 +82,12 @@ def untaken(rows: Rows, thread_id: str, name: str, limit: int | None) -> list[Du
     return rows.due_of(thread_id, _EVENT + name, limit)
 
 
+def inbox_of(thread_id: str, rows: Rows) -> list[tuple[float, str]]:
+    """When each untaken event was sent, and its name."""
+    found = (row for row in rows.due_of(thread_id) if row.kind.startswith(_EVENT))
+    return sorted((row.at or 0.0, row.kind.removeprefix(_EVENT)) for row in found)
+
+
 def sending(
     envelope: Envelope, thread_id: str, graph: str, name: str, value: object, key: str | None
 ) -> Callable[[Rows], bool]:

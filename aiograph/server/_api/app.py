@@ -20,6 +20,7 @@ from aiograph.server._api import assistants, runs, sockets, states, store, strea
 from aiograph.server._api.parsing import Fields, Object, parse_body, read_bytes, read_query
 from aiograph.server._api.routing import ApiCall, Endpoint, Routes, document
 from aiograph.server._guard import LOOPBACK_ORIGINS, Guard
+from aiograph.server._inspector import commands
 from aiograph.server._inspector.app import inspector_routes
 from aiograph.server._inspector.view import CallersView
 from aiograph.server._problems import Problem, explained
@@ -51,7 +52,7 @@ def build_app(
     started: Started, guard: Guard, lifespan: Callable[[Any], AbstractAsyncContextManager[None]]
 ) -> ASGIApp:
     by_path: dict[str, dict[str, Endpoint]] = {}
-    for endpoint in routes:
+    for endpoint in (*routes, *commands.routes):
         by_path.setdefault(endpoint.path, {})[endpoint.method] = endpoint
     paths: list[BaseRoute] = [
         Route(path, _Path(methods, started, guard)) for path, methods in by_path.items()

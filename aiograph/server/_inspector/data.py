@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from functools import partial
 from typing import Annotated, Any, TypeAlias
 from weakref import WeakKeyDictionary
 
 import msgspec
 from anyio.to_thread import run_sync
 
-from aiograph._facade import Plan, mentions, not_found, plan_of
+from aiograph._facade import mentions, not_found, plan_at, plan_of, timestamp
+from aiograph._inspection.causes import add_answers, add_subgraphs, joins_of
 from aiograph._inspection.changes import changes
+from aiograph._inspection.forms import context_fields, input_fields
 from aiograph._inspection.history import (
     History,
     describe_step,
@@ -19,9 +21,10 @@ from aiograph._inspection.history import (
     unfinished_paths,
     values_of,
 )
-from aiograph.checkpoint._records import ThreadStatus
-from aiograph.checkpoint.base import ThreadInfo
-from aiograph.constants import ROOT, START
+from aiograph.checkpoint._due import inbox_of
+from aiograph.checkpoint._records import Saved, ThreadStatus
+from aiograph.checkpoint.base import ThreadInfo, threads_of
+from aiograph.constants import ROOT
 from aiograph.server._api.parsing import Fields, Object
 from aiograph.server._inspector.layout import lay_out, observed
 from aiograph.server._inspector.view import View
@@ -30,23 +33,20 @@ from aiograph.server._site import Graph
 
 MOST_TASKS = 200
 _OBSERVED_STEPS = 1000
+_MOST_EVENTS = 100
+_OF_ONE_RUN = "run_id", "request_key"
+_STOPS = "CancelledError(", "KeyboardInterrupt(", "GeneratorExit("
 _Text: TypeAlias = Annotated[str, msgspec.Meta(pattern=r"^[^\x00]*$")]
 _Size: TypeAlias = Annotated[int, msgspec.Meta(ge=1, le=10_000)]
 _layouts: WeakKeyDictionary[Graph, Object] = WeakKeyDictionary()
 
 
 async def graphs(view: View, query: Fields) -> list[Object]:
-    """A graph's keys are `None` where it declares none."""
-
-    def keys(plan: Plan, allowed: Collection[str]) -> list[str] | None:
-        if plan.schema.is_root or plan.entry.name != START:
-            return None
-        aliases = [alias for alias, key in plan.schema.aliases.items() if key in allowed]
-        return [*(key for key in plan.schema.keys if key in allowed), *aliases]
-
+    """The fields of each graph's input and context. They are `None` where none are declared."""
+    plans = {name: graph and plan_of(graph) for name, graph in view.graphs.items()}
     return [
-        {"name": name, "input_keys": keys(plan, plan.input_keys), "keys": keys(plan, plan.schema.keys)}
-        for name, plan in ((name, plan_of(graph)) for name, graph in view.graphs.items())
+        {"name": name, "input": plan and input_fields(plan), "context": plan and context_fields(plan)}
+        for name, plan in plans.items()
     ]
 
 
@@ -57,7 +57,11 @@ class Search(Fields):
 
 
 def _thread(view: View, info: ThreadInfo) -> Object:
-    return {**describe_thread(info), "error": info.error and view.error(info.error)}
+    found = describe_thread(info)
+    found["metadata"] = {key: value for key, value in found["metadata"].items() if key not in _OF_ONE_RUN}
+    if info.status == "failed" and (info.error or "").startswith(_STOPS):
+        return {**found, "status": "stopped", "error": None}
+    return {**found, "error": info.error and view.error(info.error)}
 
 
 async def threads(view: View, query: Search) -> list[Object]:
@@ -73,7 +77,21 @@ async def thread(view: View, query: Place) -> Object:
     """Where it stands, and while it runs, the nodes that are at work."""
     info, history = await view.thread(query.thread), History(view.saver, query.thread)
     running = await unfinished_paths(history, await history.load()) if info.status == "running" else []
-    return {**_thread(view, info), "served_as": await view.graph_of(info), "running": running}
+    name, inbox = (
+        await view.graph_of(info),
+        await threads_of(view.saver).read(partial(inbox_of, query.thread)),
+    )
+    graph = view.graphs.get(name or "")
+    fields = graph and input_fields(plan_of(graph))
+    return {
+        **_thread(view, info),
+        "served_as": name,
+        "is_drawn": graph is not None,
+        "chat_key": next((field["name"] for field in fields or () if field["kind"] == "message"), None),
+        "run": await view.run_on(query.thread),
+        "running": running,
+        "events": [{"name": name, "sent_at": timestamp(at)} for at, name in inbox[:_MOST_EVENTS]],
+    }
 
 
 class Page(Place):
@@ -93,8 +111,7 @@ class Step(Place, kw_only=True):
 
 
 async def step(view: View, query: Step) -> Object:
-    await view.thread(query.thread)
-    history = History(view.saver, query.thread, query.ns)
+    info, history = await view.thread(query.thread), History(view.saver, query.thread, query.ns)
     if (saved := await history.load(query.checkpoint)) is None:
         raise not_found(query.thread, query.ns, query.checkpoint)
     parent = await parent_of(history, saved)
@@ -103,12 +120,27 @@ async def step(view: View, query: Step) -> Object:
     found["changes"] = await run_sync(changes, before, values_of(saved))
     found["waiting"] = await unfinished_paths(history, saved) if saved.is_head else []
     found["is_newest"], found["has_keys"] = saved.is_head, ROOT not in saved.checkpoint.values
-    for name in ("tasks", "next"):
+    graph = view.graphs.get(await view.graph_of(info) or "")
+    if graph is not None and (plan := plan_at(plan_of(graph), query.ns, mentions(saved.checkpoint))):
+        found["joins"] = [*joins_of(plan, saved)]
+    for name, start in (("tasks", parent), ("next", saved)):
         found[f"{name}_count"] = len(found[name])
-        found[name] = [
-            {**task, "errors": [*map(view.error, task["errors"])]} for task in _notable(found[name])
-        ]
+        found[name] = tasks = [_task(view, task, saved) for task in _notable(found[name])]
+        if start is not None and tasks:
+            await add_answers(history, start, tasks)
+            await add_subgraphs(history, start, tasks)
     return found
+
+
+def _task(view: View, task: Object, saved: Saved) -> Object:
+    """Its questions are stale if it last ran before the edit that made `saved`."""
+    record, point = saved.tasks.get(task["key"]), saved.checkpoint
+    return {
+        **task,
+        "errors": [*map(view.error, task["errors"])],
+        "traceback": task["traceback"] if view.shows_errors else None,
+        "is_stale": point.source == "update" and record is not None and record.finished_at < point.created_at,
+    }
 
 
 def _notable(tasks: list[Object]) -> list[Object]:

@@ -2,42 +2,19 @@
 
 import json
 import os
-import re
-from contextlib import contextmanager
 
 import httpx
 from playwright.sync_api import expect
 
-from aiograph import SqliteSaver
 from tests.cli import graphs
-from tests.cli.commands import ORDER, Shell, graph
+from tests.cli.commands import ORDER, graph
+from tests.server._inspector.pages import fill_in, inspector, part, store
 from tests.server.running import Process
 
 
-@contextmanager
-def inspector(folder, *arguments):
-    with Shell(folder).start("inspect", *arguments, "--port", "0", stderr=None) as process:
-        try:
-            yield re.search(r"http://\S+", process.stdout.readline())[0]
-        finally:
-            process.terminate()
-            process.communicate(timeout=60)
-    assert process.returncode == 0
-
-
-def store(folder, graph, thread, input):
-    with SqliteSaver(folder / "aiograph.db") as saver:
-        graph.copy({"checkpointer": saver}).invoke(input, {"thread_id": thread})
-
-
-def part(page, name):
-    return page.get_by_role("region", name=name, exact=True)
-
-
-def fill_in(page, key, label, text):
+def by_keyboard(page, key, **fields):
     page.keyboard.press(key)
-    page.get_by_role("textbox", name=label).fill(text)
-    page.keyboard.press("Control+Enter")
+    fill_in(page, None, **fields)
 
 
 def test_run_pause_edit_resume_and_fork_by_keyboard(page, tmp_path):
@@ -45,11 +22,15 @@ def test_run_pause_edit_resume_and_fork_by_keyboard(page, tmp_path):
     with inspector(tmp_path, graph("orders")) as url:
         page.goto(url)
         expect(page.locator("#graph .box")).to_have_text("fraud")
-        fill_in(page, "n", "Input", "{oops")
-        expect(page.get_by_role("dialog")).to_contain_text("Input is not JSON")
+        by_keyboard(page, "n", items="{oops")
+        expect(page.get_by_role("dialog")).to_contain_text("items is not JSON")
         page.keyboard.press("Escape")
         expect(page.locator("dialog")).to_have_count(0)
-        fill_in(page, "n", "Input", json.dumps({**json.loads(ORDER), "gate": str(gate)}))
+        order = {
+            key: text if isinstance(text, str) else json.dumps(text)
+            for key, text in json.loads(ORDER).items()
+        }
+        by_keyboard(page, "n", **order, gate=str(gate))
         expect(page.locator("#graph [data-state=running]")).to_have_text(["fraud", "score"])
         gate.touch()
 
@@ -58,9 +39,9 @@ def test_run_pause_edit_resume_and_fork_by_keyboard(page, tmp_path):
         expect(part(page, "Next")).to_contain_text("ship waits for approve")
         expect(part(page, "Changes")).to_contain_text("in stock")
         expect(page.get_by_role("button", name="Edit state")).to_be_visible()
-        fill_in(page, "e", "Update", '{"totl": 1}')
-        expect(page.get_by_role("dialog")).to_contain_text('no key "totl"')
-        fill_in(page, "End", "Update", '{"total": 12345678901234567891}')
+        by_keyboard(page, "e", Update='{"totl": 1}')
+        expect(page.get_by_role("dialog")).to_contain_text("no key 'totl'")
+        by_keyboard(page, "End", Update='{"total": 12345678901234567891}')
         expect(part(page, "Changes")).to_contain_text("12345678901234567891")
         page.keyboard.press("a")
         page.keyboard.type("yes\n")
@@ -81,7 +62,7 @@ def test_run_pause_edit_resume_and_fork_by_keyboard(page, tmp_path):
         page.go_back()
         page.get_by_role("button", name="Edit state").click()
         page.get_by_role("button", name="notes").click()
-        fill_in(page, "End", "Update", '{"notes": ["only this"]}')
+        by_keyboard(page, "End", Update='{"notes": ["only this"]}')
         expect(part(page, "State")).to_contain_text('notes["only this"]')
 
 
@@ -90,13 +71,13 @@ def test_a_state_without_keys_is_edited_whole(page, tmp_path):
     with inspector(tmp_path, graph("untyped")) as url:
         page.goto(url)
         expect(page.get_by_role("button", name="Edit state")).to_be_visible()
-        fill_in(page, "e", "Update", '{"new": 2}')
+        by_keyboard(page, "e", Update='{"new": 2}')
         expect(part(page, "State")).to_have_text("Statenew2")
 
 
 def test_a_database_alone_is_shown_as_text_and_left_as_it_is(page, tmp_path):
     store(tmp_path, graphs.counter, "long", {"n": 0, "until": 10_000})
-    store(tmp_path, graphs.wide, "wide", {"n": 500})
+    store(tmp_path, graphs.wide, "wide", {"n": 5000})
     store(tmp_path, graphs.odd, "a/<b>&c", {})
     before = (tmp_path / "aiograph.db").read_bytes()
     with inspector(tmp_path) as url:
@@ -105,10 +86,10 @@ def test_a_database_alone_is_shown_as_text_and_left_as_it_is(page, tmp_path):
         for name in ("State", "History", "Graph"):
             expect(part(page, name)).to_contain_text('<img src=x onerror="document.title=1">')
         expect(page.locator("main img")).to_have_count(0)
-        expect(page.get_by_role("button")).to_have_count(0)
+        expect(page.get_by_role("button")).to_have_text(["Full size"])
 
         page.locator("#threads").get_by_text("wide", exact=True).click()
-        expect(part(page, "Tasks")).to_contain_text("200 of 500")
+        expect(part(page, "Tasks")).to_contain_text("200 of 5,000")
 
         page.keyboard.press("/")
         page.keyboard.type("COUNT")
@@ -133,7 +114,7 @@ def test_a_server_asks_for_its_token_and_hides_the_text_of_errors(page, tmp_path
         page.get_by_label("Token").fill("sesame")
         page.keyboard.press("Enter")
         expect(page.get_by_role("button", name="New run")).to_be_visible()
-        fill_in(page, "n", "Input", '{"text": "boom"}')
+        by_keyboard(page, "n", text="boom")
         expect(part(page, "Next")).to_contain_text("KeyError")
         expect(page.locator("#graph [data-state=failed]")).to_have_text("finish")
         expect(page.locator("#notice")).to_contain_text("KeyError")
@@ -143,7 +124,10 @@ def test_a_server_asks_for_its_token_and_hides_the_text_of_errors(page, tmp_path
         page.get_by_role("button", name="Continue").click()
         expect(page.locator("#heading .badge")).to_have_text("done")
         expect(page.get_by_role("button", name="Send input")).to_be_visible()
-        fill_in(page, "i", "Input", '{"text": "slow"}')
+        by_keyboard(page, "i", text="slow")
         expect(page.locator("#graph [data-state=running]")).to_have_text("finish")
+        page.reload()
         page.get_by_role("button", name="Stop").click()
+        expect(page.locator("#heading .badge")).to_have_text("stopped")
+        expect(page.locator("#heading .failure")).to_have_count(0)
         expect(page.get_by_role("button", name="Continue")).to_be_visible()

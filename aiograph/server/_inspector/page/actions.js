@@ -1,7 +1,8 @@
-// What changes a thread. All of it goes through the server's API, as from any other client.
+// What changes a thread. The server checks all of it against the graph's schema before anything is stored.
 
-import { get, post, threadPath } from "./api.js";
-import { askEdit, askInput } from "./dialogs.js";
+import { ended, post } from "./api.js";
+import { askContext, askEdit, askInput } from "./dialogs.js";
+import { asMessages } from "./forms.js";
 import { parse } from "./values.js";
 
 function answerOf(text) {
@@ -15,45 +16,40 @@ function answerOf(text) {
 const newId = () => Array.from(crypto.getRandomValues(new Uint32Array(3)), (n) => n.toString(36)).join("");
 
 export class Actions {
-  /** The threads whose runs this page has started, and which have not ended. */
-  busy = new Set();
-  #last = {};
+  /** By graph: the input and the context of its last new run. The graph that was used last comes last. */
+  #lastRuns = new Map();
+  /** By thread: a context that was typed for it. */
+  #contexts = new Map();
+  /** The threads for which a request is on its way, or has started a run that the page does not show yet. */
+  #sending = new Set();
 
-  /** `page` has `graphs`, `follow(thread)`, `refresh()` and `report(error)`. */
+  /** `page` has `graphs`, `follow(thread, ns)` and `report(error)`. */
   constructor(page) {
     this.page = page;
   }
 
-  /** Resolves once the server has taken the run. */
+  /** Resolves once the server has taken the run, to whether this call has started it. */
   async #run(thread, graph, body) {
-    const context = graph === this.#last.graph ? this.#last.context : null; // No thread stores it.
-    const terms = { assistant_id: graph, context, multitask_strategy: "reject", if_not_exists: "create" };
-    const run = await post(`${threadPath(thread)}/runs`, { ...terms, ...body });
-    this.busy.add(thread);
-    this.page.follow(thread);
-    this.#await(thread, run.run_id);
-  }
-
-  async #await(thread, run) {
+    if (this.#sending.has(thread)) return false;
+    this.#sending.add(thread);
     try {
-      const failure = (await get(`${threadPath(thread)}/runs/${run}/join`))?.__error__;
-      if (failure) this.page.report(new Error(`${failure.error}: ${failure.message}`));
-    } catch (error) {
-      this.page.report(error);
+      const context = this.#contexts.get(thread);
+      const { run_id: run } = await post("inspector/run", { thread, graph, context, ...body });
+      await this.page.follow(thread);
+      ended(thread, run).catch(this.page.report);
+      return true;
+    } finally {
+      this.#sending.delete(thread);
     }
-    this.busy.delete(thread);
-    this.page.refresh();
-  }
-
-  #askInput(title, graphs, thread, checkpoint) {
-    askInput(title, graphs, this.#last, (graph, input, context) => {
-      this.#last = { graph, input, context };
-      return this.#run(thread, graph, { input, checkpoint });
-    });
   }
 
   start() {
-    this.#askInput("New run", this.page.graphs, newId());
+    const thread = newId();
+    askInput("New run", this.page.graphs, this.#lastRuns, async (graph, input, context) => {
+      await this.#run(thread, graph, { input, context });
+      this.#lastRuns.delete(graph);
+      this.#lastRuns.set(graph, { input, context });
+    });
   }
 
   stop(thread) {
@@ -61,20 +57,30 @@ export class Actions {
   }
 
   /** What can be done from one step. */
-  at({ thread_id: thread, served_as: graph, status }, step) {
-    const isReachable = graph && !thread.includes("/"); // The API takes no such id.
-    if (!isReachable || status === "running" || this.busy.has(thread)) return {};
+  at({ thread_id: thread, served_as: name, chat_key, status, run: underWay }, step) {
+    const isReachable = name && !thread.includes("/"); // The API takes no such id.
+    if (!isReachable || status === "running" || underWay) return {};
     const { checkpoint_ns, checkpoint_id } = step;
     const checkpoint = step.is_newest && !checkpoint_ns ? null : { checkpoint_ns, checkpoint_id };
-    const run = (body) => this.#run(thread, graph, body).catch(this.page.report);
-    const own = this.page.graphs.filter(({ name }) => name === graph);
+    const run = (body) => this.#run(thread, name, body).catch(this.page.report);
+    const graph = this.page.graphs.find((each) => each.name === name);
+    const send = () => {
+      const last = new Map([[name, { context: this.#contexts.get(thread) }]]);
+      askInput("Send input", [graph], last, (_, input, context) => {
+        this.#contexts.set(thread, context);
+        return this.#run(thread, name, { input, checkpoint });
+      });
+    };
     return {
       run: () => run({ checkpoint }),
-      answer: (id, text) => run({ command: { resume: { [id]: answerOf(text) } } }),
-      send: !checkpoint_ns && (() => this.#askInput("Send input", own, thread, checkpoint)),
+      answer: (id, text) => run({ answers: { [id]: answerOf(text) } }),
+      say: (text) => run({ input: { [chat_key]: asMessages(text) } }),
+      send: !checkpoint_ns && send,
+      context: () =>
+        askContext(graph, this.#contexts.get(thread), (given) => this.#contexts.set(thread, given)),
       edit: () =>
-        askEdit(step, checkpoint_ns ? null : own[0].keys, async (values, as_node) => {
-          await post(`${threadPath(thread)}/state`, { values, as_node, checkpoint });
+        askEdit(step, async (values, replaces, as_node) => {
+          await post("inspector/edit", { thread, values, replaces, as_node, checkpoint });
           this.page.follow(thread, checkpoint_ns);
         }),
     };

@@ -1,28 +1,7 @@
 // The forms that start a run, edit the state and ask for the token.
 
-import { html } from "./dom.js";
-import { isNested, parse } from "./values.js";
-
-const field = (label, control) => {
-  control.ariaLabel = label;
-  return html("label", {}, html("span", {}, label), control);
-};
-
-const jsonArea = (text, rows, autofocus = false) =>
-  html("textarea", { rows, autofocus, spellcheck: "false" }, text);
-
-/** The graph would drop a key that is not among `keys`, and say so only in the server's log. */
-function jsonOf(area, keys = null) {
-  let value;
-  try {
-    value = area.value.trim() ? parse(area.value) : null;
-  } catch (error) {
-    throw new Error(`${area.ariaLabel} is not JSON: ${error.message}`);
-  }
-  const unknown = keys && isNested(value) && Object.keys(value).find((key) => !keys.includes(key));
-  if (unknown) throw new Error(`The graph has no key "${unknown}". Its keys are: ${keys.join(", ")}.`);
-  return value;
-}
+import { html, show } from "./dom.js";
+import { field, fillWith, form, jsonArea, jsonOf } from "./forms.js";
 
 /** It stays open, with what was typed, until `submit` succeeds. */
 function open(title, verb, content, submit, { required = false } = {}) {
@@ -43,13 +22,19 @@ function open(title, verb, content, submit, { required = false } = {}) {
     confirm.disabled = false;
   };
   const onkeydown = (event) => {
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) sheet.requestSubmit();
   };
   const cancel = !required && html("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
   const buttons = html("div", { class: "actions" }, confirm, cancel, html("kbd", {}, "Ctrl+Enter"));
-  const form = html("form", { onsubmit, onkeydown }, html("h2", {}, title), content, problem, buttons);
+  const sheet = html(
+    "form",
+    { onsubmit, onkeydown },
+    html("h2", {}, title),
+    content,
+    html("footer", {}, problem, buttons),
+  );
   const onclose = () => (required && !isDone ? dialog.showModal() : dialog.remove());
-  const dialog = html("dialog", { "aria-label": title, onclose }, form);
+  const dialog = html("dialog", { "aria-label": title, onclose }, sheet);
   document.body.append(dialog);
   dialog.showModal();
 }
@@ -65,32 +50,42 @@ export function askToken(wasRefused) {
   );
 }
 
-/** `submit` gets the graph's name, the input and the context. */
+/** `last` has what was last sent to each graph, by its name. `submit` gets a name, an input and a context. */
 export function askInput(title, graphs, last, submit) {
-  const options = graphs.map(({ name }) =>
-    html("option", { value: name, selected: name === last.graph }, name),
-  );
-  const hint = html("p", { class: "hint" });
-  const keys = () => graphs[graph.selectedIndex].input_keys;
-  const explain = () => {
-    hint.textContent = keys() ? `Keys: ${keys().join(", ")}` : "";
+  const place = html("div");
+  let input, context;
+  const draw = () => {
+    const { name, input: inputs, context: contexts } = graphs[graph.selectedIndex];
+    const before = last.get(name) ?? {};
+    [input, context] = [form("Input", inputs, before.input), form("Context", contexts, before.context)];
+    show(place, input.element, context.element);
   };
-  const graph = html("select", { oninput: explain }, options);
-  const input = jsonArea(JSON.stringify(last.input ?? {}, null, 2), 8, true);
-  const context = jsonArea(last.context ? JSON.stringify(last.context) : "", 2);
-  explain();
-  const content = [field("Graph", graph), field("Input", input), hint, field("Context", context)];
-  open(title, "Run", content, () => submit(graph.value, jsonOf(input, keys()) ?? {}, jsonOf(context)));
+  const latest = [...last.keys()].at(-1);
+  const options = graphs.map(({ name }) => html("option", { value: name, selected: name === latest }, name));
+  const graph = html("select", { oninput: draw }, options);
+  draw();
+  place.querySelector("textarea, select").autofocus = true;
+  const content = [graphs.length > 1 && field("Graph", graph), place];
+  open(title, "Run", content, () => submit(graph.value, input.read() ?? {}, context.read()));
 }
 
-/** `submit` gets the update and the node to act as. */
-export function askEdit(step, allowed, submit) {
-  const values = jsonArea(JSON.stringify(step.has_keys ? {} : step.values, null, 2), 8, true);
+export function askContext(graph, before, submit) {
+  const context = form("Context", graph.context, before);
+  const hint =
+    "For the runs that this page starts on this thread. If it is empty, they get that of its last run.";
+  const content = [html("p", { class: "hint" }, hint), context.element];
+  open("Context", "Keep", content, () => submit(context.read()));
+}
+
+/** `submit` gets the update, whether it replaces the values, and the node to act as. */
+export function askEdit(step, submit) {
+  const values = jsonArea(8, { autofocus: true });
+  fillWith(values, step.has_keys ? {} : step.values);
   const replace = html("input", { type: "checkbox", checked: !step.has_keys });
   const asNode = html("input", { placeholder: "None: what is due stays due" });
   const keys = step.has_keys ? Object.keys(step.values) : [];
   const take = (key) => {
-    values.value = JSON.stringify({ [key]: step.values[key] }, null, 2);
+    fillWith(values, { [key]: step.values[key] });
     replace.checked = true;
     values.focus();
   };
@@ -104,12 +99,7 @@ export function askEdit(step, allowed, submit) {
     html("label", { class: "check" }, replace, "Replace the values, without their reducers"),
     field("As node", asNode),
   ];
-  open(`Edit the state at step ${step.step}`, "Save", content, () => {
-    let update = jsonOf(values, allowed);
-    if (replace.checked && update !== null) {
-      const pairs = Object.entries(update).map(([key, value]) => [key, { __overwrite__: value }]);
-      update = step.has_keys ? Object.fromEntries(pairs) : { __overwrite__: update };
-    }
-    return submit(update, asNode.value.trim() || null);
-  });
+  open(`Edit the state at step ${step.step}`, "Save", content, () =>
+    submit(jsonOf(values), replace.checked, asNode.value.trim() || null),
+  );
 }

@@ -4,7 +4,6 @@ import { read } from "./api.js";
 import { byId, html, show, svg } from "./dom.js";
 
 const MARGIN = 12;
-const SMALLEST = 0.7;
 
 function arrow({ points, conditional, label }) {
   const [start, ...rest] = points;
@@ -20,6 +19,12 @@ export class Picture {
   #shapes = new Map();
   #asked = null;
   #lights = [];
+
+  constructor() {
+    byId("zoom").addEventListener("click", ({ target }) => {
+      target.ariaPressed = byId("graph").classList.toggle("zoomed");
+    });
+  }
 
   /** `subject` names a served graph, or a thread. `version` changes when the picture may have. */
   async load(subject, version = "") {
@@ -65,7 +70,8 @@ export class Picture {
       "svg",
       {
         viewBox: `${-MARGIN} ${-MARGIN} ${across} ${down}`,
-        style: { maxWidth: `${across * 1.15}px`, minWidth: `${across * SMALLEST}px` },
+        width: across * 1.15,
+        height: down * 1.15,
       },
       svg("marker", tip, svg("path", { d: "M0 0L8 4L0 8z" })),
       boxes.map((box) => shape("box", box)),

@@ -1,10 +1,12 @@
 // Ties the panes together. The address says what is shown, and polling keeps it current, whoever runs it.
 
 import { Actions } from "./actions.js";
-import { read } from "./api.js";
+import { events, read } from "./api.js";
+import { Streamed } from "./chat.js";
 import { badge, byId, counted, html, show } from "./dom.js";
 import { Picture } from "./graph.js";
 import { History } from "./history.js";
+import { keepingFocus } from "./memory.js";
 import { stepView } from "./step.js";
 import { Threads } from "./threads.js";
 
@@ -14,7 +16,8 @@ const POLL = { running: 200, resting: 1000, threads: 3000 };
 let place = {};
 let shown = {};
 let graphs = [];
-let timer, isRefreshing, isStale, pollError;
+let listening = {};
+let timer, refreshing, isStale, pollError;
 let listedAt = 0;
 
 function report(error) {
@@ -25,22 +28,23 @@ function report(error) {
 function go(to, { replace = false } = {}) {
   const address = `#${new URLSearchParams(Object.entries(to).filter(([, value]) => value))}`;
   if (address !== location.hash) history[replace ? "replaceState" : "pushState"](null, "", address);
-  arrive();
+  return arrive();
 }
 
+/** Resolves once the page shows the thread as it is now. */
 function follow(thread, ns) {
   show(byId("notice"));
-  go({ thread, ns });
+  return go({ thread, ns });
 }
 
 const picture = new Picture();
+const streamed = new Streamed();
 const threads = new Threads((thread) => follow(thread.thread_id), report);
 const steps = new History(({ checkpoint_id: id }) => {
   go({ ...place, step: id === steps.newest ? "" : id }, { replace: true });
 }, report);
 const actions = new Actions({
   follow,
-  refresh,
   report,
   get graphs() {
     return graphs;
@@ -64,6 +68,7 @@ function arrive() {
   };
   if (place.thread !== before.thread || place.ns !== before.ns) {
     shown = {};
+    listen(null);
     steps.open(place.thread, place.ns);
     picture.light([]);
     threads.list.select(place.thread);
@@ -72,7 +77,22 @@ function arrive() {
     const up = html("button", { class: "link", onclick: () => follow(place.thread) }, "thread");
     show(byId("trail"), place.ns && [up, pathOf(place.ns).map((name) => ` › ${name}`)]);
   }
-  refresh();
+  return refresh();
+}
+
+/** Show the tokens of a run as they come. With `null`, stop. */
+async function listen(run) {
+  if (run === listening.run) return;
+  listening.control?.abort();
+  listening = { run, control: new AbortController() };
+  streamed.clear();
+  if (!run) return;
+  try {
+    for await (const [name, data] of events(place.thread, run, listening.control.signal))
+      if (name === "messages" && run === listening.run) streamed.add(data[0]);
+  } catch {
+    // Polling tells of a server that is gone.
+  }
 }
 
 function showThread(thread) {
@@ -82,13 +102,13 @@ function showThread(thread) {
     html("b", {}, thread.thread_id),
     badge(thread.status),
     tokens > 0 && html("small", {}, counted(tokens, "token")),
-    thread.error && html("small", { class: "failure", title: thread.error }, thread.error),
+    thread.error && html("small", { class: "failure", title: thread.error }, thread.error.slice(0, 500)),
   );
 }
 
 function light(thread, step) {
   const outer = pathOf(place.ns);
-  const [within, outside] = thread.served_as ? [outer, 0] : [[], outer.length];
+  const [within, outside] = thread.is_drawn ? [outer, 0] : [[], outer.length];
   const each = (paths, state) => paths.map((path) => [[...within, ...path], state]);
   const named = (tasks) => tasks.map((task) => [task.node]);
   picture.light([
@@ -102,42 +122,52 @@ function light(thread, step) {
 async function update() {
   const at = place;
   const where = { thread: at.thread, ns: at.ns };
-  const thread = await read("thread", where).catch((error) => {
-    if (error.status !== 404 || !actions.busy.has(at.thread)) throw error; // Else its run has yet to begin.
-  });
-  if (!thread || at !== place) return;
-  const standing = JSON.stringify([thread, actions.busy.has(at.thread)]);
-  const hasMoved = standing !== shown.standing || thread.status === "running";
+  const thread = await read("thread", where);
+  if (at !== place) return;
+  const standing = JSON.stringify(thread);
+  const isLive = thread.status === "running" || thread.run !== null;
+  const hasMoved = standing !== shown.standing || isLive;
   if (thread.status !== shown.status) listedAt = 0;
   if (hasMoved) await steps.refresh();
   if (at !== place) return;
   showThread(thread);
-  shown.status = thread.status;
-  byId("stop").hidden = !actions.busy.has(at.thread);
-  picture.load(thread.served_as ? { graph: thread.served_as } : where, thread.served_as ? "" : steps.newest);
+  Object.assign(shown, { status: thread.status, isLive });
+  byId("stop").hidden = !thread.run;
+  picture.load(thread.is_drawn ? { graph: thread.served_as } : where, thread.is_drawn ? "" : steps.newest);
   const id = at.step || steps.newest;
   steps.list.select(id);
   if (!id || (!hasMoved && id === shown.id)) return;
   const step = await read("step", { ...where, checkpoint: id });
   if (at !== place) return;
   const possible = actions.at(thread, step);
-  const content = JSON.stringify([step, Object.keys(possible)]);
+  const content = JSON.stringify([step, Object.keys(possible), thread.metadata, thread.events]);
   if (content !== shown.content) {
-    const hadFocus = byId("step").contains(document.activeElement);
-    show(byId("step"), stepView(step, { ...possible, enter: (ns) => follow(at.thread, ns) }));
-    if (hadFocus) byId("step").focus();
+    const all = { ...possible, streamed, enter: (ns) => follow(at.thread, ns) };
+    keepingFocus(byId("step"), () => show(byId("step"), stepView(step, thread, all)));
   }
   light(thread, step);
-  shown = { standing, status: thread.status, id, content };
+  shown = { standing, status: thread.status, isLive, id, content };
+  listen(thread.run);
 }
 
-/** One at a time. A call that comes meanwhile makes it go round again. */
-async function refresh() {
+/** One at a time. A call that comes meanwhile makes it go round again, and resolves after that. */
+function refresh() {
   isStale = true;
-  if (isRefreshing) return;
-  clearTimeout(timer);
-  [isRefreshing, isStale] = [true, false];
-  const began = Date.now();
+  refreshing ??= (async () => {
+    clearTimeout(timer);
+    let began;
+    while (isStale) {
+      [isStale, began] = [false, Date.now()];
+      await poll(began);
+    }
+    refreshing = null;
+    const pause = Math.max(shown.isLive ? POLL.running : POLL.resting, 3 * (Date.now() - began));
+    if (!document.hidden) timer = setTimeout(refresh, pause);
+  })();
+  return refreshing;
+}
+
+async function poll(began) {
   try {
     if (place.thread) await update();
     if (pollError && byId("notice").firstChild?.textContent === pollError) show(byId("notice"));
@@ -146,20 +176,14 @@ async function refresh() {
     if (error.message !== pollError && !byId("notice").firstChild) report(error);
     pollError = error.message;
   }
-  if (Date.now() > listedAt) {
-    listedAt = Infinity;
-    threads
-      .refresh()
-      .then(chooseFirst, report)
-      .finally(() => {
-        if (listedAt) listedAt = Date.now() + Math.max(POLL.threads, 10 * (Date.now() - began));
-      });
-  }
-  isRefreshing = false;
-  const isLive = shown.status === "running" || actions.busy.has(place.thread);
-  if (isStale) refresh();
-  else if (!document.hidden)
-    timer = setTimeout(refresh, Math.max(isLive ? POLL.running : POLL.resting, 3 * (Date.now() - began)));
+  if (Date.now() <= listedAt) return;
+  listedAt = Infinity;
+  threads
+    .refresh()
+    .then(chooseFirst, report)
+    .finally(() => {
+      if (listedAt) listedAt = Date.now() + Math.max(POLL.threads, 10 * (Date.now() - began));
+    });
 }
 
 function chooseFirst() {
@@ -172,11 +196,22 @@ function chooseFirst() {
   show(byId("step"), html("p", { class: "hint" }, hint));
 }
 
-const FOCUS = { "/": "#search", t: "#threads", h: "#history", s: "#step", a: ".question input" };
+const FOCUS = {
+  "/": "#search",
+  "?": "#find",
+  t: "#threads",
+  h: "#history",
+  s: "#step",
+  a: ".question input",
+  m: "#say",
+};
 
 document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]")) return;
-  if (event.key === "Escape") return byId("history").focus();
+  if (event.key === "Escape") {
+    event.preventDefault(); // It would empty a search field.
+    return byId("history").focus();
+  }
   if (event.target.matches("input, textarea, select")) return;
   const pane = FOCUS[event.key] && document.querySelector(FOCUS[event.key]);
   const button =
@@ -185,6 +220,16 @@ document.addEventListener("keydown", (event) => {
   else if (button) button.click();
   if (pane || button) event.preventDefault();
 });
+// The second click of a double click would land on whatever button has come in the first one's place.
+document.addEventListener(
+  "click",
+  (event) => {
+    if (event.detail < 2 || !event.target.closest("button:not(.link)")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  },
+  { capture: true },
+);
 byId("start").addEventListener("click", () => actions.start());
 byId("stop").addEventListener("click", () => actions.stop(place.thread));
 

@@ -1,76 +1,28 @@
-// One step: its questions, its tasks on a time axis, what changed, what comes next, and the state.
+// One step: the conversation, its questions, its tasks, what changed, what comes next, and the state.
 
-import { badge, counted, duration, html, moment, when } from "./dom.js";
+import { composer, conversations, isMessage, messageView, transcript } from "./chat.js";
+import { html, when } from "./dom.js";
+import { finder } from "./find.js";
 import { titleOf } from "./history.js";
-import { entry, inPortions, tree } from "./values.js";
-
-const OPEN_TASKS = 4;
+import { question } from "./questions.js";
+import { failures, timeline } from "./tasks.js";
+import { entry, inPortions, pathText, tree } from "./values.js";
 
 const section = (title, note, ...content) =>
   html("section", { "aria-label": title }, html("h3", {}, title, html("small", {}, note)), content);
-
-function timeline(tasks, actions) {
-  const isTimed = (task) => task.started_at && task.status !== "interrupted";
-  const timed = tasks.filter(isTimed);
-  const start = Math.min(...timed.map((task) => moment(task.started_at)));
-  const span = Math.max(...timed.map((task) => moment(task.started_at) + task.seconds - start), 1e-6);
-  const share = (seconds) => `${(100 * seconds) / span}%`;
-
-  function row(task) {
-    const retries = task.errors.length - (task.status === "failed");
-    const place = isTimed(task) && {
-      left: share(moment(task.started_at) - start),
-      width: share(task.seconds),
-    };
-    const summary = html(
-      "summary",
-      {},
-      html("b", { title: task.key }, task.key.replace(/^__start__.*/, "start")),
-      html(
-        "span",
-        { class: place ? "track" : null },
-        place && html("i", { class: task.status, style: place }),
-      ),
-      html("small", {}, place ? duration(task.seconds) : badge(task.status)),
-    );
-    return html(
-      "details",
-      { class: "task", open: tasks.length <= OPEN_TASKS || task.errors.length > 0 },
-      summary,
-      retries > 0 && html("p", { class: "hint" }, `Retried ${counted(retries, "time")}`),
-      task.errors.map((error, at) => html("p", { class: "error" }, `Attempt ${at + 1}: ${error}`)),
-      task.result !== null && tree(task.result, 0),
-      task.subgraph && html("button", { onclick: () => actions.enter(task.subgraph) }, "Open subgraph"),
-    );
-  }
-
-  const axis = html("div", { class: "axis" }, html("span", {}, "0"), html("span", {}, duration(span)));
-  return [timed.length > 0 && axis, tasks.map(row)];
-}
 
 const portion = (shown, count) =>
   count > shown.length ? `${shown.length} of ${count.toLocaleString("en")}: failed, then slowest` : "";
 
 function change(found) {
-  const parts = found.path.map((part) => (typeof part === "number" ? `[${part}]` : `.${part}`));
-  const name = parts.join("").replace(/^\./, "") || null;
-  const side = (which) => which in found && html("div", { class: which }, entry(name, found[which], 1));
+  const name = pathText(found.path) || null;
+  const view = (value, path) =>
+    isMessage(value)
+      ? html("div", {}, html("span", { class: "key" }, name), messageView(value, path))
+      : entry(name, value, path, 1);
+  const side = (which) =>
+    which in found && html("div", { class: which }, view(found[which], `${which}/${name}`));
   return html("div", { class: "tree" }, side("before"), side("after"));
-}
-
-function question(asked, answer) {
-  const field = html("input", { "aria-label": "Answer", placeholder: "Text or JSON", required: true });
-  const submit = (event) => {
-    event.preventDefault();
-    answer(asked.id, field.value);
-  };
-  return html(
-    "form",
-    { class: "question", onsubmit: submit },
-    typeof asked.value === "string" ? html("p", {}, asked.value) : tree(asked.value),
-    asked.response_schema && html("div", { class: "tree" }, entry("schema", asked.response_schema)),
-    answer && html("div", { class: "filters" }, field, html("button", { class: "primary" }, "Answer")),
-  );
 }
 
 const join = ({ node, arrived, waiting_for }) =>
@@ -80,30 +32,60 @@ const join = ({ node, arrived, waiting_for }) =>
     html("b", {}, node),
     " waits for ",
     html("b", {}, waiting_for.join(", ")),
-    html("small", {}, ` · has ${arrived.join(", ")}`),
+    arrived.length > 0 && html("small", {}, ` · has ${arrived.join(", ")}`),
   );
 
-/** `actions` has `enter`, and as far as they are possible now, `answer`, `edit`, `run` and `send`. */
-export function stepView(step, actions) {
-  const button = (label, key, onclick) =>
-    onclick &&
-    html("button", { onclick, "aria-keyshortcuts": key }, label, html("kbd", { "aria-hidden": "true" }, key));
-  const questions = step.next.flatMap((task) => task.interrupts);
-  const next = step.is_newest ? step.next : [];
-  const later = step.is_newest ? [] : [...new Set(step.next.map((task) => task.node))];
-  const waits = [
-    next.length > 0 && timeline(next, actions),
-    later.length > 0 && html("p", {}, html("b", {}, later.join(", "))),
-    step.next
-      .flatMap((task) => (step.is_newest || task.status === "done" ? [] : task.errors))
-      .map((error) => html("p", { class: "error" }, error)),
+function whatIsNext(step, enter) {
+  const later = [...new Set(step.next.map((task) => task.node))].join(", ");
+  const unfinished = step.next.filter((task) => task.status !== "done");
+  return [
+    step.is_newest
+      ? timeline(step.next, enter)
+      : [later && html("p", {}, html("b", {}, later)), unfinished.map((task) => failures(task, task.key))],
     step.joins.map(join),
     step.deferred.map((node) =>
       html("p", { class: "join" }, html("b", {}, node), " waits for all other work"),
     ),
-  ]
-    .flat()
-    .filter(Boolean);
+  ];
+}
+
+function chat(step, thread, { say, streamed }) {
+  const found = conversations(step.values);
+  const isLive = step.is_newest && !step.checkpoint_ns;
+  if (!found.length && !(isLive && thread.run)) return null;
+  streamed.drop(new Set(found.flatMap(([, messages]) => messages.map((message) => message.id))));
+  const each = ([name, messages]) => [found.length > 1 && html("h4", {}, name), transcript(name, messages)];
+  const log = html("div", { class: "transcript" }, found.map(each), isLive && streamed.element);
+  const asks = isLive && found.length > 0 && thread.chat_key && composer(thread.thread_id, say);
+  return section("Conversation", "", html("div", { class: "scroller" }, log), asks);
+}
+
+function aboutThread({ metadata, events }) {
+  const event = ({ name, sent_at }) =>
+    html(
+      "p",
+      {},
+      "Event ",
+      html("b", {}, name),
+      html("small", {}, ` · sent ${when(sent_at)}, not yet taken`),
+    );
+  const hasMetadata = Object.keys(metadata).length > 0;
+  return [
+    events.length > 0 && section("Events", "", events.map(event)),
+    hasMetadata && section("Metadata", "of the thread", tree(metadata, "metadata")),
+  ];
+}
+
+/** `actions` has `enter` and `streamed`, and whatever of `Actions.at` is possible now. */
+export function stepView(step, thread, actions) {
+  const button = (label, key, onclick) =>
+    onclick &&
+    html("button", { onclick, "aria-keyshortcuts": key }, label, html("kbd", { "aria-hidden": "true" }, key));
+  const questions = (step.is_newest ? step.next : []).flatMap((task) =>
+    task.interrupts.map((asked) => question(asked, task.is_stale, actions)),
+  );
+  const hasNext = step.next.length + step.joins.length + step.deferred.length > 0;
+  const results = Object.fromEntries(step.tasks.map((task) => [task.key, task.result]));
   return [
     html("h2", {}, `Step ${step.step}`, html("span", {}, titleOf(step))),
     html("p", { class: "hint" }, `${when(step.created_at)} · ${step.checkpoint_id}`),
@@ -111,22 +93,25 @@ export function stepView(step, actions) {
       "div",
       { class: "actions" },
       step.next.length > 0 &&
-        !(step.is_newest && questions.length) &&
+        !questions.length &&
         button(step.is_newest ? "Continue" : "Fork from here", "f", actions.run),
       button("Edit state", "e", actions.edit),
       button("Send input", "i", actions.send),
+      button("Context", "c", actions.context),
     ),
-    step.is_newest &&
-      questions.length > 0 &&
-      section(
-        "Question",
-        "",
-        questions.map((asked) => question(asked, actions.answer)),
-      ),
+    finder({ state: step.values, tasks: results }),
+    chat(step, thread, actions),
+    questions.length > 0 && section("Question", "", questions),
     step.tasks.length > 0 &&
-      section("Tasks", portion(step.tasks, step.tasks_count), timeline(step.tasks, actions)),
+      section("Tasks", portion(step.tasks, step.tasks_count), timeline(step.tasks, actions.enter)),
     section("Changes", step.changes.length ? "" : "none", inPortions(step.changes, change)),
-    waits.length > 0 && section("Next", step.is_newest ? portion(step.next, step.next_count) : "", waits),
-    section("State", "", tree(step.values)),
+    hasNext &&
+      section(
+        "Next",
+        step.is_newest ? portion(step.next, step.next_count) : "",
+        whatIsNext(step, actions.enter),
+      ),
+    section("State", "", tree(step.values, "state")),
+    aboutThread(thread),
   ];
 }

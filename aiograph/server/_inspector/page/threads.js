@@ -7,6 +7,12 @@ import { List } from "./list.js";
 const PAGE = 100;
 const MOST = 10_000;
 
+const about = ({ updated_at, graph, metadata }) =>
+  [when(updated_at), graph, ...Object.values(metadata).filter((value) => typeof value === "string")]
+    .filter(Boolean)
+    .join(" · ")
+    .slice(0, 300);
+
 export class Threads {
   #limit = PAGE;
   #asked = 0;
@@ -22,7 +28,7 @@ export class Threads {
       render: (thread) => [
         html("b", { title: thread.thread_id }, thread.thread_id),
         badge(thread.status),
-        html("small", {}, [when(thread.updated_at), thread.graph].filter(Boolean).join(" · ")),
+        html("small", { title: about(thread) }, about(thread)),
       ],
       onSelect,
       onEnd: () => {
@@ -31,9 +37,11 @@ export class Threads {
       },
     });
     for (const id of ["search", "status"]) byId(id).addEventListener("input", () => again(PAGE));
-    byId("search").addEventListener("keydown", ({ key }) => {
-      if (key === "Enter" && this.list.items.length) onSelect(this.list.items[0]);
+    byId("search").addEventListener("keydown", async ({ key }) => {
       if (key === "Enter" || key === "ArrowDown") this.list.root.focus();
+      // The list may still be that of an earlier search.
+      const first = key === "Enter" && (await this.refresh().catch(onError))?.[0];
+      if (first) onSelect(first);
     });
   }
 
@@ -42,5 +50,6 @@ export class Threads {
     const query = { text: byId("search").value, status: byId("status").value, limit: this.#limit };
     const found = await read("threads", query);
     if (asked === this.#asked) this.list.setItems(found);
+    return found;
   }
 }
