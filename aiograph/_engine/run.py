@@ -573,6 +573,9 @@ class Task:
         keeper = next((t for t in self.enclosing() if t.owner is None and t.run.recorder is not None), None)
         if (log := self.run.shared.log) is None or keeper is None or keeper.run.recorder is None:
             return []
+        if keeper.run.early is not None and keeper.is_early:  # Its step may never come.
+            keeper.run.early.postpone(self)
+            raise asyncio.CancelledError
         if id not in keeper.outcome.answers:
             rows = await log.inbox.read(name)
             with log.inbox.lock:

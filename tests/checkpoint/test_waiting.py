@@ -456,3 +456,37 @@ def test_a_trial_answers_waits_as_it_does_questions():
     graph = line(("paid", paid)).compile()
     assert run_node(graph, "paid", {}).unanswered == ["paid"]
     assert run_node(graph, "paid", {}, answers=[5]).state == {"log": [5]}
+
+
+@pytest.mark.parametrize("early", [False, True])
+async def test_waits_under_overlap(saver, early):
+    class State(Log, total=False):
+        first: str
+        hints: list
+
+    began, after = asyncio.Event(), Counted("after")
+
+    async def slow(state):
+        await began.wait()
+        await graph.asend_event(thread(), "steer", "late")
+        return {"value": wait_for_event("paid")}
+
+    async def steer(state):
+        began.set()
+        return {"hints": await atake_events("steer")}
+
+    builder = line(("slow", slow), schema=State, reads=[], writes=["value"])
+    builder.add_node("quick", lambda state: {"first": "x"}, reads=[], writes=["first"]).add_edge(
+        "__start__", "quick"
+    )
+    builder.add_node(steer, reads=["first"], writes=["hints"]).add_edge("quick", "steer")
+    builder.add_node("after", after, reads=["first"], writes=["log"]).add_edge("quick", "after")
+    graph = builder.compile(saver, overlap=True)
+    for name in ("steer", "paid")[: 1 + early]:
+        await graph.asend_event(thread(), name, "soon")
+    result = await graph.ainvoke({}, thread())
+    if not early:
+        await graph.asend_event(thread(), "paid", "soon")
+        result = (await graph.aresume_due())["1"]
+    assert result == {"log": ["after"], "value": "soon", "first": "x", "hints": ["soon", "late", "late"]}
+    assert after.calls == 1
