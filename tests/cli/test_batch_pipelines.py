@@ -58,7 +58,7 @@ def read(tmp_path):
         ),
         ("sent", "1793629800", None, datetime(2026, 11, 2, 14, 30, tzinfo=UTC)),
         ("sent", "2 Nov 2026 14:30 CST", None, "names the time zone CST"),
-        ("sent", "46328", None, "date"),
+        ("sent", "46328", None, "count of days"),
         ("at", "2:30 pm", None, time(14, 30)),
     ],
 )
@@ -76,6 +76,7 @@ def test_a_key_has_the_same_type_from_a_table_and_from_json(read):
     (cells,) = read("in.csv", ",".join(given) + "\n7,2026-11-02,1.1,2,3.0,1,")
     expected = {"id": "7", "due": DAY, "amount": Decimal("1.1"), "rate": 2.0, "days": 3, "paid": True}
     assert repr(row.input) == repr(cells.input) == repr(expected)
+    assert read("in.jsonl", '{"id": NaN, "amount": NaN}')[0].input == {"id": ""}
     assert row.digest == digest_of(given)  # As in the output files that exist.
 
 

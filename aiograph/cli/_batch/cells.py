@@ -56,8 +56,8 @@ def read_value(key: str, value: Any, hint: Any, habits: Habits) -> dict[str, Any
     if type(value) in (*kinds, list, dict) or Any in kinds or object in kinds:
         return {key: value}
     text = "" if value is None else value.strip() if isinstance(value, str) else json.dumps(value)
-    if text in ("NaN", "Infinity", "-Infinity") and not isinstance(value, str):
-        return {key: value}
+    if text == "NaN" and not isinstance(value, str):  # How pandas writes an empty cell.
+        text = ""
     if type(value) in (int, float):
         habits, exact = (
             habits._replace(decimal="."),

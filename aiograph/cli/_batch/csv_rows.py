@@ -78,7 +78,8 @@ def _place_of(name: str, header: list[str], file: TextIO) -> int:
     places = places or [at for at, each in enumerate(header) if _plain(each) == _plain(name)]
     if len(places) != 1:
         fix = "Rename all but one." if places else suggest(name, filter(None, header))
-        raise CommandError(f"--carry names {name!r}, but {file.name} has {len(places)} such columns. {fix}")
+        count = len(places) or "no"
+        raise CommandError(f"--carry names {name!r}, but {file.name} has {count} such columns. {fix}")
     return places[0]
 
 
