@@ -102,9 +102,9 @@ def _settings_named(policy: CachePolicy, task: Task) -> str:
 
 
 def _rests_on_thread(task: Task) -> bool:
-    """Whether its result can rest on more than its input: on an answer, an edit, or an earlier run's work."""
+    """Whether its result can rest on more than its input: on an answer, an edit, a budget or earlier work."""
     is_resumed = task.position.origin == task.run.loaded_origin
-    return task.attempt.asked or (task.attempt.counts is not None and is_resumed)
+    return task.attempt.asked or task.attempt.starved or (task.attempt.counts is not None and is_resumed)
 
 
 def _with_pushed(task: Task, result: Any) -> Any:

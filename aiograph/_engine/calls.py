@@ -27,7 +27,13 @@ from aiograph._engine.policies import finishing, recall, remember
 from aiograph._engine.run import Run, Task
 from aiograph._sync_loop import SyncLoop, background_loop
 from aiograph._waits import Loop, Signal, all_ended, despite_cancel, loop_here, running_loop
-from aiograph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand, is_invalid_resume
+from aiograph.errors import (
+    BudgetExceededError,
+    GraphBubbleUp,
+    GraphInterrupt,
+    ParentCommand,
+    is_invalid_resume,
+)
 
 _T = TypeVar("_T")
 _creating = threading.Lock()
@@ -191,6 +197,7 @@ class Calls:
             self._owner.push(key, value)
         if task.status != "done":
             self._unfinished.append(task)
+            self._owner.attempt.starved |= isinstance(task.error, BudgetExceededError)
         elif task.ended and self._may_repeat():
             kept = task.outcome._replace(result=afresh(task.outcome.result))
             task.run.call_outcomes[task.position.step, task.due.key] = kept

@@ -23,7 +23,7 @@ from aiograph._core.updates import check_commands_from_below, route, to_update
 from aiograph._core.wiring import Action, Router
 from aiograph._engine import tracebacks
 from aiograph._engine.attempt import NODE, QUESTION, strand
-from aiograph._engine.halting import halt_of_task
+from aiograph._engine.halting import halt_of, halt_of_task
 from aiograph._engine.launcher import Launcher
 from aiograph._engine.run import Task
 from aiograph._ids import question_id
@@ -85,8 +85,8 @@ async def perform(task: Task, launcher: Launcher) -> None:
             routes = await _ask_routers(task, _routers_view(task)) if follows_edges else ()
         if task.calls is not None:
             await task.calls.join()
-        if task.is_pausing:
-            _warn_of_swallowed_question(task)
+        if task.should_have_raised:
+            _after_swallowing(task)
     except BaseException as raised:
         error = _as_one(raised)
         if task.calls is not None:
@@ -103,14 +103,19 @@ async def perform(task: Task, launcher: Launcher) -> None:
         launcher.settle(task)
 
 
-def _warn_of_swallowed_question(task: Task) -> None:
-    warnings.warn(
-        f"{task.node.name!r} caught the GraphInterrupt that interrupt() raises, so the run did not pause and "
-        "the question is lost. Put `except GraphBubbleUp: raise` before its `except Exception`, or move the "
-        "call out of the try block.",
-        RuntimeWarning,
-        stacklevel=1,
-    )
+def _after_swallowing(task: Task) -> None:
+    """Its code has caught what was meant for the run. Only a budget of its own is for it to catch."""
+    if task.attempt.starved and (halt := halt_of(task.run, drains=False)) is not None:
+        task.outcome, task.reduced = task.outcome._replace(writes=None, goto=(), result=None), None
+        raise halt
+    if task.attempt.pauses:
+        warnings.warn(
+            f"{task.node.name!r} caught the GraphInterrupt that interrupt() raises, so the run did not pause "
+            "and the question is lost. Put `except GraphBubbleUp: raise` before its `except Exception`, or "
+            "move the call out of the try block.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
 
 
 @coroutine

@@ -479,8 +479,9 @@ class Task:
         return () if self._attempt is None else self._attempt.pushed
 
     @property
-    def is_pausing(self) -> bool:
-        return self._attempt is not None and self._attempt.pauses
+    def should_have_raised(self) -> bool:
+        """Whether a question or a spent budget has been raised into its code."""
+        return self._attempt is not None and (self._attempt.pauses or self._attempt.starved)
 
     @property
     def is_format_1(self) -> bool:

@@ -32,7 +32,14 @@ from aiograph._engine.run import Place, Run, Stop, Task
 from aiograph._marks import add_note
 from aiograph._waits import Signal, running_loop
 from aiograph.constants import START
-from aiograph.errors import HALTS, GraphInterrupt, GraphRecursionError, ParentCommand, StorageError
+from aiograph.errors import (
+    HALTS,
+    BudgetExceededError,
+    GraphInterrupt,
+    GraphRecursionError,
+    ParentCommand,
+    StorageError,
+)
 
 _DIRECT_STEPS = 64
 """Inline nodes skip the event loop, but every so many steps one does not, so that other work gets a turn."""
@@ -128,6 +135,8 @@ async def execute(run: Run, input: Any) -> None:
             opening.hand_back(run, parent)
     except BaseException as raised:
         error = raised
+        if run.caller is not None and isinstance(raised, BudgetExceededError):
+            run.caller.attempt.starved = True
         if isinstance(launcher, Overlap) and run.stop is None and not isinstance(raised, GeneratorExit):
             await _end_early_work(run, launcher)
         raise

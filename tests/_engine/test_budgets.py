@@ -119,6 +119,31 @@ def test_a_budget_stops_the_tasks_of_an_entrypoint():
     assert job.invoke(None, thread(), budget=Budget(cost=1)) == calls == [*range(12)]
 
 
+@pytest.mark.parametrize("through", ["subgraph", "task", "own budget"])
+async def test_a_node_that_catches_the_runs_budget_error_is_stopped_all_the_same(through):
+    model = Model()
+    inner = model.stages().compile()
+
+    async def careless(state):
+        try:
+            if through == "task":
+                return {"log": [(await task(model.stage(name)[1])(state))["log"][0] for name in STAGES]}
+            return await inner.ainvoke(
+                state, budget=Budget(total_tokens=1) if through == "own budget" else None
+            )
+        except Exception:
+            return {"log": ["gave up"]}
+
+    graph = line(("careless", careless)).compile(InMemorySaver())
+    first = graph.ainvoke({"value": 1}, thread(), budget=Budget(total_tokens=200))
+    if through == "own budget":
+        assert (await first)["log"] == ["gave up"]
+        return
+    with pytest.raises(BudgetExceededError):
+        await first
+    assert ((await graph.ainvoke(None, thread()))["log"], model.calls.total()) == ([*STAGES], 5)
+
+
 async def test_a_budget_that_the_last_call_spends_raises_nothing():
     budget = Budget(total_tokens=450)
     assert (await Model().stages().compile().ainvoke({"value": 1}, budget=budget))["log"] == [*STAGES]

@@ -2,12 +2,13 @@
 
 import asyncio
 import operator
+from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
 import pytest
 
-from aiograph import START, Command, InMemorySaver, Send, SqliteSaver, StateGraph, interrupt
+from aiograph import START, Command, InMemorySaver, Send, SqliteSaver, StateGraph, inline, interrupt
 from aiograph._inspection.history import History, describe_step, parent_of
 from aiograph.config import get_idempotency_key
 from aiograph.errors import GraphDrained, InvalidUpdateError
@@ -193,6 +194,39 @@ async def test_early_work_outlasts_a_crash(tmp_path):
         race.gate.open.set()
         assert (await race.graph.ainvoke(None, thread()))["log"] == ["slow", "fast", "after", "last"]
     assert sorted(race.began) == ["last", "slow"]
+
+
+async def test_a_checkpoint_is_stored_with_the_early_work_of_its_step():
+    race = Race()
+
+    async def open_gate():
+        race.gate.open.set()
+
+    race.trouble["last"] = open_gate
+    async with aclosing(race.graph.astream({}, thread(), stream_mode="checkpoints")) as stream:
+        async for chunk in stream:
+            if chunk["next"] == ["after"]:  # The run stands between two steps, as a crash might find it.
+                (task,) = (await race.graph.aget_state(thread())).tasks
+    assert task.result["log"] == ["after"]
+
+
+@pytest.mark.parametrize("route", [["x"], []])
+async def test_a_join_waits_while_a_source_may_still_make_it_fire_sooner(route):
+    """`x` runs in step 3, and if the router says so in step 2 as well, when `y` has run already."""
+    gate, steps = Gate(), []
+    builder = StateGraph(Log).add_node("slow", gate, writes=["log"])
+    for name in ("y", "before", "x"):
+        builder.add_node(name, Counted(name), reads=[], writes=["log"])
+    builder.add_node("joined", lambda _, config: steps.append(config["metadata"]["langgraph_step"]), reads=[])
+    builder.add_edge(START, "slow").add_edge(START, "y").add_edge("y", "before").add_edge("before", "x")
+    builder.add_edge(["x", "y"], "joined").add_conditional_edges("slow", lambda _: route, ["x"])
+    inline(builder.nodes["joined"].runnable)
+    call = asyncio.create_task(builder.compile(overlap=True).ainvoke({}))
+    await quiet()
+    assert (builder.nodes["x"].runnable.calls, steps) == (1, [])
+    gate.open.set()
+    await call
+    assert steps == [3 if route else 4]
 
 
 async def test_updates_are_streamed_in_the_order_of_their_steps():

@@ -23,7 +23,9 @@ def read_moment(text: str, kind: type, order: DateOrder | None) -> date | time:
             raise ValueError("is not a time, such as 14:30")
         return _parse(text, _FILLERS[0]).timetz()
     if re.fullmatch(r"\d{5}([.,]\d+)?", text):
-        raise ValueError("looks like a spreadsheet's count of days. Format the column as dates, and save again")
+        raise ValueError(
+            "looks like a spreadsheet's count of days. Format the column as dates, and save again"
+        )
     readings = _by_order(text, order) if _NUMBERS.search(text) else [_in_words(text, order)]
     if len(readings) > 1:
         days = " or ".join(f"{each.day} {each:%b %Y}" for each in readings)
