@@ -182,7 +182,8 @@ def overlap(life, op, _thread):
     while (state := plain.get_state(config)).next or not state.created_at:
         stops += [state.metadata["step"] + 2] if state.next else []
         plain.invoke(None if state.next else input, config)
-    graph = program.builder.compile(overlap=True, **program.pauses)
+    overlaps = luck.random() < 0.8  # The others take limits and budgets through the ordinary launcher.
+    graph = program.builder.compile(overlap=overlaps, **program.pauses)
     op = replace(op, via=op.via.replace("server", "ainvoke"))
     faults, process, concurrency = life.faults(op), None, luck.choice((None, None, 2))
     for _ in range(300):
