@@ -1,0 +1,1 @@
+"""A chat page on `useStream` from `@langchain/react`. See README.md."""
