@@ -171,8 +171,9 @@ class _Lifecycle(Observer):
         """Not in `run_started`, where a subgraph does not have its namespace yet."""
         if run.caller is not None and run is not self._root and run not in self._begun:
             self._begun.add(run)
-            is_call = run.caller.owner is not None
-            self._put(run, "started", **({"call": run.caller.due.key} if is_call else {}))
+            name = run.caller.due.key.rpartition("|")[2]  # A tool call's is its tool, its id and a number.
+            call = run.caller.owner and name.partition(":")[2].rpartition(":")[0]
+            self._put(run, "started", **({"call": call} if call else {}))
 
     def run_resumed(self, run: Run) -> None:
         self.step_started(run)

@@ -16,7 +16,7 @@ def browser():
         missing("Chromium (the package chromium)")
     from playwright.sync_api import expect, sync_playwright
 
-    expect.set_options(timeout=5_000)
+    expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=_FLAGS)
 

@@ -106,6 +106,11 @@ class Stream(Observer):
     def put(self, run: Run, mode: str, data: Any) -> None:
         self._put_shaped(self._shape(run, mode, data))
 
+    def relay(self, ns: tuple[str, ...], mode: str, data: Any) -> None:
+        """A chunk of a subgraph that runs on a server."""
+        shaped = (ns, mode, data) if self._with_mode else (ns, data)
+        self.channel.put({"type": mode, "ns": ns, "data": data} if self._v2 else shaped)
+
     def _put_shaped(self, chunk: Any) -> None:
         if self._held is None:
             self.channel.put(chunk)

@@ -49,6 +49,8 @@ class Settings:
     expose_errors: bool
     compat: bool
     temporal: str | None
+    webhook_hosts: list[str]
+    thread_ttl: float | None
 
     def __call__(self) -> Server:
         server = self.build()[0]
@@ -78,6 +80,8 @@ class Settings:
                     limits=self.parse_limits(),
                     expose_errors=self.expose_errors,
                     temporal=self.temporal,
+                    webhook_hosts=self.webhook_hosts,
+                    thread_ttl=self.thread_ttl,
                 )
         except (TypeError, ValueError) as error:
             raise CommandError(str(error)) from None

@@ -13,6 +13,7 @@ from aiograph._core.position import Outcome
 from aiograph._core.step import Rejected, reduce
 from aiograph._engine import options
 from aiograph._engine.run import Task
+from aiograph._engine.stream import Stream
 
 CONF, CONFIG_KEY_CHECKPOINTER, TASKS = "configurable", "__pregel_checkpointer", "__pregel_tasks"
 _RUNTIME = "__pregel_runtime"
@@ -20,12 +21,29 @@ _RUNTIME = "__pregel_runtime"
 
 def keys_for(task: Task) -> dict[str, Any]:
     """Added to the `configurable` of every task."""
-    return {
+    keys = {
         "__pregel_read": _read,
         "__pregel_send": _send,
         "__pregel_task_id": task.id,
         _RUNTIME: task.runtime,
     }
+    # LangGraph's RemoteGraph sends the first two to its server, and passes chunks to the third.
+    if task.outcome.questions:
+        keys.update(__pregel_resuming=True, __pregel_resume_map={**task.top.outcome.answers})
+    if isinstance(stream := task.run.stream, Stream) and stream.subgraphs:
+        keys["__pregel_stream"] = _Relay(stream)
+    return keys
+
+
+class _Relay:
+    def __init__(self, stream: Stream) -> None:
+        self.modes = stream.modes
+        self._stream = stream
+
+    def __call__(self, chunk: tuple[tuple[str, ...], str, Any]) -> None:
+        namespace, mode, data = chunk
+        if mode != "tools" or not data["event"].startswith("on_"):  # A server sends each in two forms.
+            self._stream.relay(namespace, mode, tuple(data) if mode == "messages" else data)
 
 
 def _read(keys: str | Sequence[str], fresh: bool = False) -> Any:

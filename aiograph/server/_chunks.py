@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Collection
+from collections.abc import AsyncGenerator, Awaitable
 from typing import Any, Literal, TypeAlias
 
 from aiograph._facade import READY, Channel, GraphCall
 from aiograph._json import encode
 from aiograph._waits import loop_here
 from aiograph.server._log import EventLog
+from aiograph.server._orders import Order
 from aiograph.server._problems import describe
 from aiograph.server._protocol import ENGINE_MODES, PROTOCOL, ProtocolWriter
 
@@ -45,18 +46,19 @@ def mode_of(event: str) -> str | None:
 class Translator(Channel):
     """A stream's channel. Its consumer passes each chunk to `add`, unless `write` already has."""
 
-    def __init__(self, log: EventLog, modes: Collection[str], subgraphs: bool, expose_errors: bool) -> None:
+    def __init__(self, log: EventLog, order: Order, expose_errors: bool) -> None:
         super().__init__()
+        modes, is_fork = order.modes, bool(order.checkpoint)
         self._loop = asyncio.get_running_loop()
         self._log = log
-        self._subgraphs = subgraphs
+        self._subgraphs = order.subgraphs
         self._modes = frozenset(modes)
         self._messages: dict[Any, Any] = {}
         """For the mode "messages": each message as far as it has come."""
         self._tools: dict[Any, str] = {}
         """The name of the tool of each call."""
         self._expose_errors = expose_errors
-        self._protocol = ProtocolWriter(log, expose_errors) if PROTOCOL in modes else None
+        self._protocol = ProtocolWriter(log, expose_errors, is_fork) if PROTOCOL in modes else None
 
     def stream(self, run: GraphCall, input: Any) -> AsyncGenerator[Any, None]:
         modes = {"messages" if mode == "messages-tuple" else mode for mode in self._modes}
@@ -72,7 +74,7 @@ class Translator(Channel):
 
     def flush(self) -> None:
         if self._protocol is not None:
-            self._protocol.flush()
+            self._protocol.finish()
 
     def write(self, chunk: Any) -> Awaitable[None]:
         """While the consumer waits with nothing before it, a token need not wake it."""

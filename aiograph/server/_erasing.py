@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from aiograph.server._access import Caller
+from aiograph.server._crons import all_crons
 from aiograph.server._ledger import assistants, threads
+from aiograph.server._problems import Problem
 from aiograph.server._service import Service
 from aiograph.store._private import store_for
 from aiograph.store.base import BaseStore, Item
@@ -15,7 +17,12 @@ async def erase(service: Service, name: str, asking: Caller | None = None) -> di
     """If a caller is `asking`, nothing goes unless an `Auth` lets them delete all of it."""
     ledger = service.site.ledger
     made = [row.assistant_id for row, _ in await ledger.aread(assistants.in_use, name)]
+    crons = [cron for cron in await all_crons(service.due) if cron.owner == name]
     if asking is not None and asking.rules is not None:
+        for cron in crons:
+            scope = await asking.scope("crons", "delete", {"cron_id": cron.cron_id})
+            if not scope.admits(name, cron.metadata.copy):
+                raise Problem(403, f"This caller may not delete the cron {cron.cron_id}.")
         for assistant_id in made:
             await service.catalog.get(asking, assistant_id, "delete")
         for row in await ledger.aread(threads.made_by, name):
@@ -23,6 +30,8 @@ async def erase(service: Service, name: str, asking: Caller | None = None) -> di
                 await service.threads.get(asking, row.thread_id, "delete")
         for _, item in await _items(service, name):
             await asking.scope("store", "delete", {"namespace": item.namespace, "key": item.key})
+    for cron in crons:
+        await service.due.remove(*cron.item()[:2])
     for assistant_id in made:
         await ledger.awrite(assistants.remove, assistant_id)
     gone: set[str] = set()
@@ -33,7 +42,7 @@ async def erase(service: Service, name: str, asking: Caller | None = None) -> di
     items = await _items(service, name)
     for store, item in items:
         await store.adelete(item.namespace, item.key)
-    return {"threads": len(gone), "assistants": len(made), "store_items": len(items)}
+    return {"threads": len(gone), "assistants": len(made), "crons": len(crons), "store_items": len(items)}
 
 
 async def _items(service: Service, name: str) -> list[tuple[BaseStore, Item]]:

@@ -87,6 +87,10 @@ class Execution:
         return with_interrupts(self._run.output(), [*self._run.interrupts])
 
     @property
+    def webhook(self) -> str | None:
+        return None if self._order is None else self._order.webhook
+
+    @property
     def _took_input(self) -> bool:
         return self._run is not None and self._run.took_input
 
@@ -154,7 +158,7 @@ class Execution:
             "request_key": row.request_key or row.run_id,
             "on_busy": "wait",
         }
-        translator = Translator(log, order.modes, order.subgraphs, self._site.expose_errors)
+        translator = Translator(log, order, self._site.expose_errors)
         run = self._run = GraphCall(graph, config, options, wakes=order.wakes, on_step=self._step_started)
         chunks = translator.stream(run, order.input)
         async with aclosing(chunks):

@@ -82,7 +82,7 @@ class Following:
                 if row is not None and cursor.last_id != row.last_event:
                     yield render([_EXPIRED if cursor.last_id < row.last_event else _UNKNOWN_ID])
                 break
-            if not row.watched:
+            if not row.watched and row.place > 0:
                 await self._site.ledger.awrite(runs.watch, run_id)
             await self._pause()
             execution = self._worker.find(run_id)

@@ -76,7 +76,9 @@ class _Message:
             )
         if text := piece.get(grows):
             block.pieces.append(text)
-            self.send("content-block-delta", index=block.index, delta={"type": delta, grows: text})
+            # Older clients know no delta for a call's arguments, and read `content`.
+            older = {"content": {"type": kind, grows: text}} if grows == "args" else {}
+            self.send("content-block-delta", index=block.index, delta={"type": delta, grows: text}, **older)
 
     def _close_block(self) -> None:
         if self._open is not None:
@@ -95,6 +97,12 @@ class Messages:
         self._write = write
         self._streaming: dict[str, tuple[_Message, str]] = {}
         """By id, each with the namespace of its task."""
+        self._speaking: set[tuple[tuple[str, ...], str | None]] = set()
+
+    def _send(self, namespace: tuple[str, ...], node: str | None, data: dict[str, Any]) -> None:
+        if data["event"] in ("message-finish", "error"):
+            self._speaking.discard((namespace, node))
+        self._write(namespace, node, data)
 
     def add(self, namespace: tuple[str, ...], message: Any, metadata: Mapping[str, Any]) -> None:
         plain = isinstance(message, dict)
@@ -110,7 +118,10 @@ class Messages:
             if is_piece and not blocks:
                 return
             node = metadata.get("langgraph_node")
-            started = _Message(id, partial(self._write, namespace, node))
+            if (namespace, node) in self._speaking:  # Older clients tell messages apart only by their node.
+                node = f"{node}:{id}"
+            self._speaking.add((namespace, node))
+            started = _Message(id, partial(self._send, namespace, node))
             started.send("message-start", role=role, metadata=_about(metadata))
             self._streaming[id] = started, metadata.get("langgraph_checkpoint_ns", "")
         streaming = self._streaming[id][0]

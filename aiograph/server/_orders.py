@@ -40,6 +40,7 @@ class Order:
     """Whether an `Auth` let it in, so that the store is not the caller's own."""
     wakes: int | None = None
     """For a run that a deadline or an event has caused: see `GraphCall`."""
+    webhook: str | None = None
 
     def dump(self) -> bytes:
         return dumps([getattr(self, name) for name in Order.__slots__], "The run's input, config or context")
@@ -60,7 +61,7 @@ class Order:
         return Order.load(code, site.assistants.get(graph_id)) if code else None
 
     def without_input(self) -> Order:
-        return replace(self, input=None, checkpoint={}, wakes=None)
+        return replace(self, input=None, checkpoint={}, wakes=None, webhook=None)
 
     def given_by(self, caller: Caller) -> Order:
         if caller.user is not None:

@@ -37,7 +37,11 @@ def envelope_of(config: Any, parent: Any, metadata: Any) -> dict[str, Any]:
 
 
 class ProtocolWriter:
-    def __init__(self, log: EventLog, expose_errors: bool) -> None:
+    """`@langchain/react` drops no message for a state whose step is lower than one that it has seen, as after
+    a fork. So a fork's first state and every run's last are sent once more, without a checkpoint.
+    """
+
+    def __init__(self, log: EventLog, expose_errors: bool, is_fork: bool) -> None:
         self._log = log
         self._expose_errors = expose_errors
         self._messages = Messages(
@@ -45,6 +49,8 @@ class ProtocolWriter:
         )
         self._held: tuple[Namespace, Any] | None = None
         """A state. Clients want its checkpoint first, and the engine sends that second."""
+        self._is_fork = is_fork
+        self._to_repeat: list[Any] = []
 
     def _write(
         self, method: str, namespace: Namespace, data: Any, node: str | None = None, channel: str = ""
@@ -52,17 +58,28 @@ class ProtocolWriter:
         name = b"%b|%b" % (PROTOCOL.encode(), encode([channel or method, *namespace]))
         self._log.append(name, body(method, namespace, data, time.time(), node))
 
-    def flush(self) -> None:
-        if (held := self._held) is not None:
-            self._held = None
-            self._write("values", *held)
+    def _flush(self, *, has_checkpoint: bool = False) -> None:
+        if (held := self._held) is None:
+            return
+        self._held = None
+        self._write("values", *held)
+        if not held[0]:
+            self._to_repeat = [held[1]] * has_checkpoint
+            if self._is_fork and has_checkpoint:
+                self._is_fork = False
+                self._write("values", *held)
+
+    def finish(self) -> None:
+        self._flush()
+        for values in self._to_repeat:
+            self._write("values", (), values)
 
     def add(self, namespace: Namespace, mode: str, data: Any) -> None:
         if mode == "checkpoints":
             if self._held is not None and self._held[0] != namespace:
-                self.flush()
+                self._flush()
             self._write(mode, namespace, envelope_of(data["config"], data["parent_config"], data["metadata"]))
-        self.flush()
+        self._flush(has_checkpoint=mode == "checkpoints")
         if mode == "messages":
             self._messages.add(namespace, *data)
         elif mode == "values":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from hashlib import blake2b
@@ -23,8 +23,8 @@ from aiograph.server._ledger.admission import Admission, Application
 from aiograph.server._ledger.runs import ServedRun
 from aiograph.server._ledger.threads import ServedThread
 from aiograph.server._log import Cursor
-from aiograph.server._orders import Order
-from aiograph.server._problems import Problem, check_id, no_run, no_thread, refusal
+from aiograph.server._orders import Order, Outcome
+from aiograph.server._problems import Problem, check_id, describe, no_run, no_thread, refusal
 from aiograph.server._site import Assistant, Site
 from aiograph.server._threads import Threads
 from aiograph.server._worker import Worker
@@ -60,6 +60,9 @@ class Terms:
     """Whether the request ends without waiting for the run."""
     must_recover: bool = True
     """Whether to refuse an order that cannot be stored."""
+    delay: float = 0.0
+    """The seconds until it may enter its thread's queue. Something else has to `release` it then."""
+    before_accepting: Callable[[ServedRun], Awaitable[None]] | None = None
 
 
 class Runs:
@@ -97,6 +100,10 @@ class Runs:
         new = None
         if terms.thread_id is None or terms.create_thread:
             new = self._threads.new(row.owner, row.thread_id, metadata, row.graph_id, order.discard)
+        if terms.delay:
+            row = row._replace(place=runs.DELAYED, worker="")
+        if terms.before_accepting is not None:
+            await terms.before_accepting(row)
         handle = await self._admit(row, order, terms, new)
         if thread is not None:
             await self._note_assistant(thread, assistant, order)
@@ -229,6 +236,29 @@ class Runs:
         self._ledger.write_with_others(admission.admit, application).add_done_callback(take)
         return await taken
 
+    async def release(self, run_id: str) -> bool | None:
+        """Start a delayed run. It returns False if that has to wait, and `None` if there is no such run."""
+        row = await self._ledger.aread(runs.get, run_id)
+        if row is None or row.place != runs.DELAYED:
+            return None if row is None else True
+        if self._site.assistants.get(row.graph_id) is None:
+            return False
+        limit = self._site.limits.queued_runs
+        released = await self._ledger.awrite(admission.release, run_id, self._worker.name, limit)
+        if isinstance(released, Problem):
+            if released.status_code == 429:
+                return False
+            outcome = Outcome(
+                error=describe(released, expose=True), refusal=(released.status_code, released.detail)
+            )
+            await self._ledger.awrite(
+                runs.end_unstarted, run_id, "error", self._site.envelope.wrap(outcome.dump())
+            )
+        elif released is not None:
+            self._worker.take(released, None, background=True)
+            self._worker.arrivals.note(released.thread_id)
+        return True
+
     def handle(self, row: ServedRun) -> RunHandle:
         return RunHandle(row, self._worker.find(row.run_id), Cursor(0))
 
@@ -271,7 +301,7 @@ def _described(assistant: Assistant, order: Order, terms: Terms) -> dict[str, An
         "multitask_strategy": terms.strategy,
         "prevent_insert_if_inflight": terms.strategy == "reject",
         "if_not_exists": "create" if terms.create_thread else "reject",
-        "after_seconds": 0,
+        "after_seconds": terms.delay,
         "kwargs": {
             "input": None if is_command else order.input,
             "command": asdict(order.input) if is_command else None,

@@ -20,7 +20,11 @@ from aiograph._suggest import suggest
 from aiograph.checkpoint.base import BaseCheckpointSaver
 from aiograph.graph.state import StateGraph
 from aiograph.server._api.app import build_app
+from aiograph.server._api.crons import fire
+from aiograph.server._api.runs import report_end
+from aiograph.server._crons import KIND as CRON
 from aiograph.server._erasing import erase
+from aiograph.server._expiry import MOST_MINUTES
 from aiograph.server._factories import Factory, compiled
 from aiograph.server._guard import AuthHook, Guard
 from aiograph.server._ledger import runs
@@ -28,8 +32,9 @@ from aiograph.server._limits import Limits
 from aiograph.server._orders import Order
 from aiograph.server._problems import Problem
 from aiograph.server._runs import Strategy, Terms
-from aiograph.server._service import Service
+from aiograph.server._service import Policy, Service
 from aiograph.server._site import Graph, Site, Where
+from aiograph.server._webhooks import AllowedHosts
 from aiograph.server._worker import Worker
 from aiograph.types import StreamMode
 
@@ -52,10 +57,11 @@ class Server:
     under "identity", or `None` for a 401; callers are kept apart. It may also be a `langgraph_sdk.Auth`,
     whose handlers then decide who may use what.
 
-    Without either, the API answers
-    only its own machine. `allow_origins` are the web origins that may call it, besides its own and local
-    ones. `expose_errors` sends the text of a node's exception to clients. With `temporal`, a `host:port` or
-    a `temporalio` client, background runs go to `aiograph worker` processes.
+    Without a token or auth, the API answers only its own machine. `allow_origins` are the web origins that
+    may call it, besides its own and local ones. `expose_errors` sends the text of a node's exception to
+    clients. With `temporal`, a `host:port` or a `temporalio` client, background runs go to `aiograph worker`
+    processes. `webhook_hosts` are the only hosts that webhooks go to. A thread that has not changed for
+    `thread_ttl` minutes is deleted.
     """
 
     def __init__(
@@ -69,6 +75,8 @@ class Server:
         limits: Limits | None = None,
         expose_errors: bool = False,
         temporal: Address = None,
+        webhook_hosts: Sequence[str] = (),
+        thread_ttl: float | None = None,
     ) -> None:
         if not isinstance(graphs, Mapping) or not graphs:
             raise TypeError("A Server takes its graphs by name, as in Server({'agent': graph}).")
@@ -81,11 +89,18 @@ class Server:
             self._worker = partial(Forwarder, temporal=temporal)
         self._new_site = partial(Site, db, served, limits or Limits(), expose_errors)
         self._guard = Guard(token, auth, allow_origins)
+        if thread_ttl is not None and not 0 < thread_ttl <= MOST_MINUTES:
+            raise ValueError(
+                f"thread_ttl is in minutes, over 0 and up to {MOST_MINUTES:,}, not {thread_ttl!r}."
+            )
+        self._policy = Policy(self._guard.rules, AllowedHosts(webhook_hosts), thread_ttl)
         self._service = self._new_service(self._new_site())
         self._app = build_app(self._started, self._guard, self.lifespan)
 
     def _new_service(self, site: Site) -> Service:
-        return Service(site, self._worker, self._guard.rules)
+        service = Service(site, self._worker, self._policy, report_end)
+        service.due.handlers[CRON] = partial(fire, service)
+        return service
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._app(scope, receive, send)
@@ -227,7 +242,7 @@ class Server:
             rows = [await service.runs.get(caller, thread_id, run_id, "update", {"action": "interrupt"})]
         else:
             thread = await service.threads.get(caller, thread_id, "update", {"action": "interrupt"})
-            rows = await service.site.ledger.aread(runs.unfinished, thread.owner, thread_id)
+            rows = await service.site.ledger.aread(runs.unfinished, thread.owner, thread_id, delayed=True)
         await service.cancel_and_wait(rows, "interrupt")
 
 

@@ -5,16 +5,18 @@ from __future__ import annotations
 import asyncio
 import signal
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from aiograph._due import Due
 from aiograph.checkpoint.base import threads_of
 from aiograph.server._access import Rules
 from aiograph.server._catalog import Catalog
+from aiograph.server._delays import Delays
+from aiograph.server._expiry import Expiry
 from aiograph.server._following import Following, ShuttingDownError, in_modes
 from aiograph.server._ledger import runs, threads
 from aiograph.server._ledger.runs import ServedRun
@@ -24,14 +26,30 @@ from aiograph.server._runs import RunHandle, Runs
 from aiograph.server._site import Site
 from aiograph.server._threads import Threads
 from aiograph.server._waking import Waker
+from aiograph.server._webhooks import AllowedHosts, Webhooks
 from aiograph.server._worker import Worker
+
+
+class Policy(NamedTuple):
+    """What the operator has chosen."""
+
+    rules: Rules | None
+    webhook_hosts: AllowedHosts
+    thread_ttl: float | None
 
 
 class Service:
     """It starts once and stops once, on one loop."""
 
-    def __init__(self, site: Site, worker: Callable[[Site], Worker], rules: Rules | None) -> None:
-        self.site, self.rules = site, rules
+    def __init__(
+        self,
+        site: Site,
+        worker: Callable[[Site], Worker],
+        policy: Policy,
+        report: Callable[[Service, ServedRun], Awaitable[bytes]],
+    ) -> None:
+        """`report` makes what a webhook gets."""
+        self.site, self.rules = site, policy.rules
         self.catalog = Catalog(site)
         self._worker = worker(self.site)
         self.threads = Threads(self.site)
@@ -39,6 +57,10 @@ class Service:
         self.following = Following(self.site, self.threads, self._worker)
         names = {each.name if each.graph is None else each.graph.name for each in site.assistants}
         self.due = Due(threads_of(site.saver), names, Waker(site, self.threads, self.runs), logger)
+        self.delays = Delays(self.runs, self.due)
+        self.webhooks = Webhooks(site, self.due, policy.webhook_hosts, partial(report, self))
+        self._worker.on_end = lambda ended: self.webhooks.hurry(ended.row.run_id, ended.webhook or "")
+        self.expiry = Expiry(site, self.threads, self.due, policy.thread_ttl, self.delete_thread)
         self._starting: asyncio.Future[None] | None = None
         self._draining: asyncio.Future[None] | None = None
         self._signals = ExitStack()
@@ -66,6 +88,7 @@ class Service:
     async def _start(self) -> None:
         await self.site.saver.asetup()
         await self._worker.start()
+        await self.expiry.start()
         self.due.start()
         self._signals.enter_context(_on_shutdown_signal(self._begin_drain))
 

@@ -142,6 +142,9 @@ class ThreadStream:
                 if wanted.since is None and self._is_stale(wanted, turn, row):
                     continue
                 out = _Events(wanted, turn, since)
+                if wanted.since is None and row is not None and row.status == "interrupted":
+                    # It was stopped before this stream began, and its half of a reply is in no state.
+                    out = _Events(wanted._replace(channels={*wanted.channels} - {"messages"}), turn, since)
                 yield out.opening(row)
                 async with aclosing(self._frames(row, since - turn.number * SPAN, out.render)) as parts:
                     async for part in parts:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import anyio
@@ -39,6 +40,8 @@ class Worker:
         self.name = ""
         """What the ledger records as the `worker` of this process's runs."""
         self.arrivals = Arrivals(site.ledger)
+        self.on_end: Callable[[Execution], Awaitable[None]] | None = None
+        """Called when a run with a webhook has ended here."""
         self._site = site
         self._control, self._pacer = RunControl(), Pacer()
         self._executions: dict[str, Execution] = {}
@@ -98,6 +101,8 @@ class Worker:
                 self._queued.pop(row.run_id, None)
         if execution.status:
             self._site.metrics.run_ended(row.graph_id, execution.status, time.time() - row.created_at)
+            if execution.webhook and self.on_end is not None:
+                self._background.soon(partial(self.on_end, execution))
         if self._queued:
             self.nudge()
 

@@ -4,7 +4,13 @@ import { createRoot } from "react-dom/client";
 
 const API = globalThis.API ?? "http://127.0.0.1:2024";
 
-function Chat() {
+function App() {
+  // A reply that was stopped is not stored. A new key makes the page read the thread again.
+  const [loads, setLoads] = useState(0);
+  return <Chat key={loads} reload={() => setLoads(loads + 1)} />;
+}
+
+function Chat({ reload }) {
   // The thread's id is in the address, so a reload finds the conversation, even during a reply.
   const [threadId, setThreadId] = useState(location.hash.slice(1) || null);
   const stream = useStream({
@@ -40,7 +46,7 @@ function Chat() {
       <form action={(form) => void say(form.get("text"))}>
         <input name="text" aria-label="Message" autoComplete="off" autoFocus required />
         {stream.isLoading ? (
-          <button key="stop" type="button" onClick={() => stop(stream)}>Stop</button>
+          <button key="stop" type="button" onClick={() => stop(stream).then(reload)}>Stop</button>
         ) : (
           <button key="send">Send</button>
         )}
@@ -80,7 +86,7 @@ function Message({ stream, message, say }) {
   );
 }
 
-/** From the history, since `useMessageMetadata` knows it only for messages that came after the page loaded. */
+/** From the history, since `useMessageMetadata` knows it only for the latest message. */
 async function checkpointBefore(stream, message) {
   const select = ["checkpoint", "parent_checkpoint", "values.messages"];
   const states = await stream.client.threads.getHistory(stream.threadId, { limit: 1000, select });
@@ -95,8 +101,10 @@ async function checkpointBefore(stream, message) {
 
 /** `stream.stop()` alone cancels only a run that began since the page loaded. */
 async function stop(stream) {
-  await stream.client.runs.cancelMany({ threadId: stream.threadId, status: "all" });
-  await stream.stop();
+  const { client, threadId } = stream;
+  for (const run of await client.runs.list(threadId)) {
+    if (["pending", "running"].includes(run.status)) await client.runs.cancel(threadId, run.run_id, true);
+  }
 }
 
-createRoot(document.getElementById("app")).render(<Chat />);
+createRoot(document.getElementById("app")).render(<App />);

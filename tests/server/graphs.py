@@ -4,14 +4,17 @@ import asyncio
 import operator
 import os
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, TypedDict
 
 from langchain_core.language_models import GenericFakeChatModel
 from pydantic import BaseModel
 
+from aiograph import pause_for
 from aiograph.config import get_stream_writer
 from aiograph.graph import START, MessagesState, StateGraph
+from aiograph.testing import Clock
 from aiograph.types import interrupt
 
 
@@ -97,6 +100,30 @@ deadly = line(die)
 memory = line(remember, context_schema=Style)
 typed = line(("double", lambda order: {"amount": order.amount * 2}), schema=Order)
 nested = line(("inner", approval))
+
+
+DAY = timedelta(days=1)
+
+
+async def approve(state):
+    return {"log": [interrupt("send it?", timeout=DAY, default="expired")]}
+
+
+async def later(state):
+    pause_for(DAY)
+
+
+async def follow_up(state):
+    return note("follow_up")
+
+
+reminder = line(approve, later, follow_up)
+
+
+def days_later():
+    """`reminder`, in a process whose clock is as many days ahead as the file `days` says."""
+    Clock().__enter__().advance(DAY * int(Path("days").read_text()))
+    return reminder
 
 
 def caller(request):

@@ -17,7 +17,7 @@ from aiograph.server import Server
 from tests.support import ROOT
 
 GRAPHS = Path(__file__).with_name("graphs.py")
-NAMES = ["chat", "steps", "approval", "broken", "deadly", "memory", "typed", "nested"]
+NAMES = ["chat", "steps", "approval", "broken", "deadly", "memory", "typed", "nested", "reminder"]
 
 
 class Process:

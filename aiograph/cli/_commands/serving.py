@@ -31,6 +31,8 @@ def serve(
     token: Annotated[str | None, Parameter(env_var="AIOGRAPH_TOKEN")] = None,
     auth: str | None = None,
     allow_origin: list[str] | None = None,
+    webhook_host: list[str] | None = None,
+    thread_ttl: float | None = None,
     limits: list[str] | None = None,
     expose_errors: bool = False,
     temporal: str | None = None,
@@ -60,6 +62,10 @@ def serve(
         It may also be a langgraph_sdk.Auth. The default is the auth of the langgraph.json.
     allow_origin
         A web origin that may call the server. Repeat it for more.
+    webhook_host
+        A host, or host:port, that webhooks may go to. Repeat it for more. The default is none.
+    thread_ttl
+        Delete a thread that has not changed for this many minutes, unless it has a ttl of its own.
     limits
         NAME=NUMBER, for a field of aiograph.server.Limits. Repeat it for more.
     expose_errors
@@ -78,7 +84,17 @@ def serve(
             import_extra("temporalio", "temporal")
         from aiograph.cli import _serving
     settings = _serving.Settings(
-        [*graphs], db, token, auth, allow_origin or [], limits or [], expose_errors, compat, temporal
+        [*graphs],
+        db,
+        token,
+        auth,
+        allow_origin or [],
+        limits or [],
+        expose_errors,
+        compat,
+        temporal,
+        webhook_host or [],
+        thread_ttl,
     )
     _serving.serve(settings, host, port, workers, reload)
 

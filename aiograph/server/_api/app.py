@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocket
 
 from aiograph.server._access import Caller
-from aiograph.server._api import assistants, runs, sockets, states, store, streams, system, threads
+from aiograph.server._api import assistants, crons, runs, sockets, states, store, streams, system, threads
 from aiograph.server._api.parsing import Fields, Object, parse_body, read_bytes, read_query
 from aiograph.server._api.routing import ApiCall, Endpoint, Routes, document
 from aiograph.server._guard import LOOPBACK_ORIGINS, Guard
@@ -31,6 +31,7 @@ Started: TypeAlias = Callable[[], Awaitable[Service]]
 
 routes = Routes(
     [
+        *crons.routes,
         *runs.routes,
         *threads.routes,
         *states.routes,

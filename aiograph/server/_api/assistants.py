@@ -19,6 +19,7 @@ from aiograph.server._api.parsing import Fields, Limit, Object, Offset
 from aiograph.server._api.routing import ApiCall, Routes
 from aiograph.server._api.threads import delete_thread
 from aiograph.server._api.views import selected
+from aiograph.server._crons import all_crons
 from aiograph.server._ledger import assistants
 from aiograph.server._ledger.threads import Selection
 from aiograph.server._orders import Order
@@ -173,7 +174,7 @@ class DeleteQuery(Fields):
 
 @routes.add("DELETE", "/assistants/{assistant_id}", returns=None)
 async def delete_assistant(call: ApiCall, assistant_id: str, query: DeleteQuery) -> None:
-    """Remove an assistant with its versions, and with `delete_threads` the threads that it ran on last."""
+    """Remove an assistant with its versions and crons. `delete_threads` adds those that it ran on last."""
     service = call.service
     await service.catalog.get(call.caller, assistant_id, "delete")
     if query.delete_threads:
@@ -183,6 +184,9 @@ async def delete_assistant(call: ApiCall, assistant_id: str, query: DeleteQuery)
         )
         for row in [row async for row in found]:
             await delete_thread(call, row.thread_id)
+    for cron in await all_crons(service.due):
+        if cron.assistant_id == assistant_id:
+            await service.due.remove(*cron.item()[:2])
     await service.site.ledger.awrite(assistants.remove, assistant_id)
 
 

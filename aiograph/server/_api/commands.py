@@ -179,9 +179,19 @@ async def _tree(call: ApiCall, thread_id: str, params: _Place) -> Object:
     return {"result": {"tree": node(await call.service.threads.state(thread, {}, True), thread.graph_id)}}
 
 
+class _Inject(msgspec.Struct):
+    message: Object
+
+
+async def _inject(call: ApiCall, thread_id: str, params: _Inject) -> Object:
+    await states.send_event(call, thread_id, states.Event("input", params.message))
+    return {"result": {}}
+
+
 _COMMANDS: dict[str, Callable[[ApiCall, str, Any], Awaitable[Object]]] = {
     "run.start": _start,
     "input.respond": _respond,
+    "input.inject": _inject,
     "state.fork": _fork,
     "state.get": _get,
     "state.listCheckpoints": _list,
@@ -195,7 +205,8 @@ async def perform(call: ApiCall, thread_id: str, command: ProtocolCommand) -> Ob
     if (handler := _COMMANDS.get(command.method)) is None:
         message = f"There is no command {command.method!r:.80} here. {suggest(command.method, _COMMANDS)}"
         return {"type": "error", "id": command.id, "error": "unknown_command", "message": message}
-    reply = await handler(call, thread_id, checked(command.params, _PARAMS[command.method], "params"))
+    params = {"multitask_strategy": command.params.get("multitaskStrategy"), **command.params}
+    reply = await handler(call, thread_id, checked(params, _PARAMS[command.method], "params"))
     return {"type": "success", "id": command.id, **reply}
 
 

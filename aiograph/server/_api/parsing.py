@@ -21,7 +21,7 @@ _UNKNOWN = re.compile(r"Object contains unknown field `(.*)`$")
 
 
 class Fields(msgspec.Struct, forbid_unknown_fields=True):
-    """A body or a query. A field that is `null` counts as left out, unless it is in `nullable`."""
+    """A body or a query. A field that is `null` counts as left out."""
 
 
 async def read_bytes(request: Request, limits: Limits) -> bytes:
@@ -81,9 +81,8 @@ def _lists(kind: Any) -> frozenset[str]:
 
 
 def checked(value: Any, kind: Any, place: str, *, strict: bool = True) -> Any:
-    if isinstance(value, dict) and kind is not Any:
-        kept = getattr(kind, "nullable", ())
-        value = {name: item for name, item in value.items() if item is not None or name in kept}
+    if isinstance(value, dict) and hasattr(kind, "__struct_fields__"):
+        value = {name: item for name, item in value.items() if item is not None}
     try:
         return msgspec.convert(value, kind, strict=strict)
     except msgspec.ValidationError as error:

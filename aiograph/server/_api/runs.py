@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 from contextlib import suppress
 from typing import Annotated, Any, Literal, TypeAlias
 from urllib.parse import quote
@@ -11,6 +12,9 @@ import msgspec
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
+from aiograph._facade import timestamp
+from aiograph._json import encode
+from aiograph.errors import CheckpointNotFoundError
 from aiograph.server._api import starting, views
 from aiograph.server._api.parsing import Fields, Limit, Object, Offset, checked
 from aiograph.server._api.routing import ApiCall, Routes
@@ -21,6 +25,7 @@ from aiograph.server._ledger.runs import ServedRun
 from aiograph.server._problems import Problem, check_id
 from aiograph.server._responses import Json
 from aiograph.server._runs import RunHandle
+from aiograph.server._service import Service
 
 routes = Routes()
 _EVENTS = "text/event-stream"
@@ -77,6 +82,16 @@ async def create_run(call: ApiCall, body: RunCreate, thread_id: str | None = Non
     """Start a run in the background."""
     handle = await _start(call, thread_id, body, background=True)
     return Json(views.run(handle.row, call.service.site), headers=_links(handle.row))
+
+
+async def report_end(service: Service, row: ServedRun) -> bytes:
+    """What a webhook gets: the run, with its result or its error."""
+    view, handle = views.run(row, service.site), service.runs.handle(row)
+    error, values = (await service.following.end(handle)).error, None
+    if row.status == "success":
+        with suppress(CheckpointNotFoundError):  # It has been pruned.
+            [values] = [msgspec.Raw(part) async for part in service.following.result(handle)]
+    return encode({**view, "values": values, "error": error, "webhook_sent_at": timestamp(time.time())})
 
 
 class RunInBatch(RunCreate):
@@ -221,7 +236,7 @@ async def cancel_runs(call: ApiCall, body: CancelMany, query: CancelQuery) -> No
     if body.thread_id is not None:
         await service.threads.get(caller, body.thread_id, "update", {"action": query.action})
     rows = await service.site.ledger.aread(
-        runs.unfinished, None if caller.rules else caller.name, body.thread_id
+        runs.unfinished, None if caller.rules else caller.name, body.thread_id, delayed=True
     )
     rows = [row for row in rows if body.status in (None, "all", row.status)]
     rows = [row for row in rows if not body.run_ids or row.run_id in body.run_ids]

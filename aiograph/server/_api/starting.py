@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+import anyio
+import msgspec
 
 from aiograph._facade import is_by_id
 from aiograph.server._access import Caller
 from aiograph.server._api import inputs
 from aiograph.server._api.parsing import Fields, Object
 from aiograph.server._chunks import Mode
+from aiograph.server._ledger import runs
+from aiograph.server._ledger.runs import ServedRun
 from aiograph.server._orders import Order
 from aiograph.server._problems import Problem, check_id
 from aiograph.server._protocol import PROTOCOL
@@ -37,9 +42,11 @@ class RunSettings(Fields):
     durability: Durability | None = None
     checkpoint_during: bool | None = None
     multitask_strategy: Strategy = "enqueue"
+    webhook: Annotated[str, msgspec.Meta(max_length=4096)] | None = None
 
 
 class RunCreate(RunSettings):
+    after_seconds: Annotated[float, msgspec.Meta(ge=0, le=1e9)] = 0
     command: inputs.CommandFields | None = None
     checkpoint: inputs.CheckpointRef | None = None
     checkpoint_id: str | None = None
@@ -85,15 +92,27 @@ async def prepare(
         _fork(body, given),
         discard=thread_id is None and body.on_completion != "keep",
         from_client=True,
+        webhook=body.webhook,
     )
+    if body.webhook is not None:
+        service.webhooks.allowed.check(body.webhook)
+
+    async def store_what_is_due(row: ServedRun) -> None:
+        if body.after_seconds:
+            await service.delays.add(row, body.after_seconds)
+        if body.webhook is not None:
+            await service.webhooks.promise(row.run_id, body.webhook, body.after_seconds)
+
     if thread_id is not None and body.command is None and (given.get(_RESUMING) or given.get(_ANSWERS)):
-        await _continue_for_parent(service, caller, thread_id, order, given.get(_ANSWERS))
+        await _continue_for_parent(service, caller, thread_id, order, given)
     terms = Terms(
         caller=caller,
         thread_id=thread_id,
         create_thread=body.if_not_exists == "create",
         strategy=body.multitask_strategy,
         request_key=None,
+        delay=body.after_seconds,
+        before_accepting=store_what_is_due,
     )
     return assistant, order, terms
 
@@ -105,22 +124,29 @@ def _fork(body: RunCreate, configurable: Object) -> Object:
 
 
 _RESUMING, _ANSWERS = "__pregel_resuming", "__pregel_resume_map"
+_PAUSING_SECONDS = 30.0
 
 
 async def _continue_for_parent(
-    service: Service, caller: Caller, thread_id: str, order: Order, answers: object
+    service: Service, caller: Caller, thread_id: str, order: Order, given: Object
 ) -> None:
     """A `RemoteGraph` node that runs again sends its input again, with its parent's answers in the config."""
-    thread = await service.threads.lookup(thread_id)
-    if thread is None or thread.status not in ("interrupted", "error"):
+    threads = service.threads
+    if (thread := await threads.lookup(thread_id)) is None or (not caller.rules and thread.owner != caller.name):
         return
-    if caller.rules is None and thread.owner != caller.name:
+    with anyio.move_on_after(_PAUSING_SECONDS):  # It stops reading at a question, before that run has ended.
+        for row in await service.site.ledger.aread(runs.unfinished, None, thread_id):
+            await service.following.end(service.runs.handle(row))
+    if threads.assistant(thread) is None:
         return
     state = await service.threads.state(thread, {})
-    given = answers if isinstance(answers, dict) and is_by_id(answers) else {}
-    resume = {question.id: given[question.id] for question in state.interrupts if question.id in given}
-    if state.next:
-        order.input = Command(resume=resume) if resume else None
+    answers = given[_ANSWERS] if is_by_id(given.get(_ANSWERS)) else {}
+    if resume := {
+        question.id: answers[question.id] for question in state.interrupts if question.id in answers
+    }:
+        order.input = Command(resume=resume)
+    elif state.next and given.get(_RESUMING):
+        order.input = None
 
 
 async def start(

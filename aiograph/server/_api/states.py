@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -84,6 +84,27 @@ async def edit(
         raise problem from None
     await call.service.threads.note_edit(row, assistant)
     return config
+
+
+class Event(Fields):
+    name: Annotated[str, msgspec.Meta(min_length=1, max_length=255)]
+    value: Any = None
+    key: Annotated[str, msgspec.Meta(min_length=1, max_length=255)] | None = None
+    """An event with a name and a key that the thread has had counts once."""
+
+
+@routes.add("POST", "/threads/{thread_id}/events")
+async def send_event(call: ApiCall, thread_id: str, body: Event) -> Object:
+    """Send an event to a thread. It is kept until a node takes it, and wakes a thread that waits for it."""
+    value: Object = {"assistant_id": None, "metadata": {}, "kwargs": {"event": msgspec.structs.asdict(body)}}
+    row = await call.service.threads.get(call.caller, thread_id, "create_run", value)
+    async with call.service.threads.graph(row, "threads.update") as graph:
+        try:
+            is_new = await graph.asend_event({"thread_id": thread_id}, body.name, body.value, key=body.key)
+        except (ValueError, TypeError) as error:
+            raise Problem(422, str(error)) from None
+    call.service.due.nudge()
+    return {"is_new": is_new}
 
 
 class HistoryQuery(Fields):

@@ -17,7 +17,7 @@ from aiograph.server._api.inputs import CommandFields
 from aiograph.server._api.parsing import Fields, Limit, Object, Offset
 from aiograph.server._api.routing import ApiCall, Routes
 from aiograph.server._api.states import edit
-from aiograph.server._ledger import threads
+from aiograph.server._expiry import Ttl
 from aiograph.server._ledger.threads import Selection, ServedThread
 from aiograph.server._problems import Problem, check_id
 from aiograph.server._threads import Wanted
@@ -50,6 +50,13 @@ async def _view(
     if "config" in more or "context" in more:
         given = views.arguments(await service.threads.last_order(row.thread_id))
         view.update(config=given.get("config", {}), context=given.get("context", {}))
+    if "ttl" in more:
+        ttl = await service.expiry.of(row.thread_id)
+        view["ttl"] = ttl and {
+            "strategy": ttl.strategy,
+            "ttl_minutes": ttl.ttl,
+            "expires_at": timestamp(service.expiry.deadline(row, ttl)),
+        }
     return view
 
 
@@ -71,6 +78,7 @@ class ThreadCreate(Fields):
     metadata: Object = msgspec.field(default_factory=dict)
     if_exists: Literal["raise", "do_nothing"] = "raise"
     supersteps: list[Superstep] | None = None
+    ttl: Ttl | None = None
 
 
 @routes.add("POST", "/threads")
@@ -90,13 +98,15 @@ async def create_thread(call: ApiCall, body: ThreadCreate) -> Object:
         if body.if_exists == "raise" or existing is None or not await _may_read(call, scope, existing):
             raise Problem(409, f"The thread_id {row.thread_id!r} is taken. Choose another, or leave it out.")
         return await _view(call, existing)
+    if body.ttl is not None:
+        await service.expiry.set(row.thread_id, body.ttl)
     if not body.supersteps:
         return await _view(call, row, with_state=False)
     steps = [[each.update() for each in step.updates] for step in body.supersteps]
     try:
         await edit(call, row, {}, steps, "supersteps")
     except Problem:
-        await service.site.ledger.awrite(threads.remove, row.thread_id)
+        await service.delete_thread(row.thread_id)
         raise
     return await _view(call, await service.threads.lookup(row.thread_id) or row)
 
@@ -204,6 +214,7 @@ async def get_thread(call: ApiCall, thread_id: str, query: ThreadQuery) -> Objec
 
 class ThreadPatch(Fields):
     metadata: Object = msgspec.field(default_factory=dict)
+    ttl: Ttl | None = None
 
 
 @routes.add("PATCH", "/threads/{thread_id}/state")
@@ -213,6 +224,8 @@ async def update_thread(call: ApiCall, thread_id: str, body: ThreadPatch) -> Obj
     value = {"metadata": body.metadata}
     row = await call.service.threads.get(call.caller, thread_id, "update", value)
     row = await call.service.threads.update(row, value["metadata"])
+    if body.ttl is not None:
+        await call.service.expiry.set(thread_id, body.ttl)
     return None if "return=minimal" in call.request.headers.get("prefer", "") else await _view(call, row)
 
 

@@ -21,7 +21,7 @@ class Application(NamedTuple):
 class Admission(NamedTuple):
     run: ServedRun
     is_new: bool
-    """False if `run` is the one that an earlier request with this key started."""
+    """False if it is delayed, or is the one that an earlier request with this key started."""
 
 
 class _Queued(NamedTuple):
@@ -41,6 +41,19 @@ def admit(sql: Sql, applications: list[Application]) -> list[Admission | Excepti
             results.append(problem)
     batch.store()
     return results
+
+
+def release(sql: Sql, run_id: str, worker: str, queue_limit: int) -> ServedRun | Problem | None:
+    """Put a delayed run in its thread's queue, unless it is delayed no more."""
+    if (row := runs.get(sql, run_id)) is None or row.place != runs.DELAYED:
+        return None
+    runs.forget(sql, [run_id])
+    [result] = admit(sql, [Application(row._replace(place=0, worker=worker), None, queue_limit)])
+    if isinstance(result, Admission):
+        return result.run if result.is_new else None
+    assert isinstance(result, Problem)
+    sql.for_rows("INSERT INTO aiograph_server_runs VALUES {}", [row])
+    return result
 
 
 def repeats(earlier: ServedRun | None, run: ServedRun) -> bool:
@@ -85,6 +98,11 @@ class _Admissions:
             earlier = self._keyed.get(key) or runs.with_key(self._sql, key[0], run.owner, key[1])
             if earlier is not None and repeats(earlier, run):
                 return Admission(earlier, False)
+        if run.place == runs.DELAYED:
+            if runs.get(self._sql, run.run_id) is None:
+                self._runs.append(run)
+            self._keyed[key] = run
+            return Admission(run, False)
         if queue:
             self._make_room(run, queue, limit)
         place = self._latest[run.thread_id] = self._latest.get(run.thread_id, 0) + 1
@@ -112,11 +130,14 @@ class _Admissions:
     def store(self) -> None:
         threads.insert(self._sql, self._threads)
         self._sql.for_rows("INSERT INTO aiograph_server_runs VALUES {}", self._runs)
-        turns.insert(self._sql, [turns.Turn(run.thread_id, run.place, run.run_id) for run in self._runs])
+        turns.insert(
+            self._sql,
+            [turns.Turn(run.thread_id, run.place, run.run_id) for run in self._runs if run.place > 0],
+        )
         self._sql.for_rows(
             """UPDATE aiograph_server_threads SET graph_id = v.column2 FROM (VALUES {}) AS v
             WHERE thread_id = v.column1 AND graph_id <> v.column2""",
-            [*{run.thread_id: run.graph_id for run in self._runs}.items()],
+            [*{run.thread_id: run.graph_id for run in self._runs if run.place > 0}.items()],
         )
         for run_ids, action in self._cancels:
             runs.cancel(self._sql, run_ids, action)

@@ -1,6 +1,7 @@
 """Runs and their stored events.
 
-A thread's unfinished runs are its queue, in the order of their places. A finished run has no place.
+A thread's unfinished runs are its queue, in the order of their places. A finished run has no place, and
+one that is to start later has the place `DELAYED`.
 """
 
 from __future__ import annotations
@@ -11,6 +12,10 @@ from typing import NamedTuple
 
 from aiograph._db.base import Sql
 from aiograph.server._ledger import threads
+
+DELAYED = -1
+ACCEPTING_SECONDS = 120.0
+"""What is due for a run is stored before the run. If that is not there after this long, it was refused."""
 
 
 class Block(NamedTuple):
@@ -102,10 +107,16 @@ def page(sql: Sql, thread_id: str, status: str | None, limit: int, offset: int) 
     return select(sql, condition, [thread_id, status or "", status or "", limit, offset])
 
 
-def unfinished(sql: Sql, owner: str | None, thread_id: str | None) -> list[ServedRun]:
+def unfinished(
+    sql: Sql, owner: str | None, thread_id: str | None, *, delayed: bool = False
+) -> list[ServedRun]:
     """`None` stands for any."""
     given = {name: value for name, value in (("owner", owner), ("thread_id", thread_id)) if value is not None}
-    return select(sql, "place > 0" + "".join(f" AND {name} = ?" for name in given), [*given.values()])
+    return select(
+        sql,
+        ("place <> 0" if delayed else "place > 0") + "".join(f" AND {name} = ?" for name in given),
+        [*given.values()],
+    )
 
 
 def counts(sql: Sql) -> dict[str, int]:
@@ -125,6 +136,20 @@ def watch(sql: Sql, run_id: str) -> None:
 def cancel(sql: Sql, run_ids: Sequence[str], action: str) -> None:
     statement = "UPDATE aiograph_server_runs SET cancel = ? WHERE cancel <> 'rollback' AND place > 0"
     sql.for_keys(statement + " AND run_id IN {}", run_ids, action)
+    statement = f"SELECT run_id FROM aiograph_server_runs WHERE place = {DELAYED} AND run_id IN {{}}"
+    for (run_id,) in sql.for_keys(statement, run_ids):
+        if action == "rollback":
+            forget(sql, [run_id])
+        else:
+            end_unstarted(sql, run_id, "interrupted", b"")
+
+
+def end_unstarted(sql: Sql, run_id: str, status: str, outcome: bytes) -> None:
+    now = time.time()
+    statement = (
+        "UPDATE aiograph_server_runs SET place = 0, status = ?, body = ?, updated_at = ?, expires_at = ?"
+    )
+    sql.run(statement + " WHERE run_id = ?", status, outcome, now, now + ACCEPTING_SECONDS, run_id)
 
 
 def begin(sql: Sql, run_ids: list[str]) -> list[None]:

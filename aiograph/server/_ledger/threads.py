@@ -139,5 +139,13 @@ def page(sql: Sql, selection: Selection, limit: int, offset: int) -> list[Served
     ]
 
 
+def unchanged_since(sql: Sql, time: float, after: str, limit: int) -> list[str]:
+    statement = "SELECT thread_id FROM aiograph_server_threads WHERE thread_id > ? AND updated_at < ?"
+    return [
+        id
+        for (id,) in sql.all(f"{statement} AND transient = 0 ORDER BY thread_id LIMIT ?", after, time, limit)
+    ]
+
+
 def made_by(sql: Sql, owner: str) -> list[ServedThread]:
     return [ServedThread(*row) for row in sql.all(f"{_SELECT} WHERE owner = ?", owner)]

@@ -17,9 +17,9 @@ function Page() {
   const onToolEvent = (event) => globalThis.toolEvents.push([event.event, event.name]);
   const stream = query.has("older")
     ? useOlder({ ...options, reconnectOnMount: true, onToolEvent })
-    : useStream({ ...options, transport: query.get("transport"), queue: "server" });
+    : useStream({ ...options, transport: query.get("transport") });
   globalThis.stream = stream;
-  if (!query.has("older")) globalThis.parentId = useMessageMetadata(stream, stream.messages[0]?.id)?.parentCheckpointId;
+  if (!query.has("older")) globalThis.parentId = useMessageMetadata(stream, stream.messages.at(-1)?.id)?.parentCheckpointId;
   const text = ({ content }) => (typeof content === "string" ? content : content.map((part) => part.text).join(""));
   return (
     <>

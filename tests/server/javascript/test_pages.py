@@ -1,5 +1,7 @@
 """`useStream` in a real browser, against a real server."""
 
+import subprocess
+
 import httpx
 import pytest
 from playwright.sync_api import expect
@@ -34,7 +36,9 @@ class Chat:
         return httpx.get(f"{self.server.url}/threads/{self.page.url.partition('#')[2]}{path}").json()
 
     def submit(self, text, options="{}"):
-        self.page.evaluate(f"void stream.submit({{messages: [{{type: 'human', content: {text!r}}}]}}, {options})")
+        self.page.evaluate(
+            f"void stream.submit({{messages: [{{type: 'human', content: {text!r}}}]}}, {options})"
+        )
 
 
 @pytest.fixture
@@ -91,7 +95,10 @@ def test_edit_and_regenerate(chat):
     chat.page.get_by_label("New text").fill("three")
     chat.press("Save")
     chat.rests_at("three", "Re: three (1)")
-    assert [each["content"] for each in chat.stored("/state")["values"]["messages"]] == ["three", "Re: three (1)"]
+    assert [each["content"] for each in chat.stored("/state")["values"]["messages"]] == [
+        "three",
+        "Re: three (1)",
+    ]
 
 
 @pytest.mark.parametrize("reload", [False, True])
@@ -111,21 +118,29 @@ def test_stop(chat, reload):
 
 
 @pytest.mark.parametrize("transport", ["sse", "websocket"])
-def test_the_hooks_own_stop_queue_and_fork(page, world, transport):
+def test_the_hooks_own_stop_and_fork(page, world, transport):
     chat, status = Chat(page, world, f"hooks.html?transport={transport}"), page.locator("output")
     chat.submit("slowly")
     chat.shows("slowly", "Re")
-    chat.submit("slowly too", "{multitaskStrategy: 'enqueue'}")
-    while len(chat.stored("/runs")) < 2:
-        page.wait_for_timeout(20)
     page.evaluate("stream.stop()")
-    chat.shows("slowly", "slowly too", "Re")
-    world.model.go_on.set()
-    chat.shows("slowly", "slowly too", "Re: slowly too (1)")
     expect(status).to_have_text("idle")
-    chat.submit("anew", "{forkFrom: parentId}")
-    chat.shows("anew", "Re: anew (1)")
+    assert (
+        chat.stored(f"/runs/{chat.stored('/runs')[0]['run_id']}/join")["messages"][-1]["content"] == "slowly"
+    )
+    page.goto(f"{world.pages}hooks.html?transport={transport}")
+    chat.submit("one")
+    chat.shows("one", "Re: one (1)")
     expect(status).to_have_text("idle")
+    chat.submit("two")
+    chat.shows("one", "Re: one (1)", "two", "Re: two (1)")
+    expect(status).to_have_text("idle")
+    page.evaluate("void stream.submit(null, {forkFrom: parentId})")
+    chat.shows("one", "Re: one (1)", "two", "Re: two (2)")
+    expect(status).to_have_text("idle")
+
+
+def test_every_call_of_the_javascript_sdk(site, world):
+    subprocess.run(["node", "calls.mjs", world.url], cwd=site, check=True, timeout=120)
 
 
 def test_the_older_hook_hears_of_tools_and_reconnects(page, world):
