@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from types import ModuleType
 from typing import Any
+
+from aiograph.types import Interrupt
 
 _CHANNELS = "AnyValue BaseChannel BinaryOperatorAggregate DeltaChannel LastValue Topic"
 _AMBIENT = "ensure_config get_config get_store merge_configs patch_config patch_configurable"
@@ -92,6 +94,17 @@ def borrowed(fullname: str) -> ModuleType | None:
     return module
 
 
+class _RemoteLoader(SourceFileLoader):
+    """`RemoteGraph` passes every field of a server's question to `Interrupt`, also a deadline."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        def question(value: Any, id: str, response_schema: Any = None, **_: Any) -> Interrupt[Any]:
+            return Interrupt(value, id, response_schema=response_schema)
+
+        super().exec_module(module)
+        vars(module)["Interrupt"] = question
+
+
 class Finder(MetaPathFinder, Loader):
     def find_spec(
         self, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
@@ -102,6 +115,8 @@ class Finder(MetaPathFinder, Loader):
         if rest in _EXTRA or _ours(rest) is not None:
             return ModuleSpec(fullname, self, is_package=True)
         if rest.startswith(_REAL) and (spec := _installed(fullname)) is not None:
+            if rest == "pregel.remote" and spec.origin is not None:
+                spec.loader = _RemoteLoader(fullname, spec.origin)
             return spec
         raise ModuleNotFoundError(
             f"aiograph stands in for langgraph in this program, and has no module {rest!r}. "

@@ -132,7 +132,9 @@ async def _continue_for_parent(
 ) -> None:
     """A `RemoteGraph` node that runs again sends its input again, with its parent's answers in the config."""
     threads = service.threads
-    if (thread := await threads.lookup(thread_id)) is None or (not caller.rules and thread.owner != caller.name):
+    if (thread := await threads.lookup(thread_id)) is None or (
+        not caller.rules and thread.owner != caller.name
+    ):
         return
     with anyio.move_on_after(_PAUSING_SECONDS):  # It stops reading at a question, before that run has ended.
         for row in await service.site.ledger.aread(runs.unfinished, None, thread_id):
