@@ -19,7 +19,7 @@ from itertools import chain, count
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeAlias, TypeVar
 from weakref import WeakSet
 
-from aiograph._db.errors import BrokenOffError, UnavailableError
+from aiograph._db.errors import BrokenOffError, MissingTableError, UnavailableError
 from aiograph._db.lane import Lane, Reply, reply
 from aiograph._waits import blocks, in_thread
 from aiograph.errors import DamagedDataError, FormatVersionError
@@ -185,13 +185,23 @@ class Database(ABC):
     def close(self) -> None:
         """Let go of the connections. Using it again opens new ones."""
 
+    @abstractmethod
+    def forget_tables(self) -> None:
+        """Have the next transaction check the format again, and make what is missing."""
+
     def attempt(self, call: Callable[[], _T]) -> _T:
         """Repeat `call` through an outage. Once one has lasted too long, calls fail quickly until it ends."""
+        has_looked = False
         for tries in count():
             began = time.monotonic()
             try:
                 result = call()
                 break
+            except MissingTableError:
+                if has_looked:
+                    raise
+                has_looked = True
+                self.forget_tables()
             except BrokenOffError as error:
                 now, outage = time.monotonic(), self._outage
                 since = outage[0] if outage and (tries or began - outage[1] < self.patience) else began

@@ -13,3 +13,7 @@ class BrokenOffError(UnavailableError):
 
 class TooLongError(StorageError):
     """An id or a key is too long for an index. That is the caller's fault, not the database's."""
+
+
+class MissingTableError(StorageError):
+    """A table or a column that was there is gone, as after a restore from an older backup."""

@@ -150,6 +150,9 @@ class PostgresDatabase(Database):
             while True:
                 self._idle.pop().close()
 
+    def forget_tables(self) -> None:
+        self._can_read = self._can_write = False
+
     def __del__(self) -> None:
         if hasattr(self, "_idle"):
             self.close()

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from aiograph._db.errors import BrokenOffError, TooLongError, UnavailableError
+from aiograph._db.errors import BrokenOffError, MissingTableError, TooLongError, UnavailableError
 from aiograph._lazy import import_extra
 from aiograph.errors import DamagedDataError, StorageError
 
@@ -246,7 +246,8 @@ class Connection:
             )
         if state in ("XX001", "XX002"):
             return DamagedDataError(f"{name} is damaged ({text}). Restore a backup.")
-        return StorageError(f"PostgreSQL failed on {name}: {text}.")
+        kind = MissingTableError if state in ("42P01", "42703") else StorageError
+        return kind(f"PostgreSQL failed on {name}: {text}.")
 
 
 def _first_line(text: str) -> str:

@@ -107,6 +107,9 @@ class SqliteDatabase(Database):
             return await super()._read_off_loop(job)
         return await self._async_readers.call(partial(self.read, job))
 
+    def forget_tables(self) -> None:
+        self._prepared_in = -1
+
     def backup(self, path: str | os.PathLike[str]) -> None:
         with closing(sqlite3.connect(path)) as copy, self.transaction(False) as sql:
             assert isinstance(sql, SqliteSql)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from aiograph._db.base import Sql
-from aiograph._db.errors import UnavailableError
+from aiograph._db.errors import MissingTableError, UnavailableError
 from aiograph.errors import DamagedDataError, FormatVersionError, StorageError
 
 if TYPE_CHECKING:
@@ -106,7 +106,8 @@ def explain(error: BaseException, name: str) -> StorageError:
         )
     if "same thread" in str(error):
         return StorageError("A saver is used from several threads. Connect with check_same_thread=False.")
-    return StorageError(f"SQLite failed on {name}: {error}.")
+    is_missing = str(error).startswith(("no such table", "no such column")) or " columns but " in str(error)
+    return (MissingTableError if is_missing else StorageError)(f"SQLite failed on {name}: {error}.")
 
 
 class SqliteSql(Sql):

@@ -14,6 +14,7 @@ from aiograph._waits import in_thread, run_blocking
 from aiograph.checkpoint import _tuples, _upkeep
 from aiograph.checkpoint._envelope import Envelope
 from aiograph.checkpoint._records import RunRecord, ThreadInfo, ThreadStatus
+from aiograph.checkpoint._served import tell_of_deletion
 from aiograph.checkpoint._stored import StoredThreads
 from aiograph.checkpoint._tuples import CheckpointTuple
 from aiograph.checkpoint.backend import Backend
@@ -155,6 +156,7 @@ class BaseCheckpointSaver(Generic[_Version]):
 
     async def adelete_thread(self, thread_id: object) -> None:
         """Remove a thread, if it exists. Like every change, this waits for a run that holds it."""
+        await tell_of_deletion(self._threads, [str(thread_id)])
         await _upkeep.delete_thread(self._threads, str(thread_id))
 
     async def acopy_thread(
@@ -181,7 +183,10 @@ class BaseCheckpointSaver(Generic[_Version]):
         A checkpoint stays if it is one of the `keep_last` newest or is not `older_than` this many seconds.
         The newest always stays. `strategy="keep_latest"` is `keep_last=1`; `"delete"` removes the threads.
         """
-        return await _upkeep.prune(self._threads, thread_ids, keep_last, older_than, strategy)
+        removed = await _upkeep.prune(self._threads, thread_ids, keep_last, older_than, strategy)
+        if strategy == "delete" and thread_ids:
+            await tell_of_deletion(self._threads, [*map(str, thread_ids)])
+        return removed
 
     async def arollback_run(self, thread_id: object, run_id: object) -> None:
         """Remove all that a run stored, as if it had not happened. The thread's usage still counts it."""

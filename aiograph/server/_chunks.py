@@ -25,6 +25,7 @@ Mode: TypeAlias = Literal[
     "debug",
     "tools",
     "lifecycle",
+    "events",
 ]
 _TYPES = {"assistant": "ai", "user": "human"}
 _TOOL_EVENTS = {
@@ -63,7 +64,7 @@ class Translator(Channel):
     def stream(self, run: GraphCall, input: Any) -> AsyncGenerator[Any, None]:
         modes = {"messages" if mode == "messages-tuple" else mode for mode in self._modes}
         lifecycle = not modes.isdisjoint((PROTOCOL, "lifecycle"))
-        modes = (modes - {PROTOCOL, "lifecycle"}).union(ENGINE_MODES if self._protocol else ())
+        modes = (modes - {PROTOCOL, "lifecycle", "events"}).union(ENGINE_MODES if self._protocol else ())
         return run.stream(
             input,
             [*modes] or ["custom"],

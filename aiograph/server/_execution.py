@@ -11,14 +11,18 @@ from __future__ import annotations
 import asyncio
 import time
 from contextlib import aclosing, suppress
+from functools import partial
 from typing import Any
 
 from aiograph._facade import GraphCall, with_interrupts
 from aiograph._json import encode
+from aiograph.checkpoint._upkeep import delete_thread
+from aiograph.checkpoint.base import threads_of
 from aiograph.errors import GraphDrained, StorageError, UnstorableValueError, is_invalid_resume
 from aiograph.runtime import RunControl
 from aiograph.server._chunks import Translator
 from aiograph.server._factories import RUNNING, Graph
+from aiograph.server._langchain_events import with_events
 from aiograph.server._ledger import runs
 from aiograph.server._ledger.runs import Ending, ServedRun
 from aiograph.server._log import EventLog, Pacer
@@ -110,7 +114,7 @@ class Execution:
             if await self._record(ending, outcome) and ending.status != "pending":
                 self.status, self.outcome = ending.status or "interrupted", outcome
                 if self._order is not None and self._order.discard:
-                    await self._site.saver.adelete_thread(self.row.thread_id)
+                    await delete_thread(threads_of(self._site.saver), self.row.thread_id)
         finally:
             self.open()
             self.log.close()
@@ -148,7 +152,10 @@ class Execution:
         async with building as graph:
             if self._assistant.factory is not None:
                 order.fit(graph)
-            await self._stream(graph, order, config)
+            if "events" in order.modes:
+                await with_events(partial(self._stream, graph, order), config, log)
+            else:
+                await self._stream(graph, order, config)
 
     async def _stream(self, graph: Graph, order: Order, config: RunnableConfig) -> None:
         row, log = self.row, self.log

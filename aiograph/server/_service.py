@@ -12,6 +12,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from aiograph._due import Due
+from aiograph.checkpoint._upkeep import delete_thread
 from aiograph.checkpoint.base import threads_of
 from aiograph.server._access import Rules
 from aiograph.server._catalog import Catalog
@@ -121,7 +122,7 @@ class Service:
         """Cancel its runs, and remove it with its history. It returns False if a new run has slipped in."""
         ledger = self.site.ledger
         await self.cancel_and_wait(await ledger.aread(runs.unfinished, None, thread_id), "interrupt")
-        await self.site.saver.adelete_thread(thread_id)
+        await delete_thread(threads_of(self.site.saver), thread_id)
         return await ledger.awrite(threads.remove, thread_id)
 
     def stream(

@@ -42,8 +42,17 @@ class Subscription(NamedTuple):
     namespaces: Sequence[Sequence[str]] = ()
     depth: int | None = None
     since: int | None = None
+    also: Sequence[Subscription] = ()
+    """Others that share its stream."""
+
+    @property
+    def only_watches(self) -> bool:
+        """Whether it asks for no more than how runs start, pause and end."""
+        return all({*each.channels} <= {"lifecycle", "input"} for each in (self, *self.also))
 
     def takes(self, channel: str, namespace: Sequence[str]) -> bool:
+        if any(each.takes(channel, namespace) for each in self.also):
+            return True
         if channel not in self.channels and channel.partition(":")[0] not in self.channels:
             return False
         return not self.namespaces or any(self._is_under(prefix, namespace) for prefix in self.namespaces)
@@ -141,22 +150,21 @@ class ThreadStream:
             async for turn, row in coming:
                 if wanted.since is None and self._is_stale(wanted, turn, row):
                     continue
-                out = _Events(wanted, turn, since)
-                if wanted.since is None and row is not None and row.status == "interrupted":
-                    # It was stopped before this stream began, and its half of a reply is in no state.
-                    out = _Events(wanted._replace(channels={*wanted.channels} - {"messages"}), turn, since)
+                # If it was stopped before this stream began, its half of a reply is in no state.
+                was_stopped = wanted.since is None and row is not None and row.status == "interrupted"
+                out = _Events(wanted, turn, since, muted="messages" if was_stopped else None)
                 yield out.opening(row)
                 async with aclosing(self._frames(row, since - turn.number * SPAN, out.render)) as parts:
                     async for part in parts:
                         yield part
                 yield await self._closing(out, turn)
-                if _only_watches(wanted) and not turn.heard:
+                if wanted.only_watches and not turn.heard:
                     await self._ledger.awrite(turns.hear, turn)
 
     def _is_stale(self, wanted: Subscription, turn: Turn, row: ServedRun | None) -> bool:
         """A client that only watches takes the first end that it hears for that of the run it then starts."""
         had_ended = turn.number <= self._latest and turn.number < (self._unfinished or SPAN)
-        if not had_ended or not _only_watches(wanted):
+        if not had_ended or not wanted.only_watches:
             return False
         if row is None or (row.place == 0 and self._outcome(row).interrupts):
             return row is None
@@ -206,10 +214,6 @@ class ThreadStream:
                     yield frame(_LAST, b"metadata", {**names, "status": "run_done"})
 
 
-def _only_watches(wanted: Subscription) -> bool:
-    return {*wanted.channels} <= {"lifecycle", "input"}
-
-
 def _plain_frame(base: int, since: int, id: int, name: bytes, data: object) -> bytes:
     return b"event: %b\ndata: %b\nid: %d\n\n" % (name, encode(data), base + id) if base + id > since else b""
 
@@ -225,7 +229,8 @@ def _renumbered(base: int, frames: list[bytes]) -> bytes:
 class _Events:
     """One run's events, as one subscription gets them."""
 
-    def __init__(self, wanted: Subscription, turn: Turn, since: int) -> None:
+    def __init__(self, wanted: Subscription, turn: Turn, since: int, muted: str | None = None) -> None:
+        self._muted = muted
         self._wanted, self._base, self._since = wanted, turn.number * SPAN, since
         self._prefix = f"synth:{turn.run_id}:".encode()  # The JavaScript client reads the run's id from this.
         self._taken: dict[bytes, bool] = {}
@@ -264,7 +269,7 @@ class _Events:
             route = frame[len(_OF_PROTOCOL) : (end := frame.index(b"\n"))]
             if (taken := self._taken.get(route)) is None:
                 channel, *namespace = msgspec.json.decode(route)
-                taken = self._taken[route] = self._wanted.takes(channel, namespace)
+                taken = self._taken[route] = channel != self._muted and self._wanted.takes(channel, namespace)
             if taken:
                 event, _, id = frame[end + len(b"\ndata: ") :].rpartition(b"\nid: ")
                 parts.append(self._frame(int(id), event))

@@ -36,6 +36,17 @@ async def test_the_messages_mode_sends_each_message_as_far_as_it_has_come(client
     assert (texts[0], texts[-1]) == ("you", "you said hello")
 
 
+async def test_the_events_mode_sends_langchains_events(client):
+    parts = await everything(client.runs.stream(None, "chat", input=HELLO, stream_mode=["events", "values"]))
+    events = [part.data for part in parts if part.event == "events"]
+    assert [(each["event"], each["parent_ids"]) for each in (events[0], events[-1])] == [
+        ("on_chain_start", []),
+        ("on_chain_end", []),
+    ]
+    tokens = [each["data"]["chunk"]["content"] for each in events if each["event"] == "on_chat_model_stream"]
+    assert "".join(tokens) == "you said hello" and sum(part.event == "values" for part in parts) == 2
+
+
 async def test_approval_and_resume(client):
     thread = await new_thread(client)
     [question] = (await client.runs.wait(thread, "approval", input={"log": []}))["__interrupt__"]

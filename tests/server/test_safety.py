@@ -153,7 +153,7 @@ async def test_a_caller_cannot_claim_a_thread_that_a_program_stored(tmp_path):
         ({"assistant_id": "memory", "context": {"tune": 1}}, "tune"),
         ({"command": {"goto": "last"}}, "not both"),
         ({"input": None, "command": {"goto": "lost"}}, "lost"),
-        ({"stream_mode": "events"}, "stream_mode"),
+        ({"stream_mode": "event"}, "stream_mode"),
         ({"multitask_strategy": "queue"}, "multitask_strategy"),
         ({"interrupt_before": ["wiat"]}, "Did you mean 'wait'"),
         ({"webhook": "/done"}, "webhook"),

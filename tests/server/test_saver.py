@@ -10,7 +10,7 @@ import pytest
 from aiograph.checkpoint import InMemorySaver, open_saver
 from aiograph.server import Limits
 from aiograph.types import Command
-from tests.postgres_server import shared_server
+from tests.postgres_server import execute, shared_server
 from tests.server import graphs
 from tests.server.running import in_process, new_thread
 from tests.support import Gate, add, line, side_by_side, thread
@@ -116,3 +116,25 @@ async def test_a_damaged_thread_can_be_deleted_and_spoils_no_other_request(tmp_p
         assert {each["thread_id"]: each["status"] for each in found} == {"damaged": "error", "whole": "idle"}
         await client.threads.delete("damaged")
         assert await client.threads.count() == 1
+
+
+async def test_a_thread_that_only_the_server_has_is_deleted_through_the_saver(db):
+    async with in_process({"typed": graphs.typed}, db) as client, open_saver(db) as saver:
+        deleted, pruned, kept = [await new_thread(client, metadata={"n": n}) for n in range(3)]
+        await saver.adelete_thread(deleted)
+        await saver.aprune([pruned], strategy="delete")
+        assert [each["thread_id"] for each in await client.threads.search()] == [kept]
+
+
+async def test_a_restore_from_before_the_servers_tables_makes_them_again(db):
+    async with in_process({"typed": graphs.typed}, db) as client:
+        await client.runs.wait(old := await new_thread(client), "typed", input={"amount": 1})
+        names = ("threads", "runs", "events", "workers", "turns", "assistants", "version")
+        script = "".join(f"DROP TABLE aiograph_server_{name};" for name in names)
+        if db.startswith("postgres"):
+            execute(db, script)
+        else:
+            with closing(sqlite3.connect(db)) as file:
+                file.executescript(f"BEGIN IMMEDIATE; {script} COMMIT;")
+        assert (await client.threads.get(old))["values"] == {"amount": 2}
+        assert await client.runs.wait(old, "typed", input={"amount": 3}) == {"amount": 6}

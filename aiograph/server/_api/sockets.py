@@ -22,6 +22,8 @@ from aiograph.server._thread_streams import Subscription, ThreadStream
 
 _MOST_SUBSCRIPTIONS = 256
 _RESTARTING = 1012
+_WATCHER_SECONDS = 0.1
+"""A client subscribes to a run's end just before it does to the rest, and reads nothing after that end."""
 
 
 async def converse(socket: WebSocket, admit: Callable[[Request], Awaitable[ApiCall]]) -> None:
@@ -43,10 +45,13 @@ async def _no_body() -> Object:
 
 
 class _Conversation:
+    """Its subscriptions share one stream, so events keep their order. A new one starts that stream again."""
+
     def __init__(self, socket: WebSocket, call: ApiCall) -> None:
         self._socket, self._call = socket, call
         self._thread_id: str = socket.path_params["thread_id"]
-        self._subscriptions: dict[str, asyncio.Task[None]] = {}
+        self._subscriptions: dict[str, Subscription] = {}
+        self._forwarding: asyncio.Task[None] | None = None
         self._numbers = count(1)
 
     async def run(self) -> None:
@@ -54,12 +59,16 @@ class _Conversation:
             while (message := await self._socket.receive())["type"] == "websocket.receive":
                 await self._handle(message.get("bytes") or message.get("text", "").encode())
         finally:
-            for task in self._subscriptions.values():
-                task.cancel()
-            await asyncio.gather(*self._subscriptions.values(), return_exceptions=True)
+            await self._stop_forwarding()
+
+    async def _stop_forwarding(self) -> None:
+        if (task := self._forwarding) is not None:
+            self._forwarding = None
+            task.cancel()
+            await asyncio.wait([task])
 
     async def _send(self, message: Object) -> None:
-        with suppress(RuntimeError):  # A subscription has closed the socket.
+        with suppress(RuntimeError):  # Its stream has ended and closed the socket.
             await self._socket.send_text(encode(message).decode())
 
     async def _handle(self, data: bytes) -> None:
@@ -85,20 +94,25 @@ class _Conversation:
             raise Problem(422, f"A socket has at most {_MOST_SUBSCRIPTIONS} subscriptions. End one first.")
         stream = ThreadStream(self._call.service, self._call.caller, self._thread_id)
         await stream.open(may_be_new=True)
-        name = str(next(self._numbers))
+        await self._stop_forwarding()
+        name, shared = str(next(self._numbers)), wanted._replace(also=[*self._subscriptions.values()])
+        self._subscriptions[name] = wanted
         await self._send({"type": "success", "id": id, "result": {"subscription_id": name}})
-        self._subscriptions[name] = asyncio.create_task(self._forward(stream, wanted))
+        self._forwarding = asyncio.create_task(self._forward(stream, shared))
 
     async def _unsubscribe(self, id: int, name: str) -> None:
-        if (task := self._subscriptions.pop(name, None)) is None:
+        """While others remain, its events still come, and the client drops them."""
+        if self._subscriptions.pop(name, None) is None:
             message = f"This socket has no subscription {name!r:.80}."
             await self._send({"type": "error", "id": id, "error": "no_such_subscription", "message": message})
         else:
-            task.cancel()
+            if not self._subscriptions:
+                await self._stop_forwarding()
             await self._send({"type": "success", "id": id, "result": {}})
 
     async def _forward(self, stream: ThreadStream, wanted: Subscription) -> None:
         code = _RESTARTING
+        await asyncio.sleep(_WATCHER_SECONDS if wanted.only_watches else 0)
         with suppress(WebSocketDisconnect):
             try:
                 async with aclosing(stream.protocol(wanted)) as parts:
@@ -111,5 +125,5 @@ class _Conversation:
                 pass
             except StorageError as error:
                 code = 4000 + explained(error, self._call.request).status_code
-            with suppress(RuntimeError):  # Another subscription has closed it.
+            with suppress(RuntimeError):  # It is closed already.
                 await self._socket.close(code)

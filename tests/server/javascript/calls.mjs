@@ -56,7 +56,7 @@ deepEqual((await runs.join(thread, run_id)).log, RUN);
 equal((await runs.get(thread, run_id)).assistant_id, id);
 deepEqual((await runs.list(thread, { select: ["kwargs", "cancel_reason"] }))[0].kwargs.config.tags, ["a"]);
 deepEqual(await runs.wait(null, "typed", { input: { amount: 1 } }), { amount: 2 });
-const later = await runs.create(thread, "steps", { input: {}, afterSeconds: 600 });
+const later = await runs.create(thread, id, { input: {}, afterSeconds: 600 });
 await runs.cancel(thread, later.run_id, true, "interrupt", { reason: "taken" });
 await runs.delete(thread, later.run_id);
 await runs.cancelMany({ threadId: thread, status: "all" });
