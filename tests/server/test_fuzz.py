@@ -64,6 +64,8 @@ WORDS = [
 ]
 NUMBERS = [0, 1, -1, 2, 2**31, 2**63, -(2**63) - 1, 10**400, 0.5, 1e308, -1e-308]
 HEADERS = ["idempotency-key", "last-event-id", "origin", "prefer", "content-length", "authorization"]
+METHODS = ["run.start", "input.respond", "input.inject", "state.get", "state.listCheckpoints", "state.fork"]
+PARAMS = ["checkpoint_id", "config", "goto", "interrupt_id", "keys", "message", "namespace", "responses"]
 INSPECTOR = {
     "threads": ["text", "status", "limit"],
     "thread": ["thread", "ns"],
@@ -80,6 +82,7 @@ class Requests:
             (m, path, route) for path, each in document["paths"].items() for m, route in each.items()
         ]
         self.known = {"assistant_id": [*SERVED], "thread_id": ["t"], "run_id": ["r"], "checkpoint_id": ["c"]}
+        self.known |= {"graph_id": [*SERVED], "cron_id": ["c"], "schedule": ["0 0 1 1 *"], "channels": [["values"]]}
 
     def chance(self, odds):
         return self.random.random() < odds
@@ -95,6 +98,10 @@ class Requests:
         pick = self.random.choice
         if self.chance(0.04):
             return self.anything()
+        if name == "method":
+            return pick(METHODS)
+        if name == "params":
+            return {name: self.value({}, name) for name in ("assistant_id", "input", pick(PARAMS))}
         if name in self.known and self.chance(0.9):
             return pick(self.known[name][-4:])
         if "$ref" in schema or "anyOf" in schema:
@@ -147,9 +154,30 @@ class Requests:
 
     def learn(self, response):
         """Later requests name the threads, runs and checkpoints that exist."""
-        for name, id in re.findall(r'"(thread_id|run_id|checkpoint_id)":"([\w-]{1,40})"', response.text)[:3]:
+        for name, id in re.findall(r'"(thread_id|run_id|checkpoint_id|cron_id|assistant_id)":"([\w-]{1,40})"', response.text)[:3]:
             if id not in self.known[name][-4:]:
                 self.known[name].append(id)
+
+
+def impatient(app):
+    """Its client leaves a response that stays open, as that of a thread or of a delayed run does."""
+
+    async def leaving(scope, receive, send):
+        is_open = False
+
+        async def note(message):
+            nonlocal is_open
+            is_open = message["type"] == "http.response.start" or message.get("more_body", False)
+            await send(message)
+
+        async def leave():
+            return await (asyncio.sleep(0.05, {"type": "http.disconnect"}) if is_open else receive())
+
+        await app(scope, leave, note)
+        if is_open:
+            await send({"type": "http.response.body"})
+
+    return leaving
 
 
 @pytest.mark.filterwarnings("ignore:The key")
@@ -162,7 +190,7 @@ async def test_no_request_fails_the_server_or_takes_much_time_or_memory(seed, tm
     caplog.set_level(logging.ERROR)
     async with (
         server.lifespan(),
-        httpx.AsyncClient(transport=httpx.ASGITransport(server), base_url="http://localhost") as http,
+        httpx.AsyncClient(transport=httpx.ASGITransport(impatient(server)), base_url="http://localhost") as http,
     ):
         requests, codes = Requests((await http.get("/openapi.json")).json(), seed), set()
         tracemalloc.start()
