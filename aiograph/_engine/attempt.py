@@ -57,7 +57,7 @@ class Attempt:
     pauses = False
     """True once a `GraphInterrupt` has been raised into its code."""
     starved = False
-    """True once a budget has stopped one of its calls or subgraphs."""
+    """True once a budget or a drain has stopped one of its calls or subgraphs."""
     crowded_out = False
     """True if its provider said "too many requests" while it was taking other calls of the same limit."""
     pushed: Sequence[Write] = ()

@@ -28,7 +28,7 @@ from aiograph._engine.run import Run, Task
 from aiograph._sync_loop import SyncLoop, background_loop
 from aiograph._waits import Loop, Signal, all_ended, despite_cancel, loop_here, running_loop
 from aiograph.errors import (
-    BudgetExceededError,
+    HALTS,
     GraphBubbleUp,
     GraphInterrupt,
     ParentCommand,
@@ -197,7 +197,7 @@ class Calls:
             self._owner.push(key, value)
         if task.status != "done":
             self._unfinished.append(task)
-            self._owner.attempt.starved |= isinstance(task.error, BudgetExceededError)
+            self._owner.attempt.starved |= isinstance(task.error, HALTS)
         elif task.ended and self._may_repeat():
             kept = task.outcome._replace(result=afresh(task.outcome.result))
             task.run.call_outcomes[task.position.step, task.due.key] = kept

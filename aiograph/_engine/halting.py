@@ -31,3 +31,11 @@ def halt_of_task(task: Task) -> GraphDrained | BudgetExceededError | None:
     if node.hidden or node.name == START:
         return None
     return halt_of(task.run, drains=task.owner is None or node.body.window is not None)
+
+
+def halt_within(task: Task) -> GraphDrained | BudgetExceededError | None:
+    """The halt of its run, if that has stopped one of its calls or subgraphs.
+
+    Whatever its code returns or raises after that rests on work that was not done, so it counts for nothing.
+    """
+    return halt_of(task.run) if task.attempt.starved else None

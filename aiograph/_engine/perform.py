@@ -23,7 +23,7 @@ from aiograph._core.updates import check_commands_from_below, route, to_update
 from aiograph._core.wiring import Action, Router
 from aiograph._engine import tracebacks
 from aiograph._engine.attempt import NODE, QUESTION, strand
-from aiograph._engine.halting import halt_of, halt_of_task
+from aiograph._engine.halting import halt_of_task, halt_within
 from aiograph._engine.launcher import Launcher
 from aiograph._engine.run import Task
 from aiograph._ids import question_id
@@ -31,6 +31,7 @@ from aiograph._sync_loop import SyncLoop
 from aiograph._waits import all_ended, in_thread, on_asyncio, running_loop
 from aiograph.errors import (
     HALTS,
+    GraphBubbleUp,
     GraphInterrupt,
     NodeCancelledError,
     ParentCommand,
@@ -89,6 +90,10 @@ async def perform(task: Task, launcher: Launcher) -> None:
             _after_swallowing(task)
     except BaseException as raised:
         error = _as_one(raised)
+        if isinstance(error, Exception) and not (
+            isinstance(error, GraphBubbleUp) or is_invalid_resume(error)
+        ):
+            error = _give_way(task) or error
         if task.calls is not None:
             error = await task.calls.wind_up(error)
     try:
@@ -103,10 +108,16 @@ async def perform(task: Task, launcher: Launcher) -> None:
         launcher.settle(task)
 
 
-def _after_swallowing(task: Task) -> None:
-    """Its code has caught what was meant for the run. Only a budget of its own is for it to catch."""
-    if task.attempt.starved and (halt := halt_of(task.run, drains=False)) is not None:
+def _give_way(task: Task) -> Exception | None:
+    """If a halt has reached its code, drop what that code made of it, and return the halt."""
+    if (halt := halt_within(task)) is not None:
         task.outcome, task.reduced = task.outcome._replace(writes=None, goto=(), result=None), None
+    return halt
+
+
+def _after_swallowing(task: Task) -> None:
+    """Its code has caught what was meant for the run. Only a halt of its own is for it to catch."""
+    if (halt := _give_way(task)) is not None:
         raise halt
     if task.attempt.pauses:
         warnings.warn(

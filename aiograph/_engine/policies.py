@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from aiograph._core.wiring import Action
 from aiograph._engine import batching, logs, tracebacks
 from aiograph._engine.attempt import Attempt, begun
-from aiograph._engine.halting import halt_of_task
+from aiograph._engine.halting import halt_of, halt_of_task, halt_within
 from aiograph._engine.perform import NodeCall, call_action, call_async, save
 from aiograph._engine.run import Task
 from aiograph._sync_loop import SyncLoop
@@ -195,6 +195,8 @@ def with_retries(call: NodeCall, policies: Sequence[RetryPolicy]) -> NodeCall:
                 await sleep(delay)
             task.attempt = Attempt()  # The same questions, calls and subgraphs come again.
             task.attempt.number = number + 1
+            if (halt := halt_of(task.run, drains=False)) is not None:
+                raise halt
 
     return retrying
 
@@ -231,7 +233,9 @@ def _matches(policy: RetryPolicy, error: Exception) -> bool:
 
 
 def _may_recover(task: Task, error: Exception) -> bool:
-    return not (isinstance(error, GraphBubbleUp) or task.stopping or is_invalid_resume(error))
+    return not (
+        isinstance(error, GraphBubbleUp) or task.stopping or is_invalid_resume(error) or halt_within(task)
+    )
 
 
 async def _end_attempt(task: Task, error: Exception) -> None:

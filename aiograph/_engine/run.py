@@ -480,7 +480,7 @@ class Task:
 
     @property
     def should_have_raised(self) -> bool:
-        """Whether a question or a spent budget has been raised into its code."""
+        """Whether a question or a halt has been raised into its code."""
         return self._attempt is not None and (self._attempt.pauses or self._attempt.starved)
 
     @property
@@ -548,6 +548,7 @@ class Task:
             wait = Wait(value, id, response_schema=schema, kind=terms.kind, deadline=terms.deadline)
             if terms.kind == "pause" and wait.is_over(_clock.now()):
                 return None
+            self.attempt.pauses = True
             self.attempt.begin(wait)
             raise GraphInterrupt((wait,))
         answer = afresh(top.outcome.answers[id])

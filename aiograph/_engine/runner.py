@@ -34,7 +34,6 @@ from aiograph._waits import Signal, running_loop
 from aiograph.constants import START
 from aiograph.errors import (
     HALTS,
-    BudgetExceededError,
     GraphInterrupt,
     GraphRecursionError,
     ParentCommand,
@@ -135,7 +134,7 @@ async def execute(run: Run, input: Any) -> None:
             opening.hand_back(run, parent)
     except BaseException as raised:
         error = raised
-        if run.caller is not None and isinstance(raised, BudgetExceededError):
+        if run.caller is not None and isinstance(raised, HALTS):
             run.caller.attempt.starved = True
         if isinstance(launcher, Overlap) and run.stop is None and not isinstance(raised, GeneratorExit):
             await _end_early_work(run, launcher)

@@ -8,7 +8,7 @@ from itertools import count
 
 import pytest
 
-from aiograph import START, Budget, InMemorySaver, Limit, Send, StateGraph
+from aiograph import START, Budget, InMemorySaver, Limit, RetryPolicy, Send, StateGraph
 from aiograph.config import record_usage
 from aiograph.errors import BudgetExceededError, GraphDrained
 from aiograph.func import entrypoint, task
@@ -142,6 +142,63 @@ async def test_a_node_that_catches_the_runs_budget_error_is_stopped_all_the_same
     with pytest.raises(BudgetExceededError):
         await first
     assert ((await graph.ainvoke(None, thread()))["log"], model.calls.total()) == ([*STAGES], 5)
+
+
+@pytest.mark.parametrize("halt", [BudgetExceededError, GraphDrained])
+@pytest.mark.parametrize("handled", [False, True])
+@pytest.mark.parametrize("style", ["swallows", "wraps", "groups"])
+async def test_what_a_node_makes_of_a_halt_counts_for_nothing(style, handled, halt):
+    paid, control = [], RunControl()
+
+    @task(limit=Limit(concurrency=2))
+    async def call(n):
+        paid.append(n)
+        await quiet(20 + 100 * n)
+        record_usage(total_tokens=1)
+        control.request_drain()
+        return n
+
+    async def one(n):
+        return await call(n)
+
+    async def node(_):
+        if style == "groups":
+            async with asyncio.TaskGroup() as group:
+                calls = [group.create_task(one(n)) for n in range(4)]
+            return {"log": [each.result() for each in calls]}
+        try:
+            return {"log": await asyncio.gather(*map(one, range(4)))}
+        except Exception as error:
+            if style == "wraps":
+                raise RuntimeError("The model failed.") from error
+            return {"log": ["gave up"]}
+
+    handler = (lambda _: {"log": ["handled"]}) if handled else None
+    graph = line(("node", node), error_handler=handler).compile(InMemorySaver())
+    options = {"control": control} if halt is GraphDrained else {"budget": Budget(total_tokens=1)}
+    with pytest.raises(halt):
+        await graph.ainvoke({}, thread(), **options)
+    assert (await graph.ainvoke(None, thread()))["log"] == sorted(paid) == [0, 1, 2, 3]
+
+
+def test_no_retry_starts_once_the_budget_is_spent():
+    calls = count()
+
+    def flaky(_):
+        record_usage(total_tokens=100)
+        if (number := next(calls)) < 3:
+            raise ConnectionError
+        return {"log": [number]}
+
+    retries = RetryPolicy(max_attempts=9, initial_interval=0, jitter=False)
+    graph, budget = (
+        line(("a", flaky), retry_policy=retries).compile(InMemorySaver()),
+        Budget(total_tokens=200),
+    )
+    with pytest.raises(BudgetExceededError):
+        graph.invoke({}, thread(), budget=budget)
+    assert budget.spent == {"total_tokens": 200}
+    assert graph.invoke(None, thread())["log"] == [3]
 
 
 async def test_a_budget_that_the_last_call_spends_raises_nothing():

@@ -46,13 +46,13 @@ def test_an_error_in_a_send_says_which():
     assert note.startswith("In Send 2 of that step, whose arg is {'n': 0, 't': 'xxx") and len(note) < 200
 
 
-@pytest.mark.parametrize("in_subgraph", [False, True])
-def test_a_node_that_swallows_its_question_is_told(in_subgraph):
+@pytest.mark.parametrize(("in_subgraph", "timeout"), [(False, None), (True, None), (False, 60)])
+def test_a_node_that_swallows_its_question_is_told(in_subgraph, timeout):
     inner = line(("ask", interrupt)).compile()
 
     def careless(state):
         try:
-            inner.invoke({}) if in_subgraph else interrupt("sure?")
+            inner.invoke({}) if in_subgraph else interrupt("sure?", timeout=timeout)
         except Exception:
             return {"log": ["went on"]}
 

@@ -82,7 +82,12 @@ class Requests:
             (m, path, route) for path, each in document["paths"].items() for m, route in each.items()
         ]
         self.known = {"assistant_id": [*SERVED], "thread_id": ["t"], "run_id": ["r"], "checkpoint_id": ["c"]}
-        self.known |= {"graph_id": [*SERVED], "cron_id": ["c"], "schedule": ["0 0 1 1 *"], "channels": [["values"]]}
+        self.known |= {
+            "graph_id": [*SERVED],
+            "cron_id": ["c"],
+            "schedule": ["0 0 1 1 *"],
+            "channels": [["values"]],
+        }
 
     def chance(self, odds):
         return self.random.random() < odds
@@ -154,7 +159,9 @@ class Requests:
 
     def learn(self, response):
         """Later requests name the threads, runs and checkpoints that exist."""
-        for name, id in re.findall(r'"(thread_id|run_id|checkpoint_id|cron_id|assistant_id)":"([\w-]{1,40})"', response.text)[:3]:
+        for name, id in re.findall(
+            r'"(thread_id|run_id|checkpoint_id|cron_id|assistant_id)":"([\w-]{1,40})"', response.text
+        )[:3]:
             if id not in self.known[name][-4:]:
                 self.known[name].append(id)
 
@@ -190,7 +197,9 @@ async def test_no_request_fails_the_server_or_takes_much_time_or_memory(seed, tm
     caplog.set_level(logging.ERROR)
     async with (
         server.lifespan(),
-        httpx.AsyncClient(transport=httpx.ASGITransport(impatient(server)), base_url="http://localhost") as http,
+        httpx.AsyncClient(
+            transport=httpx.ASGITransport(impatient(server)), base_url="http://localhost"
+        ) as http,
     ):
         requests, codes = Requests((await http.get("/openapi.json")).json(), seed), set()
         tracemalloc.start()
