@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, TypeAlias
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Generic,
+    Literal,
+    NamedTuple,
+    NotRequired,
+    Required,
+    Self,
+    TypeAlias,
+    overload,
+)
 
-from typing_extensions import TypedDict, TypeVar
+from typing_extensions import ReadOnly, TypedDict, TypeVar
 
 from aiograph import _context
 
@@ -53,6 +65,8 @@ __all__ = [
 
 _T = TypeVar("_T", default=Any)
 _O = TypeVar("_O", default=Any)
+_Values_co = TypeVar("_Values_co", default=Any, covariant=True)
+_Metadata_co = TypeVar("_Metadata_co", default=Any, covariant=True)
 
 All: TypeAlias = Literal["*"]
 Durability: TypeAlias = Literal["sync", "async", "exit"]
@@ -72,15 +86,102 @@ Checkpointer: TypeAlias = Any
 class StreamPart(TypedDict, Generic[_T, _O], total=False):
     """A chunk of a stream with `version="v2"`. Only a `values` part has `interrupts`."""
 
-    type: StreamMode
-    ns: tuple[str, ...]
-    data: _T
-    interrupts: tuple[Interrupt, ...]
+    type: ReadOnly[Required[StreamMode]]
+    ns: Required[tuple[str, ...]]
+    data: Required[_T]
+    interrupts: ReadOnly[tuple[Interrupt, ...]]
 
 
-ValuesStreamPart = UpdatesStreamPart = MessagesStreamPart = CustomStreamPart = StreamPart
-TaskPayload = TaskResultPayload = CheckpointPayload = DebugPayload = ToolsPayload = dict[str, Any]
-CheckpointStreamPart = TasksStreamPart = DebugStreamPart = ToolsStreamPart = StreamPart
+TaskPayload: TypeAlias = dict[str, Any]
+TaskResultPayload: TypeAlias = dict[str, Any]
+CheckpointPayload: TypeAlias = dict[str, Any]
+DebugPayload: TypeAlias = dict[str, Any]
+ToolsPayload: TypeAlias = dict[str, Any]
+
+if TYPE_CHECKING:  # At run time every part is a plain dict, and a snapshot holds plain dicts.
+
+    class _Part(TypedDict):
+        ns: tuple[str, ...]
+        interrupts: ReadOnly[NotRequired[tuple[Interrupt, ...]]]
+
+    class ValuesStreamPart(_Part, Generic[_T, _O]):
+        """The whole state after a step, and the questions if the run paused there."""
+
+        type: Literal["values"]
+        data: _T
+        interrupts: tuple[Interrupt, ...]
+
+    class UpdatesStreamPart(_Part, Generic[_T, _O]):
+        """What a task wrote, as `{node: update}`."""
+
+        type: Literal["updates"]
+        data: dict[str, Any]
+
+    class MessagesStreamPart(_Part, Generic[_T, _O]):
+        """A token or a whole message, with its metadata."""
+
+        type: Literal["messages"]
+        data: tuple[Any, dict[str, Any]]
+
+    class CustomStreamPart(_Part, Generic[_T, _O]):
+        """What a node gave its `writer`."""
+
+        type: Literal["custom"]
+        data: Any
+
+    class TasksStreamPart(_Part, Generic[_T, _O]):
+        """The start or the result of a task."""
+
+        type: Literal["tasks"]
+        data: TaskPayload
+
+    class CheckpointStreamPart(_Part, Generic[_T, _O]):
+        """A snapshot that was just made."""
+
+        type: Literal["checkpoints"]
+        data: CheckpointPayload
+
+    class DebugStreamPart(_Part, Generic[_T, _O]):
+        """A task or a checkpoint, with its step and time."""
+
+        type: Literal["debug"]
+        data: DebugPayload
+
+    class ToolsStreamPart(_Part, Generic[_T, _O]):
+        """The start, the output or the end of a tool call."""
+
+        type: Literal["tools"]
+        data: ToolsPayload
+
+    class _OpenDict(dict[str, Any], Any):  # type: ignore[misc]
+        """A dict that also passes for a program's own `TypedDict`."""
+
+        def __get__(self, *_: object) -> Self: ...  # Or pyright takes the base's, which gives `Any`.
+
+    class StateValues(_OpenDict):
+        """A dict of the keys that have a value so far, also where the state is a dataclass or a model."""
+
+        def __getitem__(self, key: Any, /) -> Any: ...  # The state may be a list.
+        def __iter__(self) -> Iterator[Any]: ...
+
+    class SnapshotMetadata(_OpenDict):
+        """A snapshot's `step`, `source`, `nodes` and `parents`, and the metadata of its call."""
+
+        @overload
+        def __getitem__(self, key: Literal["step"], /) -> int: ...
+        @overload
+        def __getitem__(self, key: Literal["source"], /) -> str: ...
+        @overload
+        def __getitem__(self, key: Literal["nodes"], /) -> list[str]: ...
+        @overload
+        def __getitem__(self, key: Literal["parents"], /) -> dict[str, str]: ...
+        @overload
+        def __getitem__(self, key: str, /) -> Any: ...
+        def __getitem__(self, key: str, /) -> Any: ...
+
+else:
+    ValuesStreamPart = UpdatesStreamPart = MessagesStreamPart = CustomStreamPart = StreamPart
+    CheckpointStreamPart = TasksStreamPart = DebugStreamPart = ToolsStreamPart = StreamPart
 
 
 def default_retry_on(error: Exception) -> bool:
@@ -312,13 +413,13 @@ class ThreadProblem:
     message: str
 
 
-class StateSnapshot(NamedTuple):
+class StateSnapshot(NamedTuple, Generic[_Values_co, _Metadata_co]):
     """A thread at one checkpoint. Pass its `config` to a call to run or edit from there."""
 
-    values: Any
+    values: _Values_co
     next: tuple[str, ...]
     config: RunnableConfig
-    metadata: Any
+    metadata: _Metadata_co
     created_at: str | None
     parent_config: RunnableConfig | None
     tasks: tuple[PregelTask, ...]
@@ -343,6 +444,16 @@ class GraphOutput(Generic[_T]):
         return key in (self.value if isinstance(self.value, dict) else vars(self.value))
 
 
+@overload
+def interrupt(value: Any, *, response_schema: type[_T], timeout: float | timedelta | None = None) -> _T: ...
+@overload
+def interrupt(
+    value: Any, *, response_schema: type[_T], timeout: float | timedelta | None = None, default: _O
+) -> _T | _O: ...
+@overload
+def interrupt(
+    value: Any, *, response_schema: Any = None, timeout: float | timedelta | None = None, default: Any = ...
+) -> Any: ...
 def interrupt(
     value: Any,
     *,

@@ -1,47 +1,65 @@
-"""Running a compiled graph: invoke, stream and batch, each with its sync twin."""
+"""Running a compiled graph: invoke and stream, each with its sync twin."""
+
+# mypy takes one mode, which is a string, for a possible sequence of modes.
+# mypy: disable-error-code="overload-overlap"
 
 from __future__ import annotations
 
 from collections.abc import (
     AsyncGenerator,
-    AsyncIterable,
     Callable,
     Generator,
-    Iterable,
     Mapping,
     Sequence,
-    Sized,
 )
 from contextlib import aclosing
 from functools import partial, update_wrapper
 from types import MethodType
-from typing import Any, Generic, Literal, TypeAlias, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar, Unpack, cast, overload
 
 from typing_extensions import TypedDict
 
 from aiograph._context import current
-from aiograph._engine import batching, consuming
+from aiograph._engine import consuming
 from aiograph._engine.claims import place_of
-from aiograph._engine.options import merge_configs, parse_options
+from aiograph._engine.options import parse_options
 from aiograph._engine.plan import HasPlan, OnBusy, OnUnfinished
-from aiograph._engine.run import Run, Task
+from aiograph._engine.run import Run
 from aiograph._engine.runner import execute, new_run
 from aiograph._engine.stream import Stream, call_result, check_version
-from aiograph._waits import iterate, run_blocking
+from aiograph._waits import run_blocking
 from aiograph.limits import Budget
 from aiograph.runtime import RunControl
-from aiograph.types import All, Command, Durability, StreamMode
-from aiograph.typing import ContextT, InputT
+from aiograph.types import All, Command, Durability, GraphOutput, StreamMode
+from aiograph.typing import ContextT, InputT, OutputT, StateT
+
+if TYPE_CHECKING:
+    from aiograph.types import (
+        CheckpointStreamPart,
+        CustomStreamPart,
+        DebugStreamPart,
+        MessagesStreamPart,
+        TasksStreamPart,
+        ToolsStreamPart,
+        UpdatesStreamPart,
+        ValuesStreamPart,
+    )
+
+    _DetailMode: TypeAlias = Literal["tasks", "checkpoints", "debug", "tools"]
+    _Details: TypeAlias = TasksStreamPart | CheckpointStreamPart | DebugStreamPart | ToolsStreamPart
+    _Parts: TypeAlias = (
+        ValuesStreamPart[StateT] | UpdatesStreamPart | MessagesStreamPart | CustomStreamPart | _Details
+    )
+    Input: TypeAlias = InputT | Command[Any] | None
 
 Config: TypeAlias = Mapping[str, Any] | None
 Modes: TypeAlias = StreamMode | Sequence[StreamMode]
 Version: TypeAlias = Literal["v1", "v2"]
 
 
-class CallArguments(TypedDict, Generic[ContextT], total=False):
+class RunArguments(TypedDict, Generic[ContextT], total=False):
     context: ContextT | Mapping[str, Any] | None
     print_mode: Modes
-    output_keys: str | Sequence[str] | None
     interrupt_before: All | Sequence[str] | None
     interrupt_after: All | Sequence[str] | None
     durability: Durability | None
@@ -53,6 +71,18 @@ class CallArguments(TypedDict, Generic[ContextT], total=False):
     busy_timeout: float | None
     on_unfinished: OnUnfinished | None
     request_key: str | None
+
+
+class CallArguments(RunArguments[ContextT], total=False):
+    output_keys: str | Sequence[str] | None
+
+
+class _StreamArguments(CallArguments[ContextT], total=False):
+    subgraphs: bool
+
+
+class InvokeArguments(_StreamArguments[ContextT], total=False):
+    stream_mode: Modes
 
 
 _F = TypeVar("_F")
@@ -78,7 +108,7 @@ def _placed_when_called(method: _F) -> _F:
     return cast(_F, update_wrapper(_PlacedWhenCalled(method), method))  # type: ignore[arg-type]
 
 
-class Invocable(HasPlan, Generic[InputT, ContextT]):
+class Invocable(HasPlan, Generic[StateT, ContextT, InputT, OutputT]):
     stream_mode: Modes = "updates"
     """What `stream` yields when a call does not say."""
 
@@ -95,6 +125,31 @@ class Invocable(HasPlan, Generic[InputT, ContextT]):
             options["_place"] = place_of(self._plan, config, input)
         modes = modes or self.stream_mode
         return lambda: Stream(self._run(input, config, options), modes, subgraphs=subgraphs, version=version)
+
+    if TYPE_CHECKING:
+        # fmt: off
+        @overload
+        async def ainvoke(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v1"] = "v1",
+            **options: Unpack[InvokeArguments[ContextT]],
+        ) -> Any: ...
+        @overload
+        async def ainvoke(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v2"],
+            stream_mode: Literal["values"] = "values", subgraphs: bool = False,
+            **options: Unpack[RunArguments[ContextT]],
+        ) -> GraphOutput[OutputT]: ...
+        @overload
+        async def ainvoke(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v2"],
+            stream_mode: Literal["values"] = "values", **options: Unpack[_StreamArguments[ContextT]],
+        ) -> GraphOutput[Any]: ...
+        @overload
+        async def ainvoke(
+            self, input: Input[InputT], config: Config = None, *, version: Version,
+            **options: Unpack[InvokeArguments[ContextT]],
+        ) -> Any: ...
+        # fmt: on
 
     @_placed_when_called
     async def ainvoke(
@@ -124,6 +179,31 @@ class Invocable(HasPlan, Generic[InputT, ContextT]):
         await execute(run, input)
         return call_result(run, version)
 
+    if TYPE_CHECKING:
+        # fmt: off
+        @overload
+        def invoke(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v1"] = "v1",
+            **options: Unpack[InvokeArguments[ContextT]],
+        ) -> Any: ...
+        @overload
+        def invoke(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v2"],
+            stream_mode: Literal["values"] = "values", subgraphs: bool = False,
+            **options: Unpack[RunArguments[ContextT]],
+        ) -> GraphOutput[OutputT]: ...
+        @overload
+        def invoke(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v2"],
+            stream_mode: Literal["values"] = "values", **options: Unpack[_StreamArguments[ContextT]],
+        ) -> GraphOutput[Any]: ...
+        @overload
+        def invoke(
+            self, input: Input[InputT], config: Config = None, *, version: Version,
+            **options: Unpack[InvokeArguments[ContextT]],
+        ) -> Any: ...
+        # fmt: on
+
     def invoke(
         self,
         input: InputT | Command[Any] | None,
@@ -147,6 +227,80 @@ class Invocable(HasPlan, Generic[InputT, ContextT]):
         run_blocking(execute(run, input))
         return call_result(run, version)
 
+    if TYPE_CHECKING:  # The modes choose the parts. `subgraphs` and `output_keys` bring other states.
+        # fmt: off
+        @overload
+        def astream(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v1"] = "v1",
+            stream_mode: Modes | None = None, **options: Unpack[_StreamArguments[ContextT]],
+        ) -> AsyncGenerator[Any, None]: ...
+        @overload
+        def astream(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v2"],
+            stream_mode: Literal["updates"] | None = None, **options: Unpack[_StreamArguments[ContextT]],
+        ) -> AsyncGenerator[UpdatesStreamPart, None]: ...
+        @overload
+        def astream(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v2"],
+            stream_mode: Literal["values"], subgraphs: Literal[False] = False,
+            **options: Unpack[RunArguments[ContextT]],
+        ) -> AsyncGenerator[ValuesStreamPart[StateT], None]: ...
+        @overload
+        def astream(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v2"],
+            stream_mode: Literal["values"], **options: Unpack[_StreamArguments[ContextT]],
+        ) -> AsyncGenerator[ValuesStreamPart, None]: ...
+        @overload
+        def astream(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v2"],
+            stream_mode: Literal["messages"], **options: Unpack[_StreamArguments[ContextT]],
+        ) -> AsyncGenerator[MessagesStreamPart, None]: ...
+        @overload
+        def astream(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v2"],
+            stream_mode: Literal["custom"], **options: Unpack[_StreamArguments[ContextT]],
+        ) -> AsyncGenerator[CustomStreamPart, None]: ...
+        @overload
+        def astream(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v2"],
+            stream_mode: _DetailMode, **options: Unpack[_StreamArguments[ContextT]],
+        ) -> AsyncGenerator[_Details, None]: ...
+        @overload
+        def astream(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v2"],
+            stream_mode: Sequence[Literal["updates", "custom"]],
+            **options: Unpack[_StreamArguments[ContextT]],
+        ) -> AsyncGenerator[UpdatesStreamPart | CustomStreamPart, None]: ...
+        @overload
+        def astream(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v2"],
+            stream_mode: Sequence[Literal["messages", "custom"]],
+            **options: Unpack[_StreamArguments[ContextT]],
+        ) -> AsyncGenerator[MessagesStreamPart | CustomStreamPart, None]: ...
+        @overload
+        def astream(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v2"],
+            stream_mode: Sequence[Literal["updates", "messages", "custom"]],
+            **options: Unpack[_StreamArguments[ContextT]],
+        ) -> AsyncGenerator[UpdatesStreamPart | MessagesStreamPart | CustomStreamPart, None]: ...
+        @overload
+        def astream(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v2"],
+            stream_mode: Modes | None, subgraphs: Literal[False] = False,
+            **options: Unpack[RunArguments[ContextT]],
+        ) -> AsyncGenerator[_Parts[StateT], None]: ...
+        @overload
+        def astream(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v2"],
+            stream_mode: Modes | None, **options: Unpack[_StreamArguments[ContextT]],
+        ) -> AsyncGenerator[_Parts[Any], None]: ...
+        @overload
+        def astream(
+            self, input: Input[InputT], config: Config = None, *, version: Version,
+            stream_mode: Modes | None = None, **options: Unpack[_StreamArguments[ContextT]],
+        ) -> AsyncGenerator[Any, None]: ...
+        # fmt: on
+
     def astream(
         self,
         input: InputT | Command[Any] | None,
@@ -164,6 +318,80 @@ class Invocable(HasPlan, Generic[InputT, ContextT]):
         """
         return consuming.read(self._stream(input, config, stream_mode, subgraphs, version, options), input)
 
+    if TYPE_CHECKING:
+        # fmt: off
+        @overload
+        def stream(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v1"] = "v1",
+            stream_mode: Modes | None = None, **options: Unpack[_StreamArguments[ContextT]],
+        ) -> Generator[Any, None, None]: ...
+        @overload
+        def stream(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v2"],
+            stream_mode: Literal["updates"] | None = None, **options: Unpack[_StreamArguments[ContextT]],
+        ) -> Generator[UpdatesStreamPart, None, None]: ...
+        @overload
+        def stream(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v2"],
+            stream_mode: Literal["values"], subgraphs: Literal[False] = False,
+            **options: Unpack[RunArguments[ContextT]],
+        ) -> Generator[ValuesStreamPart[StateT], None, None]: ...
+        @overload
+        def stream(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v2"],
+            stream_mode: Literal["values"], **options: Unpack[_StreamArguments[ContextT]],
+        ) -> Generator[ValuesStreamPart, None, None]: ...
+        @overload
+        def stream(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v2"],
+            stream_mode: Literal["messages"], **options: Unpack[_StreamArguments[ContextT]],
+        ) -> Generator[MessagesStreamPart, None, None]: ...
+        @overload
+        def stream(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v2"],
+            stream_mode: Literal["custom"], **options: Unpack[_StreamArguments[ContextT]],
+        ) -> Generator[CustomStreamPart, None, None]: ...
+        @overload
+        def stream(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v2"],
+            stream_mode: _DetailMode, **options: Unpack[_StreamArguments[ContextT]],
+        ) -> Generator[_Details, None, None]: ...
+        @overload
+        def stream(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v2"],
+            stream_mode: Sequence[Literal["updates", "custom"]],
+            **options: Unpack[_StreamArguments[ContextT]],
+        ) -> Generator[UpdatesStreamPart | CustomStreamPart, None, None]: ...
+        @overload
+        def stream(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v2"],
+            stream_mode: Sequence[Literal["messages", "custom"]],
+            **options: Unpack[_StreamArguments[ContextT]],
+        ) -> Generator[MessagesStreamPart | CustomStreamPart, None, None]: ...
+        @overload
+        def stream(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v2"],
+            stream_mode: Sequence[Literal["updates", "messages", "custom"]],
+            **options: Unpack[_StreamArguments[ContextT]],
+        ) -> Generator[UpdatesStreamPart | MessagesStreamPart | CustomStreamPart, None, None]: ...
+        @overload
+        def stream(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v2"],
+            stream_mode: Modes | None, subgraphs: Literal[False] = False,
+            **options: Unpack[RunArguments[ContextT]],
+        ) -> Generator[_Parts[StateT], None, None]: ...
+        @overload
+        def stream(
+            self, input: Input[InputT], config: Config = None, *, version: Literal["v2"],
+            stream_mode: Modes | None, **options: Unpack[_StreamArguments[ContextT]],
+        ) -> Generator[_Parts[Any], None, None]: ...
+        @overload
+        def stream(
+            self, input: Input[InputT], config: Config = None, *, version: Version,
+            stream_mode: Modes | None = None, **options: Unpack[_StreamArguments[ContextT]],
+        ) -> Generator[Any, None, None]: ...
+        # fmt: on
+
     def stream(
         self,
         input: InputT | Command[Any] | None,
@@ -178,120 +406,3 @@ class Invocable(HasPlan, Generic[InputT, ContextT]):
         return consuming.read_sync(
             self._stream(input, config, stream_mode, subgraphs, version, options), input
         )
-
-    def abatch_as_completed(
-        self,
-        inputs: Iterable[InputT | Command[Any] | None] | AsyncIterable[InputT | Command[Any] | None],
-        config: Config | Sequence[Config] = None,
-        *,
-        return_exceptions: bool = False,
-        max_concurrency: int | None = None,
-        name: str | None = None,
-        key: Callable[[InputT], str | int] | None = None,
-        only_failed: bool = False,
-        rerun_from: str | None = None,
-        progress: bool = False,
-        **options: Any,
-    ) -> AsyncGenerator[tuple[int, Any], None]:
-        """Run each input, and yield `(index, result)` as each ends. Lazy inputs take constant memory.
-
-        Args:
-            inputs: One input for each run.
-            config: One config, or one for each input.
-            return_exceptions: Give an item's error as its result, instead of raising it.
-            max_concurrency: The most runs at once.
-            name: Gives each input a thread, so that running the batch again returns the finished results
-                and continues the rest. It warns with `StaleResultsWarning` if other code has made them.
-            key: Gives an input of a named batch its identity, wherever it stands. Without it, that is its
-                index. Either way, an input whose content has changed runs afresh.
-            only_failed: Run only the failed items of a named batch. Finished ones still give their results.
-                The others give none, and are `None` in the list of `abatch`.
-            rerun_from: A node. Each item of a named batch runs again from the first step that ran it, once
-                for the same code, `context` and `configurable`. So a rerun that was stopped can be repeated.
-            progress: Show a live view.
-            **options: As for `ainvoke`. A `budget` is shared by all items.
-
-        Raises:
-            BudgetExceededError: After the results of the items that have finished. With
-                `return_exceptions` and inputs that have a length, it is the result of each other item.
-
-        Example:
-            graph.abatch_as_completed(documents, name="march", key=lambda document: document["path"])
-        """
-        from aiograph.graph._named_batch import Choice, NamedBatch, raising_at_the_end
-
-        choice = Choice(key, only_failed, rerun_from)
-        if name is None and any(choice):
-            raise ValueError("key=, only_failed= and rerun_from= are for a batch with a name. Pass name=.")
-        configs = config if isinstance(config, Sequence) else None
-        if configs is not None and isinstance(inputs, Sized) and len(configs) != len(inputs):
-            raise ValueError(
-                f"There are {len(inputs)} inputs but {len(configs)} configs. Give one, or one each."
-            )
-        shared: Any = config if configs is None else next(iter(configs), None)
-        limits = None if max_concurrency is None else {"max_concurrency": max_concurrency}
-        limit = merge_configs(self._plan.config, shared, limits).get("max_concurrency")
-        limit = limit or (max(len(inputs), 1) if isinstance(inputs, Sized) else batching.LAZY_CONCURRENCY)
-
-        in_order = isinstance(task := current.get(), Task) and not task.races  # Its runs start in turn.
-
-        def start(index: int, input: Any) -> Any:
-            if configs is not None and index >= len(configs):
-                raise ValueError(f"There are more inputs than the {len(configs)} configs.")
-            own = shared if configs is None else configs[index]
-            place: Any = {"_place": place_of(self._plan, own, input, races=False)} if in_order else {}
-            return self.ainvoke(input, own, **options, **place)
-
-        if name is not None and configs is not None:
-            raise ValueError("A batch with a name chooses its own threads. Give it one config, not a list.")
-        if progress:
-            from aiograph._engine.progress import Board
-
-            board = Board(len(inputs) if isinstance(inputs, Sized) else None, is_batch=True)
-            options["_observers"] = (board,)
-        returns_halts = return_exceptions and isinstance(inputs, Sized)  # Lazy inputs may have no end.
-        if name is None:
-            results = batching.as_completed(
-                inputs, start, limit, return_exceptions, returns_halts=returns_halts
-            )
-        else:
-            results = NamedBatch(self, name, shared, options, choice).results(
-                inputs, limit, returns_halts=returns_halts
-            )
-        if progress:
-            results = board.follow(results)
-        if name is not None and not return_exceptions:
-            results = raising_at_the_end(results)
-        return results
-
-    def batch_as_completed(
-        self,
-        inputs: Iterable[InputT | Command[Any] | None],
-        config: Config | Sequence[Config] = None,
-        **options: Any,
-    ) -> Generator[tuple[int, Any], None, None]:
-        """`abatch_as_completed` for sync code. Async nodes make progress only while it is being read."""
-        return iterate(self.abatch_as_completed(inputs, config, **options))
-
-    async def abatch(
-        self,
-        inputs: Iterable[InputT | Command[Any] | None],
-        config: Config | Sequence[Config] = None,
-        **options: Any,
-    ) -> list[Any]:
-        """The results of `abatch_as_completed`, which has the same arguments, in the order of `inputs`."""
-        inputs = [*inputs]
-        results: list[Any] = [None] * len(inputs)
-        async with aclosing(self.abatch_as_completed(inputs, config, **options)) as completed:
-            async for index, result in completed:
-                results[index] = result
-        return results
-
-    def batch(
-        self,
-        inputs: Iterable[InputT | Command[Any] | None],
-        config: Config | Sequence[Config] = None,
-        **options: Any,
-    ) -> list[Any]:
-        """`abatch` for sync code."""
-        return run_blocking(self.abatch(inputs, config, **options))

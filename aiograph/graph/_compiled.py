@@ -13,7 +13,7 @@ from aiograph._engine.options import merge_configs
 from aiograph._engine.plan import Plan
 from aiograph._suggest import suggest
 from aiograph._waits import run_blocking
-from aiograph.graph._calls import Invocable
+from aiograph.graph._batches import Batching
 from aiograph.graph._events import Sending, Waking
 from aiograph.graph._history import History
 from aiograph.graph._node import CompiledNode
@@ -42,7 +42,7 @@ _INSTEAD = {
 
 
 class CompiledStateGraph(
-    Invocable[InputT, ContextT],
+    Batching[StateT, ContextT, InputT, OutputT],
     History,
     Upkeep,
     Sending,

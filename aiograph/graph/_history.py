@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from aiograph._engine import editing
 from aiograph._engine.options import Options, check_choice
@@ -14,6 +14,10 @@ from aiograph.types import KeyWrite, RunnableConfig, StateSnapshot, StateUpdate
 
 if TYPE_CHECKING:
     from aiograph._engine.snapshots import ThreadReader
+    from aiograph.types import SnapshotMetadata, StateValues
+
+    # Without `| Any`, mypy rejects `(snapshot.metadata or {}).get("step")`.
+    Snapshot: TypeAlias = StateSnapshot[StateValues | Any, SnapshotMetadata | Any]
 
 
 class History(HasPlan):
@@ -22,14 +26,14 @@ class History(HasPlan):
 
         return ThreadReader(self._plan.saver, config, self._plan)
 
-    async def aget_state(self, config: Mapping[str, Any], *, subgraphs: bool = False) -> StateSnapshot:
+    async def aget_state(self, config: Mapping[str, Any], *, subgraphs: bool = False) -> Snapshot:
         """The thread's newest snapshot, or the one that `config` names.
 
         With `subgraphs=True`, the `state` of each task that runs a subgraph is that subgraph's snapshot.
         """
         return await self._reader(config).state(subgraphs=subgraphs)
 
-    def get_state(self, config: Mapping[str, Any], *, subgraphs: bool = False) -> StateSnapshot:
+    def get_state(self, config: Mapping[str, Any], *, subgraphs: bool = False) -> Snapshot:
         """`aget_state` for sync code."""
         return run_blocking(self.aget_state(config, subgraphs=subgraphs))
 
@@ -41,7 +45,7 @@ class History(HasPlan):
         before: Mapping[str, Any] | None = None,
         limit: int | None = None,
         oldest_first: bool = False,
-    ) -> AsyncGenerator[StateSnapshot, None]:
+    ) -> AsyncGenerator[Snapshot, None]:
         """The thread's snapshots, newest first, read a page at a time.
 
         `filter` is matched against their metadata, and `before` is the config of a snapshot.
@@ -61,7 +65,7 @@ class History(HasPlan):
         before: Mapping[str, Any] | None = None,
         limit: int | None = None,
         oldest_first: bool = False,
-    ) -> Generator[StateSnapshot, None, None]:
+    ) -> Generator[Snapshot, None, None]:
         """`aget_state_history` for sync code."""
         pages = self._reader(config).history(
             filter=filter, before=before, limit=limit, oldest_first=oldest_first

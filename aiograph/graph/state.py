@@ -49,6 +49,8 @@ if TYPE_CHECKING:
 __all__ = ["CompiledStateGraph", "StateGraph"]
 
 _T = TypeVar("_T")
+_C = TypeVar("_C", default=Any)
+_I = TypeVar("_I", default=Any)
 _T_contra = TypeVar("_T_contra", contravariant=True)
 
 
@@ -91,13 +93,38 @@ class StateGraph(Blueprint, Generic[StateT, ContextT, InputT, OutputT]):
     `output_schema` narrow the keys that a call takes and returns. Every builder method returns the builder.
     """
 
+    if TYPE_CHECKING:
+
+        @overload
+        def __init__(
+            self: StateGraph[_T, _C, _I, _T],
+            state_schema: type[_T],
+            context_schema: type[_C] | None = None,
+            *,
+            input_schema: type[_I] | None = None,
+            output_schema: None = None,
+        ) -> None: ...
+
+        @overload
+        def __init__(
+            self,
+            state_schema: type[StateT],
+            context_schema: type[ContextT] | None = None,
+            *,
+            input_schema: type[InputT] | None = None,
+            output_schema: type[OutputT] | None = None,
+            config_schema: Any = None,
+            input: Any = None,
+            output: Any = None,
+        ) -> None: ...
+
     def __init__(
         self,
-        state_schema: type[StateT],
-        context_schema: type[ContextT] | None = None,
+        state_schema: type[Any],
+        context_schema: type[Any] | None = None,
         *,
-        input_schema: type[InputT] | None = None,
-        output_schema: type[OutputT] | None = None,
+        input_schema: type[Any] | None = None,
+        output_schema: type[Any] | None = None,
         **early: Any,
     ) -> None:
         if not isinstance(state_schema, type) and not hasattr(state_schema, "__origin__"):
