@@ -125,8 +125,32 @@ def task(
 ) -> Any:
     """Make a function start a child task of the calling node or entrypoint, and return its future.
 
-    Await the future, or call its `result()` in sync code. On resume, a call that had finished returns its
-    stored result. Calls of one function are told apart by the order in which they are made.
+    On resume, a call that had finished returns its stored result. Calls of one function are told apart by the
+    order in which they are made.
+
+    Args:
+        fn: A sync or async function. With a saver, its result must be storable.
+        name: What streams and traces call it. The default is the function's name.
+        retry_policy: When to run it again after an error. Of several, the first that matches counts.
+        cache_policy: Reuse its result for an equal input. The graph needs a `cache`.
+        timeout: Seconds for one attempt, or a `TimeoutPolicy`. Only async code can have one.
+        limit: One or more `Limit`s on how many attempts run at once, or how often.
+
+    Returns:
+        A function with the same parameters that returns a future. Await that, or call its `result()` in sync
+        code. Called outside a node or an entrypoint, it raises `RuntimeError`.
+
+    Example:
+        @task(retry_policy=RetryPolicy())
+        def double(number):
+            return 2 * number
+
+        @entrypoint()
+        def total(numbers):
+            futures = [double(number) for number in numbers]  # They run concurrently.
+            return sum(future.result() for future in futures)
+
+        assert total.invoke([1, 2]) == 6
     """
     rules = Policies.of(retry_policy, cache_policy, timeout, None, limit)
     if fn is None:
@@ -141,8 +165,29 @@ _RESULT = "__result__"
 class entrypoint:
     """Make a function of one input into a graph, with every call of a compiled graph.
 
-    It may also take `previous`, what the thread's last run returned or saved, and `config`, `runtime`,
-    `writer` and `store`.
+    The function may also take `previous`, what the thread's last run returned or saved, and `config`,
+    `runtime`, `writer` and `store`. On resume it starts again, and its finished `task`s return their stored
+    results.
+
+    Args:
+        checkpointer: A saver, so that threads can pause, go on and remember `previous`.
+        store: Long-term memory that all threads share.
+        cache: Where it and its tasks keep their results, if they have a `CachePolicy`.
+        context_schema: The class of the `context` that a call passes.
+        cache_policy: Reuse its result for an equal input.
+        retry_policy: When to run it again after an error. Of several, the first that matches counts.
+        timeout: Seconds for one attempt, or a `TimeoutPolicy`. Only async code can have one.
+
+    Raises:
+        ValueError: The function has no parameter for its input.
+        NotImplementedError: The function is a generator. Stream through its `writer` instead.
+
+    Example:
+        @entrypoint(checkpointer=InMemorySaver())
+        def total(number, *, previous=None):
+            return (previous or 0) + number
+
+        assert [total.invoke(1, config), total.invoke(2, config)] == [1, 3]
     """
 
     @dataclass(frozen=True, kw_only=True)

@@ -219,6 +219,13 @@ class Limit:
         name: What errors call this limit.
         db: A `postgresql://` URL. All limits with this `name` there share one `rate`, in any process.
             `concurrency` is still counted in each process.
+
+    Raises:
+        ValueError: There is neither `concurrency` nor `rate`, or the arguments do not fit together.
+
+    Example:
+        quota = Limit(concurrency=20, rate=90_000, per=60, weight=500, usage="total_tokens")
+        builder.add_node(summarize, limit=quota)
     """
 
     def __init__(
@@ -406,8 +413,8 @@ class Budget:
 
     Example:
         budget = Budget(total_tokens=30_000, cost=2.5)
-        graph.batch(documents, name="march", budget=budget)
-        print(budget.spent["total_tokens"])
+        graph.batch([{"text": "Hello"}, {"text": "Goodbye"}], name="march", budget=budget)
+        print(budget.spent)
     """
 
     def __init__(self, **amounts: float) -> None:

@@ -74,7 +74,25 @@ def _ignore(*_: Any) -> None:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Runtime(Generic[ContextT]):
-    """What a node receives through a parameter named `runtime`."""
+    """What a node receives through a parameter named `runtime`.
+
+    Attributes:
+        context: The call's `context`. Annotate the parameter as `Runtime[Context]` to have its type.
+        store: The graph's long-term memory, if it has one.
+        stream_writer: Call it with any value to send that to the `custom` stream.
+        heartbeat: Call it to show progress to an `idle_timeout`.
+        previous: In an entrypoint, what the thread's last run saved.
+        execution_info: The ids of the thread, the run and the task, and the number of the attempt.
+        server_info: The assistant and the caller, if a server started the run.
+        control: The call's `RunControl`, if it has one.
+
+    Example:
+        def greet(state, runtime: Runtime):
+            return {"text": f"Hello, {runtime.context['user']}"}
+
+        graph = StateGraph(State).add_node(greet).add_edge(START, "greet").compile()
+        assert graph.invoke({}, context={"user": "Ada"})["text"] == "Hello, Ada"
+    """
 
     context: ContextT = field(default=cast(Any, None))
     store: BaseStore | None = None

@@ -192,9 +192,19 @@ def default_retry_on(error: Exception) -> bool:
 
 
 class RetryPolicy(NamedTuple):
-    """When to run a failed node again. Times are in seconds, and `max_attempts` counts the first.
+    """When to run a failed node again.
 
-    Jitter never takes a wait over `max_interval`. A server's `Retry-After` does.
+    Args:
+        initial_interval: The seconds to wait before the second attempt.
+        backoff_factor: Each later wait is this many times as long as the one before.
+        max_interval: The longest wait, in seconds. Only a server's `Retry-After` can make one longer.
+        max_attempts: The most attempts, counting the first. The error of the last one is raised.
+        jitter: Vary each wait at random, so that tasks do not all retry at once.
+        retry_on: The classes of the errors to retry, or a function from an error to a bool. The default
+            retries lost connections and HTTP 408, 429 and 5xx, but not bugs such as `ValueError`.
+
+    Example:
+        builder.add_node(summarize, retry_policy=RetryPolicy(max_attempts=5, retry_on=ConnectionError))
     """
 
     initial_interval: float = 0.5
@@ -209,7 +219,16 @@ class RetryPolicy(NamedTuple):
 class TimeoutPolicy:
     """Limits on one attempt of an async node: on its whole time, and on its time without progress.
 
-    Progress is `runtime.heartbeat()` and, with `refresh_on="auto"`, anything that the node streams.
+    An attempt that passes one is cancelled, and fails with `NodeTimeoutError`. Give at least one.
+
+    Args:
+        run_timeout: Seconds, or a `timedelta`, for the whole attempt.
+        idle_timeout: Seconds, or a `timedelta`, without progress.
+        refresh_on: What counts as progress. With `"heartbeat"` only `runtime.heartbeat()` does. With
+            `"auto"`, so does anything that the node streams.
+
+    Example:
+        builder.add_node(summarize, timeout=TimeoutPolicy(run_timeout=300, idle_timeout=20))
     """
 
     run_timeout: float | timedelta | None = None
@@ -251,7 +270,7 @@ class CachePolicy:
         TypeError: `context` or `configurable` is not a list of names.
 
     Example:
-        builder.add_node(summarize, cache_policy=CachePolicy(version=PROMPT, context=["model"]))
+        builder.add_node(summarize, cache_policy=CachePolicy(version="2", context=["model"]))
     """
 
     key_func: Callable[..., str | bytes] | None = None
@@ -270,7 +289,15 @@ class CachePolicy:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class TracePolicy:
-    """Changes what LangChain callbacks record of a node's input and output, not what the node sees."""
+    """Changes what LangChain callbacks record of a node's input and output, not what the node sees.
+
+    Args:
+        process_inputs: A function from the node's input to what is recorded.
+        process_outputs: A function from the node's output to what is recorded.
+
+    Example:
+        builder.add_node(summarize, trace_policy=TracePolicy(process_inputs=omit_payload))
+    """
 
     process_inputs: Callable[[Any], Any] | None = None
     process_outputs: Callable[[Any], Any] | None = None
@@ -312,7 +339,15 @@ class Wait(Interrupt[_T]):
 
 @dataclass(slots=True)
 class Overwrite:
-    """A write that replaces a key's value without calling its reducer."""
+    """A write that replaces a key's value without calling its reducer.
+
+    Args:
+        value: The key's new value.
+        type: Leave it as it is.
+
+    Example:
+        graph.update_state(config, {"messages": Overwrite([])})
+    """
 
     value: Any
     type: Literal["__overwrite__"] = field(default="__overwrite__", repr=False)
@@ -320,7 +355,21 @@ class Overwrite:
 
 
 class Send:
-    """A task for the next step that runs `node` on `arg` instead of on the state."""
+    """A task for the next step that runs `node` on `arg` instead of on the state.
+
+    Return a list of them from a router, or as a command's `goto`, to run a node once for each item.
+
+    Args:
+        node: The name of the node.
+        arg: What the node receives in place of the state.
+        timeout: Seconds, a `timedelta` or a `TimeoutPolicy` for this task, in place of the node's own.
+
+    Example:
+        def for_each_line(state):
+            return [Send("review", {"text": line}) for line in state["text"].splitlines()]
+
+        builder.add_conditional_edges("draft", for_each_line)
+    """
 
     __slots__ = ("arg", "node", "timeout")
 
@@ -350,7 +399,18 @@ class _ToolOutput:
 class Command(Generic[_T], _ToolOutput):
     """From a node: an update and where to go next. As input: also the answer to a question.
 
-    With `graph=Command.PARENT` it ends the subgraph and applies to the graph around it.
+    Args:
+        graph: `Command.PARENT` ends the subgraph, and applies the command to the graph around it.
+        update: What to write to the state, as a node would return it.
+        resume: As a call's input, the answer that `interrupt` returns. To answer by id, or to answer several
+            questions, pass `{question.id: answer}`.
+        goto: What runs next, besides what the node's edges say: a name, `END`, a `Send`, or a list of those.
+
+    Example:
+        def review(state):
+            return Command(update={"text": state["text"].strip()}, goto="publish")
+
+        answer = Command(resume="yes")  # Pass it to invoke() for a thread that waits on a question.
     """
 
     graph: str | None = None
@@ -414,7 +474,25 @@ class ThreadProblem:
 
 
 class StateSnapshot(NamedTuple, Generic[_Values_co, _Metadata_co]):
-    """A thread at one checkpoint. Pass its `config` to a call to run or edit from there."""
+    """A thread at one checkpoint. Pass its `config` to a call to run or edit from there.
+
+    To have the keys of a `TypedDict` state checked, annotate it as `StateSnapshot[State]`.
+
+    Attributes:
+        values: A dict of the keys that have a value so far, also if the state is a dataclass or a model.
+        next: The nodes that are due. It is empty once the run has ended.
+        config: Names this snapshot.
+        metadata: Its `step`, its `source`, the `nodes` that wrote it, and the metadata of the call. It is
+            `None` if the thread does not exist.
+        created_at: When it was made, in ISO 8601.
+        parent_config: Names the snapshot before it.
+        tasks: The tasks that are due, each with its result, error or questions if it has run.
+        interrupts: The questions that wait for an answer.
+
+    Example:
+        snapshot = graph.get_state(config)
+        print(snapshot.values["text"], snapshot.metadata["step"])
+    """
 
     values: _Values_co
     next: tuple[str, ...]
@@ -428,7 +506,16 @@ class StateSnapshot(NamedTuple, Generic[_Values_co, _Metadata_co]):
 
 @dataclass(frozen=True)
 class GraphOutput(Generic[_T]):
-    """What `invoke(version="v2")` returns: the output, and the questions if the run paused."""
+    """What `invoke(version="v2")` returns: the output, and the questions if the run paused.
+
+    Attributes:
+        value: The output. If its schema is a dataclass or a model, it is an instance of that.
+        interrupts: The questions that wait for an answer.
+
+    Example:
+        result = graph.invoke({"text": "Hello"}, config, version="v2")
+        print(result.value["text"], result.interrupts)
+    """
 
     value: _T
     interrupts: tuple[Interrupt, ...] = ()
@@ -465,8 +552,6 @@ def interrupt(
 
     On resume the node starts again from its first line, and its questions get their answers in order.
 
-        approved = interrupt("Refund $40?", timeout=timedelta(days=2), default=False)
-
     Args:
         value: The question: anything that can be stored. The caller finds it under `"__interrupt__"`.
         response_schema: A JSON Schema for clients, or a class that also validates the answer.
@@ -474,10 +559,18 @@ def interrupt(
             the thread. The time counts from when the question is first asked.
         default: What to return when that time is up.
 
+    Returns:
+        The answer. If `response_schema` is a class, it is an instance of that.
+
     Raises:
         GraphInterrupt: To pause the run. Code that catches it must raise it again.
         WaitTimeoutError: The time is up, and there is no `default`.
+        ValidationError: The answer does not fit the class. The question stays open.
         RuntimeError: It was called outside a node.
+
+    Example:
+        def refund(state):
+            return {"approved": interrupt("Refund $40?", timeout=timedelta(days=2), default=False)}
     """
     terms = _context.terms("question", timeout, default)
     return _context.require("interrupt").ask(value, response_schema, terms if terms.deadline else None)

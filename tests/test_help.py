@@ -55,7 +55,9 @@ EVERYDAY = {value.__name__: value for value in CALLED} | {
 def section(name, *headings):
     """Read from the source, as an editor does."""
     (definition,) = ast.parse(textwrap.dedent(inspect.getsource(EVERYDAY[name]))).body
-    found = re.search(rf"^(?:{'|'.join(headings)}):\n((?: .*\n|\n)*)", f"{ast.get_docstring(definition)}\n", re.M)
+    found = re.search(
+        rf"^(?:{'|'.join(headings)}):\n((?: .*\n|\n)*)", f"{ast.get_docstring(definition)}\n", re.M
+    )
     return textwrap.dedent(found[1]) if found else ""
 
 
@@ -76,7 +78,9 @@ def test_each_argument_and_the_result_are_explained(name):
         assert section(name, "Returns", "Yields")
 
 
-@pytest.mark.parametrize("name", [name for name in EVERYDAY if name.replace(".", ".a") in EVERYDAY.keys() - {name}])
+@pytest.mark.parametrize(
+    "name", [name for name in EVERYDAY if name.replace(".", ".a") in EVERYDAY.keys() - {name}]
+)
 def test_twins_say_the_same(name):
     def words(name):
         return re.sub(r"`a(invoke|stream)`", r"`\1`", section(name, "Args") + section(name, "Raises")).split()

@@ -55,6 +55,7 @@ config = {"configurable": {"thread_id": "1"}}
 
 
 async def results() -> None:
+    assert_type(graph, CompiledStateGraph[State, Any, Any, State])
     assert_type(graph.invoke({}), Any)
     assert_type(graph.invoke({}, version="v2"), GraphOutput[State])
     assert_type((await reports.ainvoke({}, config, version="v2", durability="sync")).value, Report)
@@ -160,6 +161,8 @@ def show_values(part: ValuesStreamPart[State]) -> None: ...
 def annotated() -> CompiledStateGraph[State]:
     wider: StateGraph[State] = StateGraph(State, output_schema=Report)
     StateGraph(State, input=State, output=Sparse, config_schema=Report)
+    StateGraph(dict).add_node("double", lambda state: {"n": 2 * state["n"]})
+    print(2 * StateGraph(dict).compile().invoke({}, version="v2").value["n"])
     return wider.compile()
 
 

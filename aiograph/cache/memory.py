@@ -14,7 +14,14 @@ __all__ = ["InMemoryCache"]
 
 
 class InMemoryCache(BaseCache[ValueT]):
-    """A cache in memory. Values are kept encoded, so no run can change what another one gets."""
+    """A cache in memory. Values are kept encoded, so no run can change what another one gets.
+
+    Args:
+        serde: Encodes values in place of the savers' codec, through `dumps_typed` and `loads_typed`.
+
+    Example:
+        graph = builder.add_node(summarize, cache_policy=CachePolicy()).compile(cache=InMemoryCache())
+    """
 
     _now = staticmethod(time.monotonic)
 

@@ -35,7 +35,15 @@ _Records = Mapping[FullKey, tuple[str, bytes]]
 
 
 class SqliteCache(BaseCache[ValueT]):
-    """A cache in the file `path`, which a saver, a store and other processes may use too."""
+    """A cache in a SQLite file, which a saver, a store and other processes may use too.
+
+    Args:
+        path: The file. It is created if it does not exist.
+        serde: Encodes values in place of the savers' codec, through `dumps_typed` and `loads_typed`.
+
+    Example:
+        graph = builder.compile(cache=SqliteCache("cache.db"))
+    """
 
     _now = staticmethod(time.time)
 

@@ -78,23 +78,30 @@ class Batching(Invocable[StateT, ContextT, InputT, OutputT]):
             config: One config, or one for each input.
             return_exceptions: Give an item's error as its result, instead of raising it.
             max_concurrency: The most runs at once.
-            name: Gives each input a thread, so that running the batch again returns the finished results
-                and continues the rest. It warns with `StaleResultsWarning` if other code has made them.
+            name: Gives each input a thread, so that running the batch again returns the finished results and
+                continues the rest. It warns with `StaleResultsWarning` if other code has made them.
             key: Gives an input of a named batch its identity, wherever it stands. Without it, that is its
                 index. Either way, an input whose content has changed runs afresh.
             only_failed: Run only the failed items of a named batch. Finished ones still give their results.
-                The others give none, and are `None` in the list of `abatch`.
+                The others give nothing.
             rerun_from: A node. Each item of a named batch runs again from the first step that ran it, once
                 for the same code, `context` and `configurable`. So a rerun that was stopped can be repeated.
             progress: Show a live view.
-            **options: As for `ainvoke`. A `budget` is shared by all items.
+            **options: Those of `ainvoke`, such as `context` and `version`. All items share a `budget`.
+
+        Yields:
+            The index of an input, and what `ainvoke` returns for it.
 
         Raises:
-            BudgetExceededError: After the results of the items that have finished. With
-                `return_exceptions` and inputs that have a length, it is the result of each other item.
+            Exception: The error of an item. A named batch first runs all the others.
+            BudgetExceededError: The budget is spent. The results of finished items come first. With
+                `return_exceptions` and inputs that have a length, it is the result of each unfinished item
+                instead.
 
         Example:
-            graph.abatch_as_completed(documents, name="march", key=lambda document: document["path"])
+            documents = [{"text": "Hello"}, {"text": "Goodbye"}]
+            async for index, state in graph.abatch_as_completed(documents, name="march"):
+                print(index, state)
         """
         from aiograph.graph._named_batch import Choice, NamedBatch, raising_at_the_end
 
@@ -167,7 +174,40 @@ class Batching(Invocable[StateT, ContextT, InputT, OutputT]):
         config: Config | Sequence[Config] = None,
         **options: Any,
     ) -> Generator[tuple[int, Any], None, None]:
-        """`abatch_as_completed` for sync code. Async nodes make progress only while it is being read."""
+        """Run each input, and yield `(index, result)` as each ends. Lazy inputs take constant memory.
+
+        Async nodes make progress only while it is being read.
+
+        Args:
+            inputs: One input for each run.
+            config: One config, or one for each input.
+            return_exceptions: Give an item's error as its result, instead of raising it.
+            max_concurrency: The most runs at once.
+            name: Gives each input a thread, so that running the batch again returns the finished results and
+                continues the rest. It warns with `StaleResultsWarning` if other code has made them.
+            key: Gives an input of a named batch its identity, wherever it stands. Without it, that is its
+                index. Either way, an input whose content has changed runs afresh.
+            only_failed: Run only the failed items of a named batch. Finished ones still give their results.
+                The others give nothing.
+            rerun_from: A node. Each item of a named batch runs again from the first step that ran it, once
+                for the same code, `context` and `configurable`. So a rerun that was stopped can be repeated.
+            progress: Show a live view.
+            **options: Those of `invoke`, such as `context` and `version`. All items share a `budget`.
+
+        Yields:
+            The index of an input, and what `invoke` returns for it.
+
+        Raises:
+            Exception: The error of an item. A named batch first runs all the others.
+            BudgetExceededError: The budget is spent. The results of finished items come first. With
+                `return_exceptions` and inputs that have a length, it is the result of each unfinished item
+                instead.
+
+        Example:
+            documents = [{"text": "Hello"}, {"text": "Goodbye"}]
+            for index, state in graph.batch_as_completed(documents, name="march"):
+                print(index, state)
+        """
         return iterate(self.abatch_as_completed(inputs, config, **options))
 
     if TYPE_CHECKING:
@@ -195,7 +235,36 @@ class Batching(Invocable[StateT, ContextT, InputT, OutputT]):
         config: Config | Sequence[Config] = None,
         **options: Any,
     ) -> list[Any]:
-        """The results of `abatch_as_completed`, which has the same arguments, in the order of `inputs`."""
+        """Run the inputs concurrently, and return their results in the same order.
+
+        Args:
+            inputs: One input for each run.
+            config: One config, or one for each input.
+            return_exceptions: Give an item's error as its result, instead of raising it.
+            max_concurrency: The most runs at once.
+            name: Gives each input a thread, so that running the batch again returns the finished results and
+                continues the rest. It warns with `StaleResultsWarning` if other code has made them.
+            key: Gives an input of a named batch its identity, wherever it stands. Without it, that is its
+                index. Either way, an input whose content has changed runs afresh.
+            only_failed: Run only the failed items of a named batch. Finished ones still give their results.
+                The others give `None`.
+            rerun_from: A node. Each item of a named batch runs again from the first step that ran it, once
+                for the same code, `context` and `configurable`. So a rerun that was stopped can be repeated.
+            progress: Show a live view.
+            **options: Those of `ainvoke`, such as `context` and `version`. All items share a `budget`.
+
+        Returns:
+            For each input, what `ainvoke` returns for it.
+
+        Raises:
+            Exception: The error of an item. A named batch first runs all the others.
+            BudgetExceededError: The budget is spent. With `return_exceptions` and inputs that have a length,
+                it is the result of each unfinished item instead.
+
+        Example:
+            documents = [{"text": "Hello"}, {"text": "Goodbye"}]
+            states = await graph.abatch(documents, name="march", max_concurrency=8)
+        """
         inputs = [*inputs]
         results: list[Any] = [None] * len(inputs)
         async with aclosing(self.abatch_as_completed(inputs, config, **options)) as completed:
@@ -228,6 +297,35 @@ class Batching(Invocable[StateT, ContextT, InputT, OutputT]):
         config: Config | Sequence[Config] = None,
         **options: Any,
     ) -> list[Any]:
-        """`abatch` for sync code."""
+        """Run the inputs concurrently, and return their results in the same order.
+
+        Args:
+            inputs: One input for each run.
+            config: One config, or one for each input.
+            return_exceptions: Give an item's error as its result, instead of raising it.
+            max_concurrency: The most runs at once.
+            name: Gives each input a thread, so that running the batch again returns the finished results and
+                continues the rest. It warns with `StaleResultsWarning` if other code has made them.
+            key: Gives an input of a named batch its identity, wherever it stands. Without it, that is its
+                index. Either way, an input whose content has changed runs afresh.
+            only_failed: Run only the failed items of a named batch. Finished ones still give their results.
+                The others give `None`.
+            rerun_from: A node. Each item of a named batch runs again from the first step that ran it, once
+                for the same code, `context` and `configurable`. So a rerun that was stopped can be repeated.
+            progress: Show a live view.
+            **options: Those of `invoke`, such as `context` and `version`. All items share a `budget`.
+
+        Returns:
+            For each input, what `invoke` returns for it.
+
+        Raises:
+            Exception: The error of an item. A named batch first runs all the others.
+            BudgetExceededError: The budget is spent. With `return_exceptions` and inputs that have a length,
+                it is the result of each unfinished item instead.
+
+        Example:
+            documents = [{"text": "Hello"}, {"text": "Goodbye"}]
+            states = graph.batch(documents, name="march", max_concurrency=8)
+        """
         results: list[Any] = run_blocking(self.abatch(inputs, config, **options))
         return results

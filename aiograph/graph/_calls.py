@@ -164,9 +164,54 @@ class Invocable(HasPlan, Generic[StateT, ContextT, InputT, OutputT]):
     ) -> Any:
         """Run to the end or to a pause, and return the state.
 
-        An input of `None` continues the thread, and `Command(resume=...)` answers its question. With another
-        `stream_mode`, the result is the list of chunks. Cancelling the call cancels and awaits its tasks,
-        stores those that had finished, and leaves the thread ready to resume.
+        If the call is cancelled, so are its nodes. A saver keeps the work that had finished, and the thread
+        can be continued.
+
+        Args:
+            input: The values to start from. `None` continues a paused or failed thread, and
+                `Command(resume=answer)` answers its question.
+            config: With a saver it names the thread, as `{"configurable": {"thread_id": "1"}}`. It may also
+                have `recursion_limit` (the most steps), `max_concurrency`, `metadata`, `tags` and
+                `callbacks`.
+            stream_mode: With any mode but `"values"`, the result is the list of chunks that `astream` yields.
+            version: `"v2"` returns a `GraphOutput`, whose `value` has the type of the graph's output.
+            subgraphs: With another `stream_mode`, include the chunks of subgraphs.
+            context: What nodes get as `runtime.context`, such as a user's id or a client. It is never stored.
+            output_keys: The keys of the state to give. With one key as a string, its value alone.
+            interrupt_before: Nodes to pause before, or `"*"` for all.
+            interrupt_after: Nodes to pause after, or `"*"` for all.
+            durability: When steps are stored: `"async"` (the default) while later steps run, `"sync"` before
+                the next step, or `"exit"` only when the run ends.
+            request_key: A call that repeats this key on its thread gets the first call's result, or continues
+                that call if it did not finish.
+            on_busy: `"wait"` or `"reject"`, if another run holds the thread. The default is that of
+                `compile`.
+            busy_timeout: The most seconds to wait for the thread.
+            on_unfinished: `"restart"` or `"reject"`, if new input reaches a paused or failed thread.
+            control: A `RunControl`. After its `request_drain()`, the run stops at the end of the step.
+            budget: A `Budget` for the usage that nodes report.
+            debug: Print each step's tasks and writes.
+            print_mode: Stream modes whose chunks are printed.
+            progress: Show a live view in the terminal.
+
+        Returns:
+            The state as a dict. If the run paused on questions, they are under `"__interrupt__"`.
+
+        Raises:
+            Exception: A node's own error, with a note that names the node.
+            InvalidUpdateError: An update has the wrong type, or two in one step write a key without a
+                reducer.
+            GraphRecursionError: The run took more than `recursion_limit` steps.
+            EmptyInputError: The input is `None`, and there is nothing to continue.
+            UnknownInterruptError: The answer matches no pending question.
+            ThreadBusyError: Another run holds the thread, and the wait is over or was not allowed.
+            UnfinishedThreadError: The thread is unfinished, and `on_unfinished` is `"reject"`.
+            GraphDrained: The `control` stopped the run.
+            BudgetExceededError: The `budget` is spent, and work is left.
+            StorageError: The saver could not read or write.
+
+        Example:
+            state = await graph.ainvoke({"text": "Hello"}, {"configurable": {"thread_id": "1"}})
         """
         if stream_mode != "values":
             stream = self.astream(
@@ -214,7 +259,59 @@ class Invocable(HasPlan, Generic[StateT, ContextT, InputT, OutputT]):
         subgraphs: bool = False,
         **options: Unpack[CallArguments[ContextT]],
     ) -> Any:
-        """`ainvoke` for sync code. A sync node that is alone in its step runs on the caller's thread."""
+        """Run to the end or to a pause, and return the state.
+
+        If the call is cancelled, so are its nodes. A saver keeps the work that had finished, and the thread
+        can be continued.
+
+        A sync node that is alone in its step runs on the caller's thread.
+
+        Args:
+            input: The values to start from. `None` continues a paused or failed thread, and
+                `Command(resume=answer)` answers its question.
+            config: With a saver it names the thread, as `{"configurable": {"thread_id": "1"}}`. It may also
+                have `recursion_limit` (the most steps), `max_concurrency`, `metadata`, `tags` and
+                `callbacks`.
+            stream_mode: With any mode but `"values"`, the result is the list of chunks that `stream` yields.
+            version: `"v2"` returns a `GraphOutput`, whose `value` has the type of the graph's output.
+            subgraphs: With another `stream_mode`, include the chunks of subgraphs.
+            context: What nodes get as `runtime.context`, such as a user's id or a client. It is never stored.
+            output_keys: The keys of the state to give. With one key as a string, its value alone.
+            interrupt_before: Nodes to pause before, or `"*"` for all.
+            interrupt_after: Nodes to pause after, or `"*"` for all.
+            durability: When steps are stored: `"async"` (the default) while later steps run, `"sync"` before
+                the next step, or `"exit"` only when the run ends.
+            request_key: A call that repeats this key on its thread gets the first call's result, or continues
+                that call if it did not finish.
+            on_busy: `"wait"` or `"reject"`, if another run holds the thread. The default is that of
+                `compile`.
+            busy_timeout: The most seconds to wait for the thread.
+            on_unfinished: `"restart"` or `"reject"`, if new input reaches a paused or failed thread.
+            control: A `RunControl`. After its `request_drain()`, the run stops at the end of the step.
+            budget: A `Budget` for the usage that nodes report.
+            debug: Print each step's tasks and writes.
+            print_mode: Stream modes whose chunks are printed.
+            progress: Show a live view in the terminal.
+
+        Returns:
+            The state as a dict. If the run paused on questions, they are under `"__interrupt__"`.
+
+        Raises:
+            Exception: A node's own error, with a note that names the node.
+            InvalidUpdateError: An update has the wrong type, or two in one step write a key without a
+                reducer.
+            GraphRecursionError: The run took more than `recursion_limit` steps.
+            EmptyInputError: The input is `None`, and there is nothing to continue.
+            UnknownInterruptError: The answer matches no pending question.
+            ThreadBusyError: Another run holds the thread, and the wait is over or was not allowed.
+            UnfinishedThreadError: The thread is unfinished, and `on_unfinished` is `"reject"`.
+            GraphDrained: The `control` stopped the run.
+            BudgetExceededError: The `budget` is spent, and work is left.
+            StorageError: The saver could not read or write.
+
+        Example:
+            state = graph.invoke({"text": "Hello"}, {"configurable": {"thread_id": "1"}})
+        """
         if stream_mode != "values":
             return [
                 *self.stream(
@@ -313,8 +410,58 @@ class Invocable(HasPlan, Generic[StateT, ContextT, InputT, OutputT]):
     ) -> AsyncGenerator[Any, None]:
         """Run, and yield chunks as they are made. A step starts only once the chunks before it are taken.
 
-        With a list of modes a chunk is `(mode, data)`; `subgraphs=True` puts its namespace first. With
-        `version="v2"` it is a dict of `type`, `ns` and `data`. Closing the stream cancels the run.
+        Closing the stream cancels the run.
+
+        Args:
+            input: The values to start from. `None` continues a paused or failed thread, and
+                `Command(resume=answer)` answers its question.
+            config: With a saver it names the thread, as `{"configurable": {"thread_id": "1"}}`. It may also
+                have `recursion_limit` (the most steps), `max_concurrency`, `metadata`, `tags` and
+                `callbacks`.
+            stream_mode: One mode or a list. `"updates"` (the default) gives `{node: update}` for each task,
+                `"values"` the state after each step, `"messages"` a model's `(token, metadata)`, and
+                `"custom"` what nodes give their `writer`. `"tools"`, `"tasks"`, `"checkpoints"` and `"debug"`
+                report each tool call, each task, each snapshot, or both of the last two.
+            subgraphs: Include the chunks of subgraphs.
+            version: With `"v2"`, every chunk is a dict of `type` (its mode), `ns` and `data`.
+            context: What nodes get as `runtime.context`, such as a user's id or a client. It is never stored.
+            output_keys: The keys of the state to give. With one key as a string, its value alone.
+            interrupt_before: Nodes to pause before, or `"*"` for all.
+            interrupt_after: Nodes to pause after, or `"*"` for all.
+            durability: When steps are stored: `"async"` (the default) while later steps run, `"sync"` before
+                the next step, or `"exit"` only when the run ends.
+            request_key: A call that repeats this key on its thread gets the first call's result, or continues
+                that call if it did not finish.
+            on_busy: `"wait"` or `"reject"`, if another run holds the thread. The default is that of
+                `compile`.
+            busy_timeout: The most seconds to wait for the thread.
+            on_unfinished: `"restart"` or `"reject"`, if new input reaches a paused or failed thread.
+            control: A `RunControl`. After its `request_drain()`, the run stops at the end of the step.
+            budget: A `Budget` for the usage that nodes report.
+            debug: Print each step's tasks and writes.
+            print_mode: Stream modes whose chunks are printed.
+            progress: Show a live view in the terminal.
+
+        Yields:
+            Each chunk. With a list of modes it is `(mode, data)`. `subgraphs=True` puts a namespace first,
+            which is `()` for this graph itself.
+
+        Raises:
+            Exception: A node's own error, with a note that names the node.
+            InvalidUpdateError: An update has the wrong type, or two in one step write a key without a
+                reducer.
+            GraphRecursionError: The run took more than `recursion_limit` steps.
+            EmptyInputError: The input is `None`, and there is nothing to continue.
+            UnknownInterruptError: The answer matches no pending question.
+            ThreadBusyError: Another run holds the thread, and the wait is over or was not allowed.
+            UnfinishedThreadError: The thread is unfinished, and `on_unfinished` is `"reject"`.
+            GraphDrained: The `control` stopped the run.
+            BudgetExceededError: The `budget` is spent, and work is left.
+            StorageError: The saver could not read or write.
+
+        Example:
+            async for chunk in graph.astream({"text": "Hello"}, config, version="v2"):
+                print(chunk["type"], chunk["data"])
         """
         return consuming.read(self._stream(input, config, stream_mode, subgraphs, version, options), input)
 
@@ -402,7 +549,61 @@ class Invocable(HasPlan, Generic[StateT, ContextT, InputT, OutputT]):
         version: Version = "v1",
         **options: Unpack[CallArguments[ContextT]],
     ) -> Generator[Any, None, None]:
-        """`astream` for sync code."""
+        """Run, and yield chunks as they are made. A step starts only once the chunks before it are taken.
+
+        Closing the stream cancels the run.
+
+        Args:
+            input: The values to start from. `None` continues a paused or failed thread, and
+                `Command(resume=answer)` answers its question.
+            config: With a saver it names the thread, as `{"configurable": {"thread_id": "1"}}`. It may also
+                have `recursion_limit` (the most steps), `max_concurrency`, `metadata`, `tags` and
+                `callbacks`.
+            stream_mode: One mode or a list. `"updates"` (the default) gives `{node: update}` for each task,
+                `"values"` the state after each step, `"messages"` a model's `(token, metadata)`, and
+                `"custom"` what nodes give their `writer`. `"tools"`, `"tasks"`, `"checkpoints"` and `"debug"`
+                report each tool call, each task, each snapshot, or both of the last two.
+            subgraphs: Include the chunks of subgraphs.
+            version: With `"v2"`, every chunk is a dict of `type` (its mode), `ns` and `data`.
+            context: What nodes get as `runtime.context`, such as a user's id or a client. It is never stored.
+            output_keys: The keys of the state to give. With one key as a string, its value alone.
+            interrupt_before: Nodes to pause before, or `"*"` for all.
+            interrupt_after: Nodes to pause after, or `"*"` for all.
+            durability: When steps are stored: `"async"` (the default) while later steps run, `"sync"` before
+                the next step, or `"exit"` only when the run ends.
+            request_key: A call that repeats this key on its thread gets the first call's result, or continues
+                that call if it did not finish.
+            on_busy: `"wait"` or `"reject"`, if another run holds the thread. The default is that of
+                `compile`.
+            busy_timeout: The most seconds to wait for the thread.
+            on_unfinished: `"restart"` or `"reject"`, if new input reaches a paused or failed thread.
+            control: A `RunControl`. After its `request_drain()`, the run stops at the end of the step.
+            budget: A `Budget` for the usage that nodes report.
+            debug: Print each step's tasks and writes.
+            print_mode: Stream modes whose chunks are printed.
+            progress: Show a live view in the terminal.
+
+        Yields:
+            Each chunk. With a list of modes it is `(mode, data)`. `subgraphs=True` puts a namespace first,
+            which is `()` for this graph itself.
+
+        Raises:
+            Exception: A node's own error, with a note that names the node.
+            InvalidUpdateError: An update has the wrong type, or two in one step write a key without a
+                reducer.
+            GraphRecursionError: The run took more than `recursion_limit` steps.
+            EmptyInputError: The input is `None`, and there is nothing to continue.
+            UnknownInterruptError: The answer matches no pending question.
+            ThreadBusyError: Another run holds the thread, and the wait is over or was not allowed.
+            UnfinishedThreadError: The thread is unfinished, and `on_unfinished` is `"reject"`.
+            GraphDrained: The `control` stopped the run.
+            BudgetExceededError: The `budget` is spent, and work is left.
+            StorageError: The saver could not read or write.
+
+        Example:
+            for chunk in graph.stream({"text": "Hello"}, config, version="v2"):
+                print(chunk["type"], chunk["data"])
+        """
         return consuming.read_sync(
             self._stream(input, config, stream_mode, subgraphs, version, options), input
         )

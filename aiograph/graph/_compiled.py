@@ -123,7 +123,18 @@ class CompiledStateGraph(
         return self._plan.context_schema
 
     def with_config(self, config: Mapping[str, Any] | None = None, **values: Any) -> Self:
-        """A copy of the graph whose calls start from this config."""
+        """A copy of the graph whose calls start from this config.
+
+        Args:
+            config: As for a call. A call's own config wins where both have a key.
+            **values: More keys of the config.
+
+        Returns:
+            The copy. This graph is unchanged.
+
+        Example:
+            short = graph.with_config(recursion_limit=20)
+        """
         twin = copy(self)
         twin._plan = replace(self._plan, config=merge_configs(self._plan.config, config, values))
         return twin

@@ -55,8 +55,6 @@ class Sending(HasPlan):
         The thread may be waiting, running or not yet begun: the event is kept until it is taken. This call
         runs no node. A thread that waits for the event goes on at the next `resume_due`.
 
-            await graph.asend_event(config, "paid", {"amount": 40}, key=payment.id)
-
         Args:
             config: Names the thread, as `{"configurable": {"thread_id": "1"}}`.
             name: What the node waits for.
@@ -68,6 +66,9 @@ class Sending(HasPlan):
 
         Raises:
             UnstorableValueError: The value cannot be stored.
+
+        Example:
+            await graph.asend_event(config, "paid", {"amount": 40}, key="payment-17")
         """
         from aiograph.checkpoint._due import sending
         from aiograph.checkpoint._stored import check_text
@@ -83,7 +84,26 @@ class Sending(HasPlan):
     def send_event(
         self, config: Mapping[str, Any], name: str, value: Any = None, *, key: str | None = None
     ) -> bool:
-        """`asend_event` for sync code."""
+        """Store an event for a thread. `wait_for_event` or `take_events` in one of its nodes takes it.
+
+        The thread may be waiting, running or not yet begun: the event is kept until it is taken. This call
+        runs no node. A thread that waits for the event goes on at the next `resume_due`.
+
+        Args:
+            config: Names the thread, as `{"configurable": {"thread_id": "1"}}`.
+            name: What the node waits for.
+            value: What the node gets: anything that can be stored.
+            key: Events with the same thread, name and key count once, so a sender can safely try again.
+
+        Returns:
+            False if the key was used before. Nothing is stored then.
+
+        Raises:
+            UnstorableValueError: The value cannot be stored.
+
+        Example:
+            graph.send_event(config, "paid", {"amount": 40}, key="payment-17")
+        """
         return run_blocking(self.asend_event(config, name, value, key=key))
 
 
@@ -93,11 +113,8 @@ class Waking(HasPlan):
     ) -> dict[str, Any]:
         """Continue the threads of this graph's `name` whose deadline has passed or whose event has come.
 
-        Any number of processes may call this at once: each thread is continued by one. If that one dies or
-        is cancelled on the way, a later call finishes the run. No breakpoint is passed.
-
-            for thread_id, result in (await graph.aresume_due()).items():
-                print(thread_id, result)
+        Any number of processes may call this at once: each thread is continued by one. If that one dies or is
+        cancelled on the way, a later call finishes the run. No breakpoint is passed.
 
         Args:
             config: The config for each run. It needs no `thread_id`.
@@ -108,6 +125,9 @@ class Waking(HasPlan):
 
         Returns:
             For each thread that was continued here, its state, or the error that its run raised.
+
+        Example:
+            results = await graph.aresume_due()
         """
         from aiograph._engine.waking import look, ringing
 
@@ -124,7 +144,24 @@ class Waking(HasPlan):
     def resume_due(
         self, config: Mapping[str, Any] | None = None, **options: Unpack[WakeOptions]
     ) -> dict[str, Any]:
-        """`aresume_due` for sync code."""
+        """Continue the threads of this graph's `name` whose deadline has passed or whose event has come.
+
+        Any number of processes may call this at once: each thread is continued by one. If that one dies or is
+        cancelled on the way, a later call finishes the run. No breakpoint is passed.
+
+        Args:
+            config: The config for each run. It needs no `thread_id`.
+            context: The context for each run, since that is never stored.
+            context_for: A function from a thread's id to its context, in place of `context`.
+            max_concurrency: How many threads run at once. The default is 100.
+            control: After its `request_drain()`, the runs stop at their next step.
+
+        Returns:
+            For each thread that was continued here, its state, or the error that its run raised.
+
+        Example:
+            results = graph.resume_due()
+        """
         return run_blocking(self.aresume_due(config, **options))
 
     async def akeep_resuming(
@@ -134,11 +171,18 @@ class Waking(HasPlan):
 
         A slow thread holds up no other. Errors go to the `aiograph` logger, and the loop goes on.
 
-            waker = asyncio.create_task(graph.akeep_resuming())
-
         Args:
+            config: The config for each run. It needs no `thread_id`.
+            context: The context for each run, since that is never stored.
+            context_for: A function from a thread's id to its context, in place of `context`.
+            max_concurrency: How many threads run at once. The default is 100.
+            control: After its `request_drain()`, the runs stop at their next step.
             every: The seconds between two looks at the database.
-            options: Those of `aresume_due`.
+
+        Example:
+            control = RunControl()
+            waker = asyncio.create_task(graph.akeep_resuming(control=control))
+            control.request_drain()  # At shutdown.
         """
         from aiograph._engine.keeping import keep_resuming
 
@@ -150,5 +194,21 @@ class Waking(HasPlan):
     def keep_resuming(
         self, config: Mapping[str, Any] | None = None, *, every: float = 1.0, **options: Unpack[WakeOptions]
     ) -> None:
-        """`akeep_resuming` for sync code. It blocks, so give it a thread or a process of its own."""
+        """Do what `resume_due` does, again and again, until its `control` is drained. It blocks.
+
+        A slow thread holds up no other. Errors go to the `aiograph` logger, and the loop goes on.
+
+        Args:
+            config: The config for each run. It needs no `thread_id`.
+            context: The context for each run, since that is never stored.
+            context_for: A function from a thread's id to its context, in place of `context`.
+            max_concurrency: How many threads run at once. The default is 100.
+            control: After its `request_drain()`, the runs stop at their next step.
+            every: The seconds between two looks at the database.
+
+        Example:
+            control = RunControl()
+            threading.Thread(target=graph.keep_resuming, kwargs={"control": control}).start()
+            control.request_drain()  # At shutdown.
+        """
         run_blocking(self.akeep_resuming(config, every=every, **options))

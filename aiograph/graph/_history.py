@@ -29,12 +29,43 @@ class History(HasPlan):
     async def aget_state(self, config: Mapping[str, Any], *, subgraphs: bool = False) -> Snapshot:
         """The thread's newest snapshot, or the one that `config` names.
 
-        With `subgraphs=True`, the `state` of each task that runs a subgraph is that subgraph's snapshot.
+        Args:
+            config: Names the thread, as `{"configurable": {"thread_id": "1"}}`. A snapshot's own `config`
+                names that snapshot.
+            subgraphs: Make the `state` of each task that runs a subgraph that subgraph's snapshot.
+
+        Returns:
+            A `StateSnapshot`. For a thread that does not exist, its `values` are empty.
+
+        Raises:
+            ValueError: The graph has no saver, or `config` has no `thread_id`.
+            CheckpointNotFoundError: `config` names a snapshot that the thread does not have.
+
+        Example:
+            snapshot = await graph.aget_state(config)
+            print(snapshot.values, snapshot.next, snapshot.interrupts)
         """
         return await self._reader(config).state(subgraphs=subgraphs)
 
     def get_state(self, config: Mapping[str, Any], *, subgraphs: bool = False) -> Snapshot:
-        """`aget_state` for sync code."""
+        """The thread's newest snapshot, or the one that `config` names.
+
+        Args:
+            config: Names the thread, as `{"configurable": {"thread_id": "1"}}`. A snapshot's own `config`
+                names that snapshot.
+            subgraphs: Make the `state` of each task that runs a subgraph that subgraph's snapshot.
+
+        Returns:
+            A `StateSnapshot`. For a thread that does not exist, its `values` are empty.
+
+        Raises:
+            ValueError: The graph has no saver, or `config` has no `thread_id`.
+            CheckpointNotFoundError: `config` names a snapshot that the thread does not have.
+
+        Example:
+            snapshot = graph.get_state(config)
+            print(snapshot.values, snapshot.next, snapshot.interrupts)
+        """
         return run_blocking(self.aget_state(config, subgraphs=subgraphs))
 
     async def aget_state_history(
@@ -48,7 +79,22 @@ class History(HasPlan):
     ) -> AsyncGenerator[Snapshot, None]:
         """The thread's snapshots, newest first, read a page at a time.
 
-        `filter` is matched against their metadata, and `before` is the config of a snapshot.
+        Args:
+            config: Names the thread, as `{"configurable": {"thread_id": "1"}}`.
+            filter: Give only snapshots whose `metadata` has these values, such as `{"source": "update"}`.
+            before: The `config` of a snapshot. Give only older ones.
+            limit: The most snapshots to give.
+            oldest_first: Reverse the order.
+
+        Yields:
+            Each `StateSnapshot`. Pass its `config` to a call to run again from there.
+
+        Raises:
+            ValueError: The graph has no saver, or `config` has no `thread_id`.
+
+        Example:
+            async for snapshot in graph.aget_state_history(config, limit=10):
+                print(snapshot.metadata["step"], snapshot.next)
         """
         pages = self._reader(config).history(
             filter=filter, before=before, limit=limit, oldest_first=oldest_first
@@ -66,7 +112,25 @@ class History(HasPlan):
         limit: int | None = None,
         oldest_first: bool = False,
     ) -> Generator[Snapshot, None, None]:
-        """`aget_state_history` for sync code."""
+        """The thread's snapshots, newest first, read a page at a time.
+
+        Args:
+            config: Names the thread, as `{"configurable": {"thread_id": "1"}}`.
+            filter: Give only snapshots whose `metadata` has these values, such as `{"source": "update"}`.
+            before: The `config` of a snapshot. Give only older ones.
+            limit: The most snapshots to give.
+            oldest_first: Reverse the order.
+
+        Yields:
+            Each `StateSnapshot`. Pass its `config` to a call to run again from there.
+
+        Raises:
+            ValueError: The graph has no saver, or `config` has no `thread_id`.
+
+        Example:
+            for snapshot in graph.get_state_history(config, limit=10):
+                print(snapshot.metadata["step"], snapshot.next)
+        """
         pages = self._reader(config).history(
             filter=filter, before=before, limit=limit, oldest_first=oldest_first
         )
@@ -75,14 +139,44 @@ class History(HasPlan):
                 yield from page
 
     async def aget_key_history(self, config: Mapping[str, Any], key: str) -> AsyncGenerator[KeyWrite, None]:
-        """Each write to `key` that led to the thread's newest snapshot or the one named, newest first."""
+        """Each write to `key` that led to the thread's newest snapshot or the one named, newest first.
+
+        Args:
+            config: Names the thread, as `{"configurable": {"thread_id": "1"}}`.
+            key: A key of the state.
+
+        Yields:
+            A `KeyWrite` for each: which node wrote what, and the value that followed.
+
+        Raises:
+            ValueError: The state has no such key, or the graph has no saver.
+
+        Example:
+            async for write in graph.aget_key_history(config, "text"):
+                print(write.step, write.node, write.update)
+        """
         from aiograph._engine.provenance import key_history
 
         async for write in key_history(self._reader(config), key):
             yield write
 
     def get_key_history(self, config: Mapping[str, Any], key: str) -> Generator[KeyWrite, None, None]:
-        """`aget_key_history` for sync code."""
+        """Each write to `key` that led to the thread's newest snapshot or the one named, newest first.
+
+        Args:
+            config: Names the thread, as `{"configurable": {"thread_id": "1"}}`.
+            key: A key of the state.
+
+        Yields:
+            A `KeyWrite` for each: which node wrote what, and the value that followed.
+
+        Raises:
+            ValueError: The state has no such key, or the graph has no saver.
+
+        Example:
+            for write in graph.get_key_history(config, "text"):
+                print(write.step, write.node, write.update)
+        """
         return iterate(self.aget_key_history(config, key))
 
     async def aupdate_state(
@@ -97,8 +191,30 @@ class History(HasPlan):
     ) -> RunnableConfig:
         """Write `values` through the reducers as a new snapshot, and return its config.
 
-        Without `as_node`, what is due stays due, pending questions included, but a router that has just
-        chosen the next node chooses again. With it, the run goes on as if that node had just finished.
+        No node runs. Continue with `ainvoke(None, config)`.
+
+        Args:
+            config: Names the thread, as `{"configurable": {"thread_id": "1"}}`. With a past snapshot's
+                `config`, the edit starts a new branch from there.
+            values: An update, as a node would return it.
+            as_node: Go on as if this node had just returned `values`. Without it, what is due stays due,
+                pending questions included. If the last step ended with a router, that runs again on the
+                edited state.
+            task_id: The task that counts as finished, where several tasks of `as_node` are due.
+            on_busy: `"wait"` or `"reject"`, if another run holds the thread. The default is that of
+                `compile`.
+            busy_timeout: The most seconds to wait for the thread.
+
+        Returns:
+            The config of the new snapshot.
+
+        Raises:
+            InvalidUpdateError: The values cannot be applied, or the graph has no such node.
+            ThreadBusyError: Another run holds the thread, and the wait is over or was not allowed.
+            ValueError: The graph has no saver, or `config` has no `thread_id`.
+
+        Example:
+            await graph.aupdate_state(config, {"text": "Corrected"}, as_node="draft")
         """
         updates = [[StateUpdate(values, as_node, task_id)]]
         return await self.abulk_update_state(config, updates, on_busy=on_busy, busy_timeout=busy_timeout)
@@ -113,7 +229,33 @@ class History(HasPlan):
         on_busy: OnBusy | None = None,
         busy_timeout: float | None = None,
     ) -> RunnableConfig:
-        """`aupdate_state` for sync code."""
+        """Write `values` through the reducers as a new snapshot, and return its config.
+
+        No node runs. Continue with `invoke(None, config)`.
+
+        Args:
+            config: Names the thread, as `{"configurable": {"thread_id": "1"}}`. With a past snapshot's
+                `config`, the edit starts a new branch from there.
+            values: An update, as a node would return it.
+            as_node: Go on as if this node had just returned `values`. Without it, what is due stays due,
+                pending questions included. If the last step ended with a router, that runs again on the
+                edited state.
+            task_id: The task that counts as finished, where several tasks of `as_node` are due.
+            on_busy: `"wait"` or `"reject"`, if another run holds the thread. The default is that of
+                `compile`.
+            busy_timeout: The most seconds to wait for the thread.
+
+        Returns:
+            The config of the new snapshot.
+
+        Raises:
+            InvalidUpdateError: The values cannot be applied, or the graph has no such node.
+            ThreadBusyError: Another run holds the thread, and the wait is over or was not allowed.
+            ValueError: The graph has no saver, or `config` has no `thread_id`.
+
+        Example:
+            graph.update_state(config, {"text": "Corrected"}, as_node="draft")
+        """
         return run_blocking(
             self.aupdate_state(config, values, as_node, task_id, on_busy=on_busy, busy_timeout=busy_timeout)
         )
@@ -126,7 +268,28 @@ class History(HasPlan):
         on_busy: OnBusy | None = None,
         busy_timeout: float | None = None,
     ) -> RunnableConfig:
-        """Make one snapshot for each list of updates, and return the config of the last."""
+        """Make one snapshot for each list of updates, all or none, and return the config of the last.
+
+        Args:
+            config: Names the thread, as `{"configurable": {"thread_id": "1"}}`.
+            supersteps: For each snapshot, a list of `StateUpdate`s. In a list of several, each needs an
+                `as_node`.
+            on_busy: `"wait"` or `"reject"`, if another run holds the thread. The default is that of
+                `compile`.
+            busy_timeout: The most seconds to wait for the thread.
+
+        Returns:
+            The config of the last snapshot.
+
+        Raises:
+            InvalidUpdateError: The values cannot be applied, or the graph has no such node.
+            ThreadBusyError: Another run holds the thread, and the wait is over or was not allowed.
+            ValueError: The graph has no saver, or `config` has no `thread_id`.
+
+        Example:
+            steps = [[StateUpdate({"text": "Hi"}, "draft")], [StateUpdate({"text": "Hi!"}, "review")]]
+            await graph.abulk_update_state(config, steps)
+        """
         check_choice("on_busy", on_busy, OnBusy)
         return await editing.update(
             self._plan, config, supersteps, Options(on_busy=on_busy, busy_timeout=busy_timeout)
@@ -140,7 +303,28 @@ class History(HasPlan):
         on_busy: OnBusy | None = None,
         busy_timeout: float | None = None,
     ) -> RunnableConfig:
-        """`abulk_update_state` for sync code."""
+        """Make one snapshot for each list of updates, all or none, and return the config of the last.
+
+        Args:
+            config: Names the thread, as `{"configurable": {"thread_id": "1"}}`.
+            supersteps: For each snapshot, a list of `StateUpdate`s. In a list of several, each needs an
+                `as_node`.
+            on_busy: `"wait"` or `"reject"`, if another run holds the thread. The default is that of
+                `compile`.
+            busy_timeout: The most seconds to wait for the thread.
+
+        Returns:
+            The config of the last snapshot.
+
+        Raises:
+            InvalidUpdateError: The values cannot be applied, or the graph has no such node.
+            ThreadBusyError: Another run holds the thread, and the wait is over or was not allowed.
+            ValueError: The graph has no saver, or `config` has no `thread_id`.
+
+        Example:
+            steps = [[StateUpdate({"text": "Hi"}, "draft")], [StateUpdate({"text": "Hi!"}, "review")]]
+            graph.bulk_update_state(config, steps)
+        """
         return run_blocking(
             self.abulk_update_state(config, supersteps, on_busy=on_busy, busy_timeout=busy_timeout)
         )

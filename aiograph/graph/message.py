@@ -73,10 +73,28 @@ def add_messages(
 def add_messages(
     left: Messages = None, right: Messages = None, *, format: Literal["langchain-openai"] | None = None
 ) -> Any:
-    """A new list: `left` with the messages of `right` appended, or put in place of those with their ids.
+    """The reducer for a conversation: it appends new messages, and replaces those whose id it has already.
 
-    A `RemoveMessage` deletes by id. With `format="langchain-openai"`, content blocks are converted to
-    OpenAI's. `add_messages(format=...)` alone gives a reducer that does so.
+    A message is a LangChain message, a dict, a `(role, content)` pair or a string. One without an id gets
+    one. A `RemoveMessage` deletes the message with its id.
+
+    Args:
+        left: The messages so far.
+        right: One new message, or a list of them.
+        format: `"langchain-openai"` converts content blocks to OpenAI's. `add_messages(format=...)` alone
+            gives a reducer that does so.
+
+    Returns:
+        A new list.
+
+    Raises:
+        ValueError: `right` is `None`, or removes an id that is not there.
+
+    Example:
+        class State(TypedDict):
+            messages: Annotated[list, add_messages]
+
+        assert len(add_messages([("user", "Hi")], [("ai", "Hello")])) == 2
     """
     if format not in (None, "langchain-openai"):
         raise ValueError(f"format must be 'langchain-openai' or None, not {format!r}.")

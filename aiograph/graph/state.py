@@ -38,7 +38,7 @@ from aiograph.graph._specs import (
     plain_name,
 )
 from aiograph.types import All, CachePolicy, RetryPolicy, TimeoutPolicy, TracePolicy
-from aiograph.typing import ContextT, InputT, OutputT, StateT
+from aiograph.typing import ContextT, InputT, StateT
 
 if TYPE_CHECKING:
     from aiograph.cache.base import BaseCache
@@ -49,8 +49,7 @@ if TYPE_CHECKING:
 __all__ = ["CompiledStateGraph", "StateGraph"]
 
 _T = TypeVar("_T")
-_C = TypeVar("_C", default=Any)
-_I = TypeVar("_I", default=Any)
+_Output = TypeVar("_Output", default=StateT)
 _T_contra = TypeVar("_T_contra", contravariant=True)
 
 
@@ -64,6 +63,21 @@ class _TakesMore(Protocol[_T_contra]):
 
 # A lambda's parameter is inferred from the plain callable.
 _Action: TypeAlias = Callable[[_T], Any] | _TakesMore[_T] | _Invokable | Mapping[str, Any]
+
+
+# A builder with an `output_schema` may be annotated as `StateGraph[State]`. To allow that, pyright needs this
+# union. mypy would infer nothing from it, and takes the last overload of `__init__` instead.
+MYPY = False
+if not MYPY:
+    _OutputSchema: TypeAlias = type[_T] | type
+else:
+    _OutputSchema: TypeAlias = type[_T]
+
+
+class _EarlyNames(TypedDict, total=False):
+    config_schema: Any
+    input: Any
+    output: Any
 
 
 class _PolicyArguments(TypedDict, total=False):
@@ -86,23 +100,42 @@ class _NodeArguments(_PolicyArguments, total=False):
     writes: Collection[str] | None
 
 
-class StateGraph(Blueprint, Generic[StateT, ContextT, InputT, OutputT]):
+class StateGraph(Blueprint, Generic[StateT, ContextT, InputT, _Output]):
     """A graph whose nodes read a shared state and return partial updates to it.
 
-    `state_schema` is a `TypedDict`, a dataclass, a Pydantic model or plain `dict`. `input_schema` and
-    `output_schema` narrow the keys that a call takes and returns. Every builder method returns the builder.
+    Add nodes and edges, then call `compile()`. The methods that add something return the builder, so they can
+    be chained.
+
+    Args:
+        state_schema: A `TypedDict`, a dataclass, a Pydantic model or plain `dict`. A write replaces a key's
+            value, unless the key is `Annotated[T, reducer]`: then it becomes `reducer(old, new)`.
+        context_schema: The class of the `context` that a call passes and nodes get as `runtime.context`.
+        input_schema: A class with the keys that a call takes. The default is the state.
+        output_schema: A class with the keys that a call returns. The default is the state.
+
+    Raises:
+        TypeError: `state_schema` is not a class.
+
+    Example:
+        class State(TypedDict):
+            text: str
+
+        builder = StateGraph(State).add_node("shout", lambda state: {"text": state["text"].upper()})
+        graph = builder.add_edge(START, "shout").compile()
+        assert graph.invoke({"text": "hi"}) == {"text": "HI"}
     """
 
     if TYPE_CHECKING:
 
-        @overload
+        @overload  # A plain `dict` says nothing of the state.
         def __init__(
-            self: StateGraph[_T, _C, _I, _T],
-            state_schema: type[_T],
-            context_schema: type[_C] | None = None,
+            self,
+            state_schema: type[dict[Any, Any]],
+            context_schema: type[ContextT] | None = None,
             *,
-            input_schema: type[_I] | None = None,
-            output_schema: None = None,
+            input_schema: type[InputT] | None = None,
+            output_schema: _OutputSchema[_Output] | None = None,
+            **early: Unpack[_EarlyNames],
         ) -> None: ...
 
         @overload
@@ -112,10 +145,19 @@ class StateGraph(Blueprint, Generic[StateT, ContextT, InputT, OutputT]):
             context_schema: type[ContextT] | None = None,
             *,
             input_schema: type[InputT] | None = None,
-            output_schema: type[OutputT] | None = None,
-            config_schema: Any = None,
-            input: Any = None,
-            output: Any = None,
+            output_schema: _OutputSchema[_Output] | None = None,
+            **early: Unpack[_EarlyNames],
+        ) -> None: ...
+
+        @overload
+        def __init__(
+            self,
+            state_schema: type[StateT],
+            context_schema: type[ContextT] | None = None,
+            *,
+            input_schema: type[InputT] | None = None,
+            output_schema: type | None = None,
+            **early: Unpack[_EarlyNames],
         ) -> None: ...
 
     def __init__(
@@ -162,15 +204,42 @@ class StateGraph(Blueprint, Generic[StateT, ContextT, InputT, OutputT]):
     def add_node(self, node: Any, action: Any = None, *, input_schema: Any = None, **options: Any) -> Self:
         """Add `action` under a name, or a lone action under its own name.
 
-        `defer` holds the node back until nothing else is due. `echo=False` makes a subgraph return only its
-        own writes. `former_names` lets threads stored before a rename resume. `destinations` says where the
-        node's commands may lead. `retry_policy`, `cache_policy`, `timeout`, `error_handler` and `limit` are
-        its policies. On Temporal, the workers of its `task_queue` execute it; elsewhere it runs in place.
+        Args:
+            node: The node's name, or the action itself.
+            action: A sync or async function, a compiled graph or a LangChain `Runnable`. A function takes the
+                state and returns an update, a `Command` or `None`. It may also have parameters named
+                `config`, `runtime`, `writer` and `store`.
+            input_schema: The class of what it receives, where that is not the graph's state.
+            retry_policy: When to run it again after an error. Of several, the first that matches counts.
+            cache_policy: Reuse its result for an equal input. The graph needs a `cache`.
+            timeout: Seconds for one attempt, or a `TimeoutPolicy`. Only async code can have one.
+            error_handler: Runs in its place once its retries are used up. A parameter annotated with
+                `NodeError` gets the error.
+            limit: One or more `Limit`s on how many attempts run at once, or how often.
+            defer: Hold it back until nothing else is due.
+            destinations: The nodes that its `Command`s may lead to. A dict gives each a label for drawings.
+            metadata: Added to the metadata of its config and its traces.
+            trace_policy: Changes what LangChain's callbacks record of its input and output.
+            echo: For a subgraph. With `False` it returns only its own writes, and not its whole state.
+            former_names: Its earlier names, so that threads stored before a rename can go on.
+            task_queue: On Temporal, the workers of this queue run it. Elsewhere it has no effect.
+            reads: The keys that it reads; the default is all. It gets copies of only these, and can start
+                early under `compile(overlap=True)`.
+            writes: The keys that it writes; the default is all. A write to another key, or a command that
+                leads outside its `destinations`, then raises `InvalidUpdateError`.
 
-        `reads` and `writes` list the keys that it uses, as in `reads=["text"], writes=["summary"]`; one that
-        is left out means all keys. The node gets copies of only its `reads`. With `writes`, a write to
-        another key, or a command that leads outside its `destinations`, raises `InvalidUpdateError`. Such
-        a node can start early under `compile(overlap=True)`.
+        Returns:
+            The builder.
+
+        Raises:
+            ValueError: The name is taken or reserved.
+            TypeError: The action cannot be run, or an option is unknown.
+
+        Example:
+            async def summarize(state):
+                return {"text": state["text"][:100]}
+
+            builder.add_node(summarize, retry_policy=RetryPolicy(max_attempts=5), timeout=30)
         """
         if not isinstance(node, str):
             if action is not None:
@@ -226,7 +295,22 @@ class StateGraph(Blueprint, Generic[StateT, ContextT, InputT, OutputT]):
             )
 
     def set_node_defaults(self, **policies: Unpack[_PolicyArguments]) -> Self:
-        """Set the policies of every node of this graph that does not set its own."""
+        """Set the policies of every node of this graph that does not set its own.
+
+        Args:
+            retry_policy: When to run a node again after an error. Of several, the first that matches counts.
+            cache_policy: Reuse its result for an equal input. The graph needs a `cache`.
+            timeout: Seconds for one attempt, or a `TimeoutPolicy`. Only async code can have one.
+            error_handler: Runs in its place once its retries are used up. A parameter annotated with
+                `NodeError` gets the error.
+            limit: One or more `Limit`s on how many attempts run at once, or how often.
+
+        Returns:
+            The builder.
+
+        Example:
+            builder.set_node_defaults(retry_policy=RetryPolicy(max_attempts=5))
+        """
         _refuse_unknown("set_node_defaults", policies, _PolicyArguments.__annotations__)
         self._defaults = _policies(policies).over(self._defaults)
         return self
@@ -236,7 +320,19 @@ class StateGraph(Blueprint, Generic[StateT, ContextT, InputT, OutputT]):
     ) -> Self:
         """Run `end_key` after `start_key`. From a list of nodes, run it once after all of them.
 
-        With `wait="taken"`, such a join waits only for the sources that have run or can still be reached.
+        Args:
+            start_key: A node's name, `START`, or a list of names.
+            end_key: A node's name, or `END`.
+            wait: With `"taken"`, wait only for those of a list that have run or can still be reached.
+
+        Returns:
+            The builder.
+
+        Raises:
+            ValueError: The edge starts at `END`, leads to `START`, or has several targets.
+
+        Example:
+            builder.add_edge(START, "draft").add_edge("draft", "review")
         """
         check_choice("wait", wait, Literal["all", "taken"])
         if not isinstance(end_key, str):
@@ -265,9 +361,22 @@ class StateGraph(Blueprint, Generic[StateT, ContextT, InputT, OutputT]):
         path: Callable[..., Any] | _Invokable,
         path_map: Mapping[Any, str] | Sequence[str] | None = None,
     ) -> Self:
-        """After `source`, go where the router `path` says: a name, `END`, a `Send`, or a list of those.
+        """After `source`, go where the router `path` says.
 
-        `path_map` translates its answers into names, or lists the names that it may give.
+        Args:
+            source: A node's name, or `START`. The router sees the state with this node's writes.
+            path: The router: a sync or async function of the state. It returns a node's name, `END`, a
+                `Send`, or a list of those.
+            path_map: A dict from its answers to names, or a list of the names that it may give.
+
+        Returns:
+            The builder.
+
+        Raises:
+            ValueError: `source` has this router already.
+
+        Example:
+            builder.add_conditional_edges("review", lambda state: END if state["text"] else "draft")
         """
         check_action(path, f"The router of {source!r}")
         annotated, returns = annotations_of(path)
@@ -284,7 +393,20 @@ class StateGraph(Blueprint, Generic[StateT, ContextT, InputT, OutputT]):
         return self
 
     def add_sequence(self, nodes: Iterable[_Action[StateT] | tuple[str, _Action[StateT]]]) -> Self:
-        """Add nodes, each an action or a (name, action) pair, with an edge from each to the next."""
+        """Add nodes, with an edge from each to the next. The first still needs an edge that leads to it.
+
+        Args:
+            nodes: Each is an action, or a `(name, action)` pair.
+
+        Returns:
+            The builder.
+
+        Raises:
+            ValueError: There are no nodes, or a name is taken.
+
+        Example:
+            StateGraph(State).add_sequence([draft, review]).add_edge(START, "draft")
+        """
         previous = None
         for node in nodes:
             self.add_node(*node) if isinstance(node, tuple) else self.add_node(node)
@@ -297,21 +419,66 @@ class StateGraph(Blueprint, Generic[StateT, ContextT, InputT, OutputT]):
         return self
 
     def set_entry_point(self, key: str) -> Self:
-        """The same as `add_edge(START, key)`."""
+        """The same as `add_edge(START, key)`.
+
+        Args:
+            key: The name of a node to run first.
+
+        Returns:
+            The builder.
+
+        Example:
+            builder.set_entry_point("draft")
+        """
         return self.add_edge(START, key)
 
     def set_conditional_entry_point(
         self, path: Callable[..., Any] | _Invokable, path_map: Mapping[Any, str] | Sequence[str] | None = None
     ) -> Self:
-        """The same as `add_conditional_edges(START, path, path_map)`."""
+        """The same as `add_conditional_edges(START, path, path_map)`.
+
+        Args:
+            path: The router: a sync or async function of the state. It returns a node's name, `END`, a
+                `Send`, or a list of those.
+            path_map: A dict from its answers to names, or a list of the names that it may give.
+
+        Returns:
+            The builder.
+
+        Example:
+            builder.set_conditional_entry_point(lambda state: "review" if state["text"] else "draft")
+        """
         return self.add_conditional_edges(START, path, path_map)
 
     def set_finish_point(self, key: str) -> Self:
-        """The same as `add_edge(key, END)`."""
+        """The same as `add_edge(key, END)`.
+
+        Args:
+            key: The name of a node that ends the run.
+
+        Returns:
+            The builder.
+
+        Example:
+            builder.set_finish_point("review")
+        """
         return self.add_edge(key, END)
 
     def validate(self, interrupt: Sequence[str] | None = None) -> Self:
-        """Raise `ValueError` for an unknown node or a missing entry. `compile()` does this too."""
+        """Check the nodes and edges. `compile()` does this too.
+
+        Args:
+            interrupt: More names that must be those of nodes.
+
+        Returns:
+            The builder.
+
+        Raises:
+            ValueError: A name is that of no node, or no edge leaves `START`.
+
+        Example:
+            builder.validate()
+        """
         _compiler.check_wiring(self)
         pause_targets("interrupt", interrupt, self.nodes)
         return self
@@ -331,15 +498,35 @@ class StateGraph(Blueprint, Generic[StateT, ContextT, InputT, OutputT]):
         busy_timeout: float | None = None,
         on_unfinished: OnUnfinished = "restart",
         overlap: bool = False,
-    ) -> CompiledStateGraph[StateT, ContextT, InputT, OutputT]:
+    ) -> CompiledStateGraph[StateT, ContextT, InputT, _Output]:
         """Check the graph and make it runnable. Later changes to the builder do not reach the result.
 
-        On a subgraph, `checkpointer=True` keeps its state from call to call and `False` stores none.
-        `strict` makes a write to an unknown key an error. `on_busy` and `busy_timeout` say what a call does
-        when another holds its thread, and `on_unfinished` whether a paused or failed thread takes new input.
+        Args:
+            checkpointer: A saver, which stores each step so that threads can pause and go on. A subgraph uses
+                its parent's: there `True` keeps its state from call to call, and `False` stores none.
+            cache: Where nodes with a `CachePolicy` keep their results.
+            store: Long-term memory that all threads share. Nodes get it as `store`.
+            interrupt_before: Nodes to pause before, or `"*"` for all. `invoke(None, config)` goes on.
+            interrupt_after: Nodes to pause after, or `"*"` for all.
+            debug: Print each step's tasks and writes.
+            name: What traces and stored threads call it. Give each graph that shares a saver its own.
+            strict: Make a write to an unknown key an error. Otherwise it is dropped with a warning.
+            on_busy: Whether a call waits if another run holds its thread, or raises `ThreadBusyError`.
+            busy_timeout: The most seconds to wait for a thread. The default is the saver's.
+            on_unfinished: Whether new input on a paused or failed thread starts again at the entry, or raises
+                `UnfinishedThreadError`.
+            overlap: Start a node that declares `reads` as soon as it is certain to be due and no node before
+                it can still write those keys. The state and the history stay the same.
 
-        With `overlap`, a node that declares `reads` starts as soon as it is certain to be due and no node
-        before it can still write those keys. The state and the history stay the same.
+        Returns:
+            The graph, ready for `invoke`, `stream` and `batch`.
+
+        Raises:
+            ValueError: An edge or a pause names an unknown node, or no edge leaves `START`.
+            TypeError: `checkpointer`, `store` or `cache` is not an instance of its kind.
+
+        Example:
+            graph = builder.compile(InMemorySaver(), interrupt_before=["review"])
         """
         check_choice("on_busy", on_busy, OnBusy)
         check_choice("on_unfinished", on_unfinished, OnUnfinished)
@@ -356,7 +543,7 @@ class StateGraph(Blueprint, Generic[StateT, ContextT, InputT, OutputT]):
             busy_timeout=busy_timeout,
             on_unfinished=on_unfinished,
         )
-        graph: CompiledStateGraph[StateT, ContextT, InputT, OutputT] = CompiledStateGraph(
+        graph: CompiledStateGraph[StateT, ContextT, InputT, _Output] = CompiledStateGraph(
             plan, self._frozen()
         )
         graph.checkpointer, graph.store, graph.cache = checkpointer, store, cache

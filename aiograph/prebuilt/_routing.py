@@ -23,5 +23,19 @@ def messages_of(state: Any, key: str) -> Any:
 
 @inline
 def tools_condition(state: Any, messages_key: str = "messages") -> Literal["tools", "__end__"]:
-    """A router: to the node `tools` if the last message calls any, and otherwise to the end."""
+    """A router: to the node `tools` if the last message calls any, and otherwise to the end.
+
+    Args:
+        state: A state with messages, or a list of messages.
+        messages_key: The state's key for the conversation.
+
+    Returns:
+        `"tools"` or `END`.
+
+    Raises:
+        ValueError: There are no messages.
+
+    Example:
+        builder.add_conditional_edges("draft", tools_condition)
+    """
     return "tools" if field_of(messages_of(state, messages_key)[-1], "tool_calls") else "__end__"

@@ -105,6 +105,13 @@ class ToolNode(Runnable[Any, Any]):
         messages_key: The state's key for the conversation.
         wrap_tool_call: Called as `wrap(request, execute)` in place of each call.
         awrap_tool_call: Its async twin. Given both, the sync calls use the first and the async calls this.
+
+    Example:
+        def add(a: int, b: int) -> int:
+            "Add two numbers."
+            return a + b
+
+        builder.add_node(ToolNode([add])).add_conditional_edges("draft", tools_condition)
     """
 
     name: str
@@ -141,13 +148,51 @@ class ToolNode(Runnable[Any, Any]):
         self._awrap = awrap_tool_call
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        """Run the calls in a state, in a list of messages or in a list of tool calls."""
+        """Run the tool calls concurrently. A graph calls this when the node is due.
+
+        Args:
+            input: A state with messages, a list of messages, or a list of tool calls.
+            config: The config for the tools.
+            **kwargs: Outside a graph, `runtime=` gives the tools a `Runtime`.
+
+        Returns:
+            A `ToolMessage` for each call, as `{"messages": [...]}`, or as a list for a list of messages. If a
+            tool returns a `Command`, the result is a list of commands and updates.
+
+        Raises:
+            ValueError: The input has no AI message.
+            Exception: A tool's own error, unless `handle_tool_errors` sends it to the model.
+
+        Example:
+            call = {"type": "tool_call", "id": "1", "name": "add", "args": {"a": 1, "b": 2}}
+            update = ToolNode([add]).invoke([call])
+            assert update["messages"][0].content == "3"
+        """
         if self._overrides("ainvoke", but_not="invoke"):
             return run_sync(self.ainvoke(input, config, **kwargs))
         return run_blocking(self._run(input, config, True, **kwargs))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        """The async twin of `invoke`."""
+        """Run the tool calls concurrently. A graph calls this when the node is due.
+
+        Args:
+            input: A state with messages, a list of messages, or a list of tool calls.
+            config: The config for the tools.
+            **kwargs: Outside a graph, `runtime=` gives the tools a `Runtime`.
+
+        Returns:
+            A `ToolMessage` for each call, as `{"messages": [...]}`, or as a list for a list of messages. If a
+            tool returns a `Command`, the result is a list of commands and updates.
+
+        Raises:
+            ValueError: The input has no AI message.
+            Exception: A tool's own error, unless `handle_tool_errors` sends it to the model.
+
+        Example:
+            call = {"type": "tool_call", "id": "1", "name": "add", "args": {"a": 1, "b": 2}}
+            update = await ToolNode([add]).ainvoke([call])
+            assert update["messages"][0].content == "3"
+        """
         if self._overrides("invoke", but_not="ainvoke"):
             return await sync_code(partial(self.invoke, input, config, **kwargs))
         return await self._run(input, config, in_sync_call(), **kwargs)

@@ -14,11 +14,25 @@ __all__ = ["PostgresSaver"]
 
 
 class PostgresSaver(BaseCheckpointSaver):
-    """Serves the sync and the async calls alike. It takes the options of `BaseCheckpointSaver`.
+    """A saver on PostgreSQL, for sync and async calls. Processes on any machines can share it.
 
-    `conn` is a URL, or a psycopg connection or pool, which only says where to connect and stays yours to
-    close. The saver opens one connection to write and up to `pool_size` to read. When the server goes away,
-    calls wait `reconnect_timeout` seconds for it to come back.
+    Args:
+        conn: A URL, or a psycopg connection or pool, which only says where to connect and stays yours to
+            close.
+        pipe: Must be `None`. Writes are batched without it.
+        pool_size: The most connections for reading. One more is opened for writing.
+        reconnect_timeout: The seconds that calls wait for a server that has gone away.
+        cipher: Encrypts all that is stored except ids, names, statuses and a thread's times.
+        listed_keys: The keys of a call's `configurable` to store as metadata.
+        busy_timeout: The most seconds that a call waits for a thread that another run holds.
+        lease: A process that stalls for this many seconds can lose its threads to another.
+        read_only: Only read. Any change raises `StorageError`.
+        in_place: `"store"` looks for values that were changed in place, and stores them. `"never"` promises
+            that there are none, which saves looking. `"check"` raises where that promise would be broken.
+
+    Example:
+        with PostgresSaver(os.environ["DATABASE_URL"]) as saver:
+            graph = builder.compile(saver)
     """
 
     def __init__(
@@ -48,7 +62,29 @@ class PostgresSaver(BaseCheckpointSaver):
         reconnect_timeout: float = 30.0,
         **options: Unpack[SaverOptions],
     ) -> Self:
-        """A saver for `with` or `async with`, or neither. Writes are batched whatever `pipeline` is."""
+        """A saver for `with` or `async with`. It works without either too.
+
+        Args:
+            conn_string: A `postgresql://` URL.
+            pipeline: Has no effect. Writes are always batched.
+            pool_size: The most connections for reading. One more is opened for writing.
+            reconnect_timeout: The seconds that calls wait for a server that has gone away.
+            cipher: Encrypts all that is stored except ids, names, statuses and a thread's times.
+            listed_keys: The keys of a call's `configurable` to store as metadata.
+            busy_timeout: The most seconds that a call waits for a thread that another run holds.
+            lease: A process that stalls for this many seconds can lose its threads to another.
+            read_only: Only read. Any change raises `StorageError`.
+            in_place: `"store"` looks for values that were changed in place, and stores them. `"never"`
+                promises that there are none, which saves looking. `"check"` raises where that promise would
+                be broken.
+
+        Returns:
+            The saver.
+
+        Example:
+            with PostgresSaver.from_conn_string(os.environ["DATABASE_URL"]) as saver:
+                graph = builder.compile(saver)
+        """
         return cls(conn_string, pool_size=pool_size, reconnect_timeout=reconnect_timeout, **options)
 
     @property

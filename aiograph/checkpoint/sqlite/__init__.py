@@ -18,11 +18,24 @@ _Synchronous: TypeAlias = Literal["FULL", "NORMAL", "OFF", "EXTRA"]
 
 
 class SqliteSaver(BaseCheckpointSaver):
-    """Serves the sync and the async calls alike. It takes the options of `BaseCheckpointSaver`.
+    """A saver on one SQLite file, for sync and async calls. Processes on one machine can share it.
 
-    `conn` is a path, `":memory:"` or a connection, which stays yours to close. A read-only connection makes a
-    read-only saver. With `synchronous="NORMAL"` commits are quicker, and a power cut (but not a killed
-    process) can undo the last ones.
+    Args:
+        conn: A path, `":memory:"`, or a connection, which stays yours to close. A read-only connection makes
+            a read-only saver.
+        synchronous: With `"NORMAL"` commits are quicker, and a power cut (but not a killed process) can undo
+            the last ones.
+        cipher: Encrypts all that is stored except ids, names, statuses and a thread's times.
+        listed_keys: The keys of a call's `configurable` to store as metadata.
+        busy_timeout: The most seconds that a call waits for a thread that another run holds.
+        lease: A process that stalls for this many seconds can lose its threads to another.
+        read_only: Only read. Any change raises `StorageError`.
+        in_place: `"store"` looks for values that were changed in place, and stores them. `"never"` promises
+            that there are none, which saves looking. `"check"` raises where that promise would be broken.
+
+    Example:
+        with SqliteSaver("threads.db") as saver:
+            graph = builder.compile(saver)
     """
 
     def __init__(
@@ -45,7 +58,28 @@ class SqliteSaver(BaseCheckpointSaver):
         synchronous: _Synchronous = "FULL",
         **options: Unpack[SaverOptions],
     ) -> Self:
-        """A saver for `with` or `async with`. It works without either too."""
+        """A saver for `with` or `async with`. It works without either too.
+
+        Args:
+            conn_string: A path, or `":memory:"`.
+            synchronous: With `"NORMAL"` commits are quicker, and a power cut (but not a killed process) can
+                undo the last ones.
+            cipher: Encrypts all that is stored except ids, names, statuses and a thread's times.
+            listed_keys: The keys of a call's `configurable` to store as metadata.
+            busy_timeout: The most seconds that a call waits for a thread that another run holds.
+            lease: A process that stalls for this many seconds can lose its threads to another.
+            read_only: Only read. Any change raises `StorageError`.
+            in_place: `"store"` looks for values that were changed in place, and stores them. `"never"`
+                promises that there are none, which saves looking. `"check"` raises where that promise would
+                be broken.
+
+        Returns:
+            The saver.
+
+        Example:
+            with SqliteSaver.from_conn_string("threads.db") as saver:
+                graph = builder.compile(saver)
+        """
         return cls(conn_string, synchronous=synchronous, **options)
 
     @property
