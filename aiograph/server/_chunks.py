@@ -54,6 +54,8 @@ class Translator(Channel):
         self._log = log
         self._subgraphs = order.subgraphs
         self._modes = frozenset(modes)
+        self._has_lifecycle = not self._modes.isdisjoint((PROTOCOL, "lifecycle"))
+        self._has_namespaces = order.subgraphs or self._has_lifecycle
         self._messages: dict[Any, Any] = {}
         """For the mode "messages": each message as far as it has come."""
         self._tools: dict[Any, str] = {}
@@ -63,14 +65,13 @@ class Translator(Channel):
 
     def stream(self, run: GraphCall, input: Any) -> AsyncGenerator[Any, None]:
         modes = {"messages" if mode == "messages-tuple" else mode for mode in self._modes}
-        lifecycle = not modes.isdisjoint((PROTOCOL, "lifecycle"))
         modes = (modes - {PROTOCOL, "lifecycle", "events"}).union(ENGINE_MODES if self._protocol else ())
         return run.stream(
             input,
             [*modes] or ["custom"],
-            subgraphs=self._subgraphs or lifecycle,
+            subgraphs=self._has_namespaces,
             channel=self,
-            lifecycle=lifecycle,
+            lifecycle=self._has_lifecycle,
         )
 
     def flush(self) -> None:
@@ -88,7 +89,7 @@ class Translator(Channel):
         mode, data, suffix = chunk[-2], chunk[-1], b""
         if self._protocol is not None:
             self._protocol.add(chunk[0], mode, data)
-        if len(chunk) == 3 and chunk[0]:
+        if self._has_namespaces and chunk[0]:
             if not self._subgraphs and mode != "lifecycle":
                 return
             suffix = (

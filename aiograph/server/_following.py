@@ -164,4 +164,6 @@ def in_modes(modes: Collection[str], frames: list[bytes]) -> bytes:
     """The frames of these stream modes, or of all."""
     if modes:
         return b"".join([frame for frame in frames if mode_of(name_of(frame)) in (None, *modes)])
+    if _OF_PROTOCOL not in (joined := b"".join(frames)):
+        return joined
     return b"".join([frame for frame in frames if not frame.startswith(_OF_PROTOCOL)])

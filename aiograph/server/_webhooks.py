@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cache
 from ssl import SSLContext
+from typing import TYPE_CHECKING
 
 import anyio
-import httpx
 import msgspec
 
 from aiograph import _clock
@@ -20,6 +20,9 @@ from aiograph.server._ledger import runs
 from aiograph.server._ledger.runs import ServedRun
 from aiograph.server._problems import Problem, logger
 from aiograph.server._site import Site
+
+if TYPE_CHECKING:  # It is imported on use, as most servers send no webhook.
+    import httpx
 
 KIND = "webhook"
 _PAUSES = (1, 4, 15, 60, 240, 900, 3600, 3600, 3600)
@@ -53,6 +56,8 @@ class AllowedHosts:
 
 
 def _parsed(text: str) -> httpx.URL | None:
+    import httpx
+
     try:
         url = httpx.URL(text)
         return url if url.scheme in _PORTS and url.host else None
@@ -108,6 +113,8 @@ class Webhooks:
 
     async def _post(self, promise: _Promise, row: ServedRun) -> tuple[str, bool] | None:
         """What went wrong, and whether that may pass. It leaves out the URL, which may hold a secret."""
+        import httpx
+
         try:
             url = self.allowed.check(promise.url)
         except Problem:
@@ -135,4 +142,6 @@ class Webhooks:
 
 @cache
 def _trusted() -> SSLContext:
+    import httpx
+
     return httpx.create_ssl_context()

@@ -31,8 +31,8 @@ Started: TypeAlias = Callable[[], Awaitable[Service]]
 
 routes = Routes(
     [
-        *crons.routes,
         *runs.routes,
+        *crons.routes,
         *threads.routes,
         *states.routes,
         *streams.routes,

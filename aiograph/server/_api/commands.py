@@ -46,9 +46,9 @@ class _Running(msgspec.Struct, kw_only=True):
 async def _run(call: ApiCall, thread_id: str, assistant_id: str, params: _Running, **what: Any) -> Object:
     shared = {name: getattr(params, name) for name in _Running.__struct_fields__}
     body = RunCreate(assistant_id, if_not_exists="create", **shared, **what)
-    assistant, order, terms = await prepare(call.service, call.caller, thread_id, body)
+    assistant, order, terms = await prepare(call.service, call.caller, thread_id, body, background=True)
     order.modes = [PROTOCOL]
-    row = (await call.service.runs.start(assistant, order, replace(terms, background=True))).row
+    row = (await call.service.runs.start(assistant, order, terms)).row
     meta = {"applied_through_seq": row.place * SPAN - 1}
     return {"result": {"run_id": row.run_id, "thread_id": thread_id}, "meta": meta}
 

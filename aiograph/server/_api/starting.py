@@ -62,7 +62,7 @@ class RunCreate(RunSettings):
 
 
 async def prepare(
-    service: Service, caller: Caller, thread_id: str | None, body: RunCreate
+    service: Service, caller: Caller, thread_id: str | None, body: RunCreate, *, key: str | None = None, streamed: bool = False, background: bool = False
 ) -> tuple[Assistant, Order, Terms]:
     assistant, made = await service.catalog.to_run(caller, body.assistant_id)
     if body.command is not None and body.input is not None:
@@ -110,7 +110,9 @@ async def prepare(
         thread_id=thread_id,
         create_thread=body.if_not_exists == "create",
         strategy=body.multitask_strategy,
-        request_key=None,
+        request_key=key,
+        streamed=streamed,
+        background=background,
         delay=body.after_seconds,
         before_accepting=store_what_is_due,
     )
@@ -161,10 +163,9 @@ async def start(
     streamed: bool = False,
     background: bool = False,
 ) -> RunHandle:
-    assistant, order, terms = await prepare(service, caller, thread_id, body)
+    assistant, order, terms = await prepare(service, caller, thread_id, body, key=key, streamed=streamed, background=background)
     if background and thread_id is not None and body.stream_mode is None:
         last = await service.threads.last_order(check_id("thread_id", thread_id))
         if last is not None and PROTOCOL in last.modes:  # A page that shows the thread then gets its tokens.
             order.modes.append(PROTOCOL)
-    terms = replace(terms, request_key=key, streamed=streamed, background=background)
     return await service.runs.start(assistant, order, terms)
