@@ -147,10 +147,30 @@ async def test_threads(client):
     assert (await client.threads.get(name))["values"] == {"log": ["first", "wait", "last"]}
 
 
+async def test_a_batch_and_searching_and_pruning_its_threads(client):
+    ids = [await new_thread(client) for _ in range(2)]
+    batch = [{"thread_id": id, "assistant_id": "typed", "input": {"amount": n}} for n, id in enumerate(ids)]
+    for run in await client.runs.create_batch(batch):
+        await client.runs.join(run["thread_id"], run["run_id"])
+    await client.threads.update_state(ids[0], {"amount": 7})
+    await client.threads.update(ids[1], metadata={"title": "not the state"})
+    extract = {"n": "values.amount", "none": "values.amount[0].x"}
+    found = await client.threads.search(
+        ids=ids, sort_by="state_updated_at", select=["config"], extract=extract
+    )
+    assert found == [{"config": {}, "extracted": {"n": n, "none": None}} for n in (7, 2)]
+    with pytest.raises(NotFoundError, match="Run 1 of the batch"):
+        await client.runs.create_batch([batch[0], {"assistant_id": "missing"}])
+    assert await client.threads.prune([*ids, "missing"]) == {"pruned_count": 2}
+    assert await client.threads.search(ids=ids) == []
+
+
 async def test_a_thread_can_be_created_with_a_history(client):
     steps = [{"updates": [{"values": {"log": ["given"]}, "as_node": "wait"}]}]
     thread = await new_thread(client, graph_id="steps", supersteps=steps)
     assert await client.runs.wait(thread, "steps") == {"log": ["given", "last"]}
+    steps = [{"updates": [{"values": None, "command": {"update": {"log": ["told"]}}, "as_node": "wait"}]}]
+    assert (await client.threads.create(graph_id="steps", supersteps=steps))["values"] == {"log": ["told"]}
 
 
 async def test_assistants(client):

@@ -72,6 +72,8 @@ async def test_two_callers_are_kept_apart(tmp_path, db):
                 },
                 "StateAt": {"checkpoint": {}},
                 "ProtocolCommand": {"id": 1, "method": "run.start", "params": {"assistant_id": "steps"}},
+                "CronCreate": {"assistant_id": "steps", "schedule": "0 0 1 1 *"},
+                "/Event": {"name": "e"},
                 "Subscribe": {"channels": ["values"]},
             }
             tried = 0

@@ -53,7 +53,8 @@ def build_app(
     started: Started, guard: Guard, lifespan: Callable[[Any], AbstractAsyncContextManager[None]]
 ) -> ASGIApp:
     by_path: dict[str, dict[str, Endpoint]] = {}
-    for endpoint in (*routes, *commands.routes):
+    endpoints = sorted((*routes, *commands.routes), key=lambda each: "{run_id}" in each.path)
+    for endpoint in endpoints:  # Those with a run's id come last, since "crons" would pass for one.
         by_path.setdefault(endpoint.path, {})[endpoint.method] = endpoint
     paths: list[BaseRoute] = [
         Route(path, _Path(methods, started, guard)) for path, methods in by_path.items()

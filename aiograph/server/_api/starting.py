@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 import anyio
@@ -62,7 +61,14 @@ class RunCreate(RunSettings):
 
 
 async def prepare(
-    service: Service, caller: Caller, thread_id: str | None, body: RunCreate, *, key: str | None = None, streamed: bool = False, background: bool = False
+    service: Service,
+    caller: Caller,
+    thread_id: str | None,
+    body: RunCreate,
+    *,
+    key: str | None = None,
+    streamed: bool = False,
+    background: bool = False,
 ) -> tuple[Assistant, Order, Terms]:
     assistant, made = await service.catalog.to_run(caller, body.assistant_id)
     if body.command is not None and body.input is not None:
@@ -163,7 +169,9 @@ async def start(
     streamed: bool = False,
     background: bool = False,
 ) -> RunHandle:
-    assistant, order, terms = await prepare(service, caller, thread_id, body, key=key, streamed=streamed, background=background)
+    assistant, order, terms = await prepare(
+        service, caller, thread_id, body, key=key, streamed=streamed, background=background
+    )
     if background and thread_id is not None and body.stream_mode is None:
         last = await service.threads.last_order(check_id("thread_id", thread_id))
         if last is not None and PROTOCOL in last.modes:  # A page that shows the thread then gets its tokens.
