@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
+from contextvars import ContextVar
 from functools import cache as once
 from typing import Any
 
+from aiograph._core.position import EMPTY
 from aiograph._engine.fingerprints import Code, fingerprint
 from aiograph._engine.perform import NodeCall
 from aiograph._engine.run import PREVIOUS, Task
@@ -15,6 +17,8 @@ from aiograph._waits import Signal
 from aiograph.types import CachePolicy, Command
 
 _in_flight: dict[tuple[int, Any], Signal] = {}
+renewed: ContextVar[Mapping[Any, str | None]] = ContextVar("aiograph_renewed", default=EMPTY)
+"""The namespaces whose results a batch's rerun replaces, each with the name of that rerun."""
 
 
 def with_cache(
@@ -52,12 +56,14 @@ def with_cache(
         if policy.version is not None or policy.context or policy.configurable:
             subject = subject, _settings_named(policy, task)
         try:
-            key = (namespace, fingerprint((modules, user, subject, *bound_later())))
+            key = usual = (namespace, fingerprint((modules, user, subject, *bound_later())))
         except (TypeError, RecursionError) as error:
             raise TypeError(
                 f"The input of {task.node.name!r} cannot be a cache key ({error}). "
                 "Give its CachePolicy a key_func that returns a string."
             ) from error
+        if (rerun := renewed.get().get(namespace)) is not None:
+            key = (namespace, key[1] + rerun)
         flight, landed = (id(cache), key), Signal()
         while (other := _in_flight.setdefault(flight, landed)) is not landed:
             await other.wait()
@@ -70,7 +76,7 @@ def with_cache(
                 return found[key]
             result = await call(input, task)
             if not _rests_on_thread(task):
-                await cache.aset({key: (_with_pushed(task, result), policy.ttl)})
+                await cache.aset(dict.fromkeys((key, usual), (_with_pushed(task, result), policy.ttl)))
             return result
         finally:
             del _in_flight[flight]

@@ -45,6 +45,8 @@ class _Reader:
         cls = type(value)
         if cls is str or (is_constant and cls in (int, float, bool, bytes)):
             return value
+        if cls.__name__ == "SystemMessage":  # LangChain's, in which a prebuilt agent keeps its prompt.
+            return self._read(getattr(value, "content", None), depth + 1, True)
         if cls is tuple and depth <= _DEEPEST:
             return self._each(value, depth, is_constant)
         if (
@@ -70,16 +72,38 @@ class _Reader:
         if isinstance(value, type) or not callable(value):
             return None
         owner, code = (value.__self__, value.__func__) if inspect.ismethod(value) else (value, cls.__call__)
-        return self._each((code, *getattr(owner, "__dict__", {}).values()), depth)
+        own = self._each((code, *getattr(owner, "__dict__", {}).values()), depth)
+        return own, [self._read(v, depth + 1, name.isupper()) for name, v in _members(owner, code).items()]
 
     def _function(self, function: Any, depth: int) -> Any:
         code, scope = function.__code__, function.__globals__
-        if code.co_filename.startswith(_LIBRARIES) or str(scope.get("__name__")).startswith("aiograph."):
+        if not _is_own(function):
             return self._read(getattr(function, "__wrapped__", None), depth + 1)
         named = {**_captured(function), **{name: scope[name] for name in _names(code) if name in scope}}
         defaults = *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()
         values = [self._read(v, depth + 1, name.isupper()) for name, v in named.items() if name[:2] != "__"]
         return self._read(code, depth + 1, True), values, self._each(defaults, depth)
+
+
+def _is_own(function: Any) -> bool:
+    """Whether it is a function of the program's, and not of an installed package."""
+    return inspect.isfunction(function) and not (
+        function.__code__.co_filename.startswith(_LIBRARIES)
+        or str(function.__globals__.get("__name__")).startswith("aiograph.")
+    )
+
+
+def _members(owner: Any, method: Any) -> dict[str, Any]:
+    """The methods and attributes of its class that a method names, itself or through those methods."""
+    found: dict[str, Any] = {}
+    cls, methods = owner if isinstance(owner, type) else type(owner), [method]
+    for each in map(inspect.unwrap, methods):
+        for name in _names(each.__code__) if _is_own(each) else ():
+            if name not in found and name[:2] != "__":
+                member = inspect.getattr_static(cls, name, None)
+                found[name] = member.__func__ if isinstance(member, staticmethod | classmethod) else member
+                methods += [found[name]] if inspect.isfunction(found[name]) else []
+    return {name: member for name, member in found.items() if member is not None}
 
 
 def _captured(function: Any) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -27,6 +28,8 @@ class Making(NamedTuple):
     """Names the last `rerun_from` that the item has had."""
     python: str = sys.implementation.cache_tag
     """Revisions rest on bytecode."""
+    renewed: Sequence[str] = ()
+    """The nodes that must not take from the cache what it held before that rerun."""
 
     @property
     def metadata(self) -> dict[str, str]:

@@ -7,7 +7,8 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import Any, NamedTuple
 
-from aiograph._engine import batching
+from aiograph._core.hints import fields_of
+from aiograph._engine import batching, caching
 from aiograph._engine.fingerprints import fingerprint, rough_fingerprint
 from aiograph._engine.options import merge_configs, thread_of
 from aiograph._engine.plan import plan_of
@@ -62,7 +63,7 @@ class NamedBatch:
             raise ValueError(f"rerun_from names the unknown node {node!r}. {suggest(node, plan.nodes)}")
         code, rerun = revisions(plan), None
         if node is not None:  # The same rerun is made once, however often it is stopped and asked for.
-            settings = options.get("context"), merge_configs(plan.config, config)["configurable"]
+            settings = _by_field(options.get("context")), merge_configs(plan.config, config)["configurable"]
             rerun = rough_fingerprint((node, code, settings))
         self._today = Making(code, REQUEST_KEY, rerun)
 
@@ -101,10 +102,10 @@ class NamedBatch:
             return await self._run(input, config, today)
         made = await past.making()
         if node is not None and made.rerun != today.rerun:
+            changed = [name for name, code in today.code.items() if made.code.get(name, code) != code]
+            made = made._replace(rerun=today.rerun, renewed=[node, *changed])
             if (start := await past.start_of(node)) is not None:
-                made = await self._carried_over(made, past, start)
-                return await self._rerun(past, start, config, made._replace(rerun=today.rerun))
-            made = made._replace(rerun=today.rerun)
+                return await self._rerun(past, start, config, await self._carried_over(made, past, start))
         return await self._run(input, config, await self._carried_over(made, past, None))
 
     async def _carried_over(self, made: Making, past: Past, start: Checkpoint | None) -> Making:
@@ -127,10 +128,17 @@ class NamedBatch:
         if start.id == past.newest_id:  # Naming the newest checkpoint would only continue it.
             await self._graph.aupdate_state(config, None, as_node="__copy__")
         made = made._replace(request=f"{REQUEST_KEY}:{past.newest_id}")
+        self._renew(made)
         config = merge_configs(config, {"checkpoint_id": start.id, "metadata": made.metadata})
         return await self._graph.ainvoke(None, config, request_key=made.request, **self._options)
 
+    def _renew(self, made: Making) -> None:
+        """A cache key misses changes that a revision sees, and would give the old results for new ones."""
+        nodes = map(self._plan.find, made.renewed)
+        caching.renewed.set({node.body.cache_namespace: made.rerun for node in nodes})
+
     async def _run(self, input: Any, config: Any, made: Making) -> Any:
+        self._renew(made)
         graph, plan, options = self._graph, self._plan, self._options
         config = merge_configs(config, {"metadata": made.metadata})
         result = await graph.ainvoke(input, config, request_key=made.request, **options)
@@ -143,6 +151,12 @@ class NamedBatch:
         if (asked or any(pauses)) and await _has_moved_on(graph, config, asked):
             result = await graph.ainvoke(None, config, **options)
         return result
+
+
+def _by_field(context: Any) -> Any:
+    """So that a client or a lock in one field hides no change in another."""
+    fields = fields_of(type(context))
+    return {name: getattr(context, name, None) for name in fields} if fields else context
 
 
 def _questions_in(result: Any) -> set[str]:

@@ -1,5 +1,6 @@
 """Running only what has changed: keys, failed items, changed code, and a cache's version."""
 
+import threading
 from collections import Counter
 from dataclasses import dataclass
 from operator import itemgetter
@@ -112,6 +113,60 @@ def test_a_global_prompt_counts_and_a_counter_does_not(monkeypatch):
     monkeypatch.setitem(globals(), "PROMPT", "v2")
     with pytest.warns(StaleResultsWarning, match="code of 'b' has"):
         graph.batch([{}], name="b")
+
+
+def _prompted(state):
+    record_usage(calls=1)
+    return {"log": [PROMPT]}
+
+
+def test_a_rerun_takes_nothing_from_the_cache_that_the_old_code_made(monkeypatch):
+    policy = CachePolicy(key_func=lambda state: state["value"] % 2)
+    builder = line(("a", _prompted), ("b", _prompted), cache_policy=policy)
+    graph, items = builder.compile(InMemorySaver(), cache=InMemoryCache()), [{"value": n} for n in range(4)]
+    graph.batch(items, name="b")
+    monkeypatch.setitem(globals(), "PROMPT", "v2")
+    with pytest.raises(BudgetExceededError):
+        graph.batch(items, name="b", rerun_from="a", budget=Budget(calls=1), max_concurrency=1)
+    results = graph.batch(items, name="b", rerun_from="a", budget=(rest := Budget(calls=99)))
+    assert [result["log"] for result in results] == [["v2", "v2"]] * 4 and rest.spent == {"calls": 3}
+    assert graph.invoke(items[0], thread())["log"] == ["v2", "v2"]
+
+
+def _in_a_class(prompt):
+    class Stage:
+        text = prompt
+
+        def ask(self):
+            return self.text
+
+        def __call__(self, state):
+            return {"log": [self.ask()]}
+
+    return line(("agent", Stage()))
+
+
+def _in_an_agent(prompt):
+    model = pytest.importorskip("langchain_core.language_models").FakeListChatModel(responses=["ok"])
+    from aiograph.prebuilt import create_react_agent
+
+    return create_react_agent(model, [], prompt=prompt).builder
+
+
+@pytest.mark.parametrize("build", [_in_a_class, _in_an_agent])
+def test_a_prompt_counts_in_a_class_and_in_an_agent(build):
+    saver, items = InMemorySaver(), [{"messages": ["hi"]} if build is _in_an_agent else {}]
+    for _ in range(2):
+        build("v1").compile(saver).batch(items, name="b")
+    with pytest.warns(StaleResultsWarning, match="code of 'agent' has"):
+        build("v2").compile(saver).batch(items, name="b")
+
+
+def test_a_client_in_the_context_hides_no_change_from_a_rerun(job):
+    job.run("a")
+    for size, calls in [("small", 1), ("small", 0), ("large", 1)]:
+        job.run("a", rerun_from="tag", context=Context({"size": size}, threading.Lock()))
+        assert job.calls["tag"] == calls
 
 
 def test_a_rerun_redoes_the_finished_part_of_a_stopped_step():

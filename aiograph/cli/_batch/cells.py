@@ -97,8 +97,8 @@ def _read(key: str, text: str, kind: Any, habits: Habits, delimiter: str) -> Any
     if kind in (int, float, Decimal):
         return kind(_number(text.replace("\u2212", "-"), kind is int, habits.decimal, delimiter))
     if kind in _MOMENTS:
-        with suppress(msgspec.ValidationError):  # ISO 8601, or in nine digits or more the seconds since 1970.
-            return msgspec.convert(text, kind, strict=not re.match(r"\d{9}", text))
+        with suppress(msgspec.ValidationError):  # ISO 8601.
+            return msgspec.convert(text, kind)
         return read_moment(text, kind, habits.date_order)
     container = get_origin(kind) or kind
     if isinstance(container, type) and not issubclass(container, str | bytes):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from datetime import date, datetime, time, timedelta, timezone
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from typing import Literal
 
 from dateutil import parser
@@ -26,7 +26,10 @@ def read_moment(text: str, kind: type, order: DateOrder | None) -> date | time:
         raise ValueError(
             "looks like a spreadsheet's count of days. Format the column as dates, and save again"
         )
-    readings = _by_order(text, order) if _NUMBERS.search(text) else [_in_words(text, order)]
+    if re.fullmatch(r"\d{9,13}(\.\d+)?", text):
+        readings = [_since_1970(text)]
+    else:
+        readings = _by_order(text, order) if _NUMBERS.search(text) else [_in_words(text, order)]
     if len(readings) > 1:
         days = " or ".join(f"{each.day} {each:%b %Y}" for each in readings)
         raise ValueError(f"could be {days}. Pass --date-order dmy, mdy or ymd")
@@ -35,6 +38,13 @@ def read_moment(text: str, kind: type, order: DateOrder | None) -> date | time:
     if readings[0].time() != time():
         raise ValueError("has a time of day, but its key takes only a date")
     return readings[0].date()
+
+
+def _since_1970(text: str) -> datetime:
+    """Seconds, or the milliseconds that pandas and JavaScript write."""
+    if (digits := len(text.partition(".")[0])) in (11, 12):
+        raise ValueError("could be a date's digits or a count of milliseconds. Write it as 2026-11-02 14:30")
+    return datetime.fromtimestamp(float(text) / (1000 if digits == 13 else 1), UTC)
 
 
 def _by_order(text: str, order: DateOrder | None) -> list[datetime]:
@@ -64,15 +74,19 @@ def _by_order(text: str, order: DateOrder | None) -> list[datetime]:
 
 
 def _in_words(text: str, order: DateOrder | None) -> datetime:
-    is_compact = re.match(r"\d{8}(?:$|[T ])", text)
+    is_compact = re.match(r"\d{8}(?:$|[T ]|\d{6}$)", text)
     first, second = (_parse(text, filler, year_first=order == "ymd") for filler in _FILLERS)
-    if first != second or not (is_compact or re.search(r"[^\W\d_]{3}", text)):
+    numbers = {*map(int, re.findall(r"\d+", text))}
+    # dateutil finds a day for "Monday Nov 2026", and takes the year of "2-3 Nov 2026" for a time.
+    is_as_written = first.day in numbers and (first.year in numbers or numbers.isdisjoint(range(1900, 2100)))
+    if first != second or not (is_compact or (is_as_written and re.search(r"[^\W\d_]{3}", text))):
         raise ValueError("is not a whole date, such as 2026-11-02 or 2 Nov 2026")
     return first
 
 
 def _parse(text: str, filler: datetime, *, year_first: bool = False) -> datetime:
     text = re.sub(r"(?:UTC|GMT) ?(?=[-+]\d)", "", text)  # dateutil would turn the sign of GMT+1 round.
+    text = re.sub(r"(?<![\d.:])(\d\d?)\.(\d\d)(?![\d.])", r"\1:\2", text)  # And drop the minutes of 2.30 pm.
     try:
         if len(text) <= _LONGEST:
             return parser.parse(text, default=filler, yearfirst=year_first, tzinfos=_zone)
