@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from aiograph._core.copies import apart
+from aiograph._core.copies import apart, data_apart
 from aiograph._core.position import Outcome, Target, Write
 from aiograph._core.schema import Schema, Values
 from aiograph._core.step import reduce
@@ -21,7 +21,9 @@ def visible(access: Access, values: Values) -> Values:
 def routers_view(schema: Schema, access: Access, values: Values, due: Due, outcome: Outcome) -> Values:
     """The keys that the node reads, and its own writes to those and to keys without a reducer."""
     writes = [(k, v) for k, v in outcome.writes or () if k in access.reads or k not in schema.reducers]
-    view: Values = apart(reduce(schema, visible(access, values), [(due, Outcome(writes=writes))], apart)[0])
+    view: Values = data_apart(
+        reduce(schema, visible(access, values), [(due, Outcome(writes=writes))], apart)[0]
+    )
     return view
 
 

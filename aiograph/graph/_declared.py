@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from aiograph._core.access import visible
-from aiograph._core.copies import apart
+from aiograph._core.copies import data_apart
 from aiograph._core.hints import defaults_of
 from aiograph._core.schema import Reader, Schema, builder_of
 from aiograph._core.wiring import Access, Action
@@ -68,5 +68,7 @@ def on_a_copy(action: Action, access: Access | None) -> Action:
     """A change in place would be a write that nothing orders, so it must reach no other task."""
     invoke = action.invoke
     return (
-        action if access is None else replace(action, invoke=lambda input, task: invoke(apart(input), task))
+        action
+        if access is None
+        else replace(action, invoke=lambda input, task: invoke(data_apart(input), task))
     )

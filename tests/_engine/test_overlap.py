@@ -2,8 +2,10 @@
 
 import asyncio
 import operator
+from collections import deque, namedtuple
 from contextlib import aclosing
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Annotated, TypedDict
 
 import pytest
@@ -288,6 +290,28 @@ def test_a_node_and_its_routers_get_only_copies_of_the_declared_keys():
     assert graph.invoke({"log": [1], "slow": "x"}, thread())["log"] == [1]
     graph.update_state(thread(), {"fast": "edited"}, as_node="a")
     assert seen == [{"log": [1, "in place"]}, {"log": [1], "fast": "new"}, {"log": [1], "fast": "edited"}]
+
+
+@pytest.mark.parametrize(
+    ("make", "change"),
+    [
+        (lambda: pytest.importorskip("numpy").zeros(2), lambda array: array.fill(1)),
+        (lambda: pytest.importorskip("pandas").DataFrame({"a": [1]}), lambda frame: frame.insert(0, "b", 2)),
+        (lambda: namedtuple("Row", "cells")([]), lambda row: row.cells.append(1)),
+        (lambda: deque([[]]), lambda rows: rows[0].append(1)),
+        (lambda: SimpleNamespace(cells=[]), lambda row: row.cells.append(1)),
+    ],
+)
+def test_a_change_in_place_to_any_kind_of_data_stays_with_its_node(make, change):
+    client, seen = object(), []
+
+    def node(state):
+        change(state["log"][0])
+        seen.append(state["log"][1])
+
+    graph = line(("a", node), reads=["log"], writes=[]).compile()
+    assert repr(graph.invoke({"log": [make(), client]})["log"][0]) == repr(make())
+    assert seen == [client]
 
 
 @pytest.mark.parametrize(
