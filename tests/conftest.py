@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -7,6 +8,37 @@ from aiograph.checkpoint.sqlite import SqliteSaver
 
 # A shell starts a background job with Ctrl-C ignored, which programs that tests interrupt would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+SLOW = """
+    _db/test_postgres.py checkpoint/test_adapter.py checkpoint/test_postgres.py checkpoint/test_processes.py
+    checkpoint/test_whole_format.py cli comparison compat examples server simulation temporal test_docs.py
+""".split()  # noqa: SIM905
+"""The folders and files whose tests start many processes, a server or a browser, or also run LangGraph."""
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--quick", action="store_true", help="Unless paths are given, leave out the slow suites."
+    )
+
+
+def is_quick(config):
+    return config.getoption("quick") and config.args_source is not pytest.Config.ArgsSource.ARGS
+
+
+def pytest_configure(config):
+    if is_quick(config):
+        os.environ["AIOGRAPH_WITHOUT_SERVERS"] = "1"
+
+
+def pytest_ignore_collect(collection_path, config):
+    is_slow = collection_path in (config.rootpath / "tests" / path for path in SLOW)
+    return (is_slow and is_quick(config)) or None
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if is_quick(config):
+        terminalreporter.write_line("This was the quick set. `scripts/test --all` also runs the slow suites.")
 
 
 @pytest.fixture(params=["memory", "sqlite"])

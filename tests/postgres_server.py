@@ -26,6 +26,8 @@ def missing(what):
 
 
 def need(find_program, module, extra):
+    if os.environ.get("AIOGRAPH_WITHOUT_SERVERS") == "1":
+        pytest.skip("The quick set starts no server")
     try:
         find_program()
     except servers.NotInstalledError as error:
