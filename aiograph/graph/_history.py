@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
     # Without `| Any`, mypy rejects `(snapshot.metadata or {}).get("step")`.
     Snapshot: TypeAlias = StateSnapshot[StateValues | Any, SnapshotMetadata | Any]
+else:
+    Snapshot = StateSnapshot
 
 
 class History(HasPlan):
