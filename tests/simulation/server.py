@@ -83,6 +83,7 @@ def _run(call):
         if isinstance(call.input, Command)
         else {"input": call.input}
     )
+    body["after_seconds"] = 0.2 * (world.random.random() < 0.2)
     status, started = call.process.request("POST", runs, body, call.options.get("request_key"))
     is_repeat = status == 200 and any(each.run_id == started["run_id"] for each in world.calls)
     if status == 200 and not is_repeat:
