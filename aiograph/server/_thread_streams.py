@@ -106,6 +106,7 @@ class ThreadStream:
             if before is not None and (thread is None or thread.created_at != before.created_at):
                 return
             if thread is None:
+                latest = NO_THREAD
                 continue
             try:
                 self._thread = await threads.get(self._caller, self._thread_id)
