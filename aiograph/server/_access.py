@@ -29,18 +29,22 @@ class User(Mapping[str, Any]):
 
     @property
     def identity(self) -> str:
+        """The caller's name."""
         return str(self.claims["identity"])
 
     @property
     def display_name(self) -> str:
+        """A name to show. The default is `identity`."""
         return str(self.claims.get("display_name") or self.identity)
 
     @property
     def permissions(self) -> Sequence[str]:
+        """What the hook gave as `permissions`, or none."""
         return self.claims.get("permissions") or []
 
     @property
     def is_authenticated(self) -> bool:
+        """True unless the hook said otherwise."""
         return bool(self.claims.get("is_authenticated", True))
 
     def __getattr__(self, name: str) -> Any:
