@@ -89,9 +89,12 @@ def inbox_of(thread_id: str, rows: Rows) -> list[tuple[float, str]]:
 
 
 def sending(
-    envelope: Envelope, thread_id: str, graph: str, name: str, value: object, key: str | None
+    envelope: Envelope, thread_id: str, graph: str | None, name: str, value: object, key: str | None
 ) -> Callable[[Rows], bool]:
-    """The job that stores an event, and says whether its key was new. It may be run again."""
+    """The job that stores an event, and says whether its key was new. It may be run again.
+
+    The graph that last ran the thread is told of it, or `graph` if none has.
+    """
     id, code = new_id(), dumps(value, "The event's value")
     row_key = id if key is None else _KEYED + task_id(repr(name), key)
     tries: list[None] = []
@@ -101,7 +104,8 @@ def sending(
         last = [row.at or 0.0 for row in rows.due_of(thread_id, _EVENT + name, 1, latest_first=True)]
         at = max(_clock.now(), math.nextafter(max(last, default=0.0), math.inf))
         if rows.swap_due(None, _event_row(envelope, thread_id, row_key, _Event(id, name, at, code))):
-            rows.save(Batch(due=[alarm(envelope, thread_id, NUDGE, graph, 0.0)]))
+            own = next((row.graph for row in rows.threads([thread_id])), None)
+            rows.save(Batch(due=[alarm(envelope, thread_id, NUDGE, own or graph, 0.0)]))
             return True
         found = rows.due_of(thread_id) if len(tries) > 1 else ()  # An earlier try may have been committed.
         return any(row.key == row_key and parse(_opened(envelope, row), _Event).id == id for row in found)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from aiograph.server._access import Caller
 from aiograph.server._crons import all_crons
-from aiograph.server._ledger import assistants, threads
+from aiograph.server._ledger import assistants, runs, threads
+from aiograph.server._orders import Order
 from aiograph.server._problems import Problem
 from aiograph.server._service import Service
 from aiograph.store._private import store_for
@@ -34,15 +35,29 @@ async def erase(service: Service, name: str, asking: Caller | None = None) -> di
         await service.due.remove(*cron.item()[:2])
     for assistant_id in made:
         await ledger.awrite(assistants.remove, assistant_id)
+    guests = await _in_other_threads(service, name)
+    await service.cancel_and_wait(guests, "interrupt")
+    run_ids = [*await ledger.aread(runs.ids_of, name), *(row.run_id for row in guests)]
     gone: set[str] = set()
     while rows := await ledger.aread(threads.made_by, name):  # Before the store, which their runs write to.
         for row in rows:
             await service.delete_thread(row.thread_id)
         gone.update(row.thread_id for row in rows if not row.transient)
+    await service.webhooks.withdraw(run_ids)
     items = await _items(service, name)
     for store, item in items:
         await store.adelete(item.namespace, item.key)
     return {"threads": len(gone), "assistants": len(made), "crons": len(crons), "store_items": len(items)}
+
+
+async def _in_other_threads(service: Service, name: str) -> list[runs.ServedRun]:
+    """Their unfinished runs in threads that others share with them. Those would store more in their name."""
+    site, found = service.site, []
+    for row in await site.ledger.aread(runs.unfinished, None, None, delayed=True) if service.rules else ():
+        order = None if row.owner == name else Order.stored(site, row.place, row.graph_id, row.body)
+        if order is not None and order.claims is not None and order.claims["identity"] == name:
+            found.append(row)
+    return found
 
 
 async def _items(service: Service, name: str) -> list[tuple[BaseStore, Item]]:

@@ -124,7 +124,10 @@ class Runs:
             raise no_thread(thread_id or "")
         if caller.rules is None:
             return metadata
-        order.config["metadata"] = value["metadata"]
+        order.config = {**(value["kwargs"].get("config") or {}), "metadata": value["metadata"]}
+        order.options.pop("context", None)
+        if (context := value["kwargs"].get("context")) is not None:
+            order.options["context"] = context
         if thread is None:
             value = {"thread_id": thread_id, "metadata": {**value["metadata"]}, "if_exists": "do_nothing"}
             if not order.discard:

@@ -57,6 +57,7 @@ class Service:
         self.runs = Runs(self.site, self.threads, self._worker)
         self.following = Following(self.site, self.threads, self._worker)
         names = {each.name if each.graph is None else each.graph.name for each in site.assistants}
+        names.add("")  # For an event that was sent before its thread had a graph.
         self.due = Due(threads_of(site.saver), names, Waker(site, self.threads, self.runs), logger)
         self.delays = Delays(self.runs, self.due)
         self.webhooks = Webhooks(site, self.due, policy.webhook_hosts, partial(report, self))

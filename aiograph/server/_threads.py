@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from aiograph._db.base import Sql
 from aiograph._db.lookups import Lookups
 from aiograph._json import encode
 from aiograph.checkpoint.base import ThreadInfo
 from aiograph.server._access import Caller, Scope
-from aiograph.server._ledger import threads, turns
+from aiograph.server._last_runs import LastRuns
+from aiograph.server._ledger import threads
 from aiograph.server._ledger.threads import Selection, ServedThread
-from aiograph.server._orders import Order, Outcome
+from aiograph.server._orders import Order
 from aiograph.server._problems import Problem, check_id, no_thread
 from aiograph.server._site import Assistant, Graph, Site
 from aiograph.types import StateSnapshot
@@ -45,6 +45,7 @@ class Threads:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._ledger = site.ledger
+        self.last_runs = LastRuns(site)
         self._discovered = False
         self._rows = Lookups[str, ServedThread](lambda ids: site.ledger.aread(threads.by_id, ids))
 
@@ -171,17 +172,9 @@ class Threads:
         return assistant
 
     async def last_order(self, thread_id: str) -> Order | None:
-        """That of the thread's latest run, without its input. A run that the graph refused does not count."""
-
-        def latest(sql: Sql) -> tuple[int, str, bytes] | None:
-            for place, graph_id, body in turns.last_bodies(sql, thread_id):
-                if place or not body or Outcome.load(self._site.envelope.unwrap(body)).refusal is None:
-                    return place, graph_id, body
-            return None
-
-        found = await self._ledger.aread(latest)
-        order = None if found is None else Order.stored(self._site, *found)
-        return None if order is None else order.without_input()
+        """That of the thread's latest run, without its input."""
+        last = await self.last_runs.of(thread_id)
+        return None if last is None else last.order
 
     @asynccontextmanager
     async def graph(self, row: ServedThread, purpose: str = "threads.read") -> AsyncIterator[Graph]:

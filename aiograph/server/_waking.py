@@ -27,9 +27,11 @@ class Waker:
     async def wake(self, thread_id: str, wake: Wake) -> None:
         if (row := await self._threads.lookup(thread_id)) is None:
             return
-        if (assistant := self._threads.assistant(row)) is None:
+        last = await self._threads.last_runs.of(thread_id)
+        own = None if last is None else self._site.assistants.get(last.graph_id)
+        if (assistant := own or self._threads.assistant(row)) is None:
             return
-        order = await self._threads.last_order(thread_id) or Order(None, ["values"])
+        order = Order(None, ["values"]) if last is None else last.order
         order.wakes = wake.epoch
         terms = Terms(
             caller=Caller(row.owner),

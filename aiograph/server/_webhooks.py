@@ -6,7 +6,7 @@ whichever process ends the run, and however that process fares afterwards.
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import cache
 from ssl import SSLContext
 from typing import TYPE_CHECKING
@@ -94,6 +94,13 @@ class Webhooks:
     async def hurry(self, run_id: str, url: str) -> None:
         """The run has ended in this process."""
         await self._due.put(_Promise(run_id, url, 0.0).item(_clock.now()))
+
+    async def withdraw(self, run_ids: Collection[str]) -> None:
+        """These runs are gone, and a URL may hold a secret."""
+        keys = {f"{KIND}:{run_id}" for run_id in run_ids}
+        for item in await self._due.of_kind(KIND) if keys else ():
+            if item.key in keys:
+                await self._due.remove(item.thread_id, item.key)
 
     async def _see_to(self, item: Item) -> Item | None:
         promise, now = msgspec.json.decode(item.payload, type=_Promise), _clock.now()

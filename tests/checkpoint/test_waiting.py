@@ -490,3 +490,10 @@ async def test_waits_under_overlap(saver, early):
         result = (await graph.aresume_due())["1"]
     assert result == {"log": ["after"], "value": "soon", "first": "x", "hints": ["soon", "late", "late"]}
     assert after.calls == 1
+
+
+def test_an_event_wakes_a_thread_whichever_graph_sent_it(saver):
+    graph = line(("paid", paid)).compile(saver, name="orders")
+    graph.invoke({}, thread())
+    line("a").compile(saver, name="payments").send_event(thread(), "paid", 5)
+    assert graph.resume_due() == {"1": {"log": [5]}}

@@ -197,3 +197,36 @@ async def test_the_auth_of_a_langgraph_json_is_obeyed(tmp_path):
         async with server.http() as nobody, server.client(**{"x-user": "ada"}) as ada:
             assert (await nobody.post("/threads")).status_code == 401
             assert (await ada.threads.create())["metadata"] == {"team": "red"}
+
+
+def test_erasing_ends_what_a_caller_had_asked_for_later(tmp_path):
+    server = Server(SERVED, db=tmp_path / "db", auth=by_team(), webhook_hosts=["127.0.0.1:9"])
+    later = {**RUN, "after_seconds": 3600}  # So nothing is sent.
+    with TestClient(server, headers={"x-user": "ada"}) as http:
+        amy = {"x-user": "amy"}
+        own, amys = (http.post("/threads", headers=who).json()["thread_id"] for who in ({}, amy))
+        for thread in (own, amys):
+            http.post(f"/threads/{thread}/runs", json={**later, "webhook": "http://127.0.0.1:9/of-ada"})
+        kept = http.post(f"/threads/{amys}/runs", json=later, headers=amy).json()["run_id"]
+        assert len(http.get(f"/threads/{amys}/runs").json()) == 2
+        http.delete("/caller").raise_for_status()
+        runs = http.get(f"/threads/{amys}/runs", params={"status": "pending"}, headers=amy).json()
+        assert [run["run_id"] for run in runs] == [kept]
+    with closing(sqlite3.connect(tmp_path / "db")) as db:
+        assert "of-ada" not in str(db.execute("SELECT * FROM aiograph_due").fetchall())
+
+
+def test_a_handler_can_replace_the_config_and_context_of_a_run():
+    rules = by_team()
+
+    @rules.on.threads.create_run
+    async def pin(ctx, value):
+        value["kwargs"].update(context={"team": ctx.user.team}, config={"configurable": {"model": "small"}})
+
+    def tell(state, config, runtime):
+        return {"log": [runtime.context, config["configurable"]["model"]]}
+
+    server = Server({"who": graphs.line(tell)}, db=":memory:", auth=rules)
+    with TestClient(server, headers={"x-user": "ada"}) as http:
+        asked = {**RUN, "context": {"team": "blue"}, "config": {"configurable": {"model": "large"}}}
+        assert http.post("/runs/wait", json=asked).json() == {"log": [{"team": "red"}, "small"]}

@@ -152,6 +152,7 @@ async def delete_run(call: ApiCall, thread_id: str, run_id: str) -> None:
     """Forget a finished run. Its checkpoints stay."""
     if (await call.service.runs.get(call.caller, thread_id, run_id, "delete")).place:
         raise Problem(409, f"Run {run_id} has not finished. Cancel it first.")
+    await call.service.threads.last_runs.keep(thread_id)
     await call.service.site.ledger.awrite(runs.forget, [run_id])
 
 

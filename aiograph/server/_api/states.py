@@ -8,6 +8,9 @@ from typing import Annotated, Any
 import msgspec
 
 from aiograph._facade import SERVER_KEY
+from aiograph._waiting import check_name
+from aiograph.checkpoint._due import sending
+from aiograph.checkpoint.base import threads_of
 from aiograph.server._api import views
 from aiograph.server._api.inputs import CheckpointRef, position
 from aiograph.server._api.parsing import Fields, Limit, Object, checked
@@ -97,12 +100,13 @@ class Event(Fields):
 async def send_event(call: ApiCall, thread_id: str, body: Event) -> Object:
     """Send an event to a thread. It is kept until a node takes it, and wakes a thread that waits for it."""
     value: Object = {"assistant_id": None, "metadata": {}, "kwargs": {"event": msgspec.structs.asdict(body)}}
-    row = await call.service.threads.get(call.caller, thread_id, "create_run", value)
-    async with call.service.threads.graph(row, "threads.update") as graph:
-        try:
-            is_new = await graph.asend_event({"thread_id": thread_id}, body.name, body.value, key=body.key)
-        except (ValueError, TypeError) as error:
-            raise Problem(422, str(error)) from None
+    await call.service.threads.get(call.caller, thread_id, "create_run", value)
+    stored = threads_of(call.service.site.saver)
+    try:
+        job = sending(stored.envelope, thread_id, None, check_name(body.name), body.value, body.key)
+    except (ValueError, TypeError) as error:
+        raise Problem(422, str(error)) from None
+    is_new = await stored.write(job)
     call.service.due.nudge()
     return {"is_new": is_new}
 

@@ -248,5 +248,6 @@ async def copy_thread(call: ApiCall, thread_id: str) -> Object:
     row = service.threads.new(call.caller.name, copy_id, value["metadata"], source.graph_id)
     await service.threads.add(row)  # First, so that the copy is never without its owner.
     if await saver.aget_thread(thread_id) is not None:
+        await service.threads.last_runs.copy(thread_id, copy_id, call.caller)  # Before it can come due.
         await saver.acopy_thread(thread_id, copy_id)
     return await _view(call, await service.threads.lookup(copy_id) or row)

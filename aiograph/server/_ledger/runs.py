@@ -119,6 +119,10 @@ def unfinished(
     )
 
 
+def ids_of(sql: Sql, owner: str) -> list[str]:
+    return [id for (id,) in sql.all("SELECT run_id FROM aiograph_server_runs WHERE owner = ?", owner)]
+
+
 def counts(sql: Sql) -> dict[str, int]:
     return dict(sql.all("SELECT status, count(*) FROM aiograph_server_runs WHERE place > 0 GROUP BY status"))
 

@@ -43,9 +43,9 @@ def first_unfinished(sql: Sql, thread_id: str) -> int | None:
     return number
 
 
-def last_bodies(sql: Sql, thread_id: str) -> Iterator[tuple[int, str, bytes]]:
-    """The `place`, `graph_id` and `body` of the thread's runs, the latest first."""
-    statement = """SELECT place, graph_id, body FROM aiograph_server_turns n
+def last_bodies(sql: Sql, thread_id: str) -> Iterator[tuple[int, int, str, bytes]]:
+    """The turn, `place`, `graph_id` and `body` of the thread's runs, the latest first."""
+    statement = """SELECT number, place, graph_id, body FROM aiograph_server_turns n
         JOIN aiograph_server_runs r ON r.run_id = n.run_id
         WHERE n.thread_id = ? ORDER BY number DESC LIMIT ? OFFSET ?"""
     offset = 0
