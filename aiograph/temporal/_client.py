@@ -31,6 +31,7 @@ from aiograph.temporal._mailbox import Mailbox
 from aiograph.types import Command
 
 _LOCAL_ONLY = {
+    "budget": "A Budget counts in one process. Use a Limit in the graph, or stop the run with cancel()",
     "control": "Stop a run with cancel()",
     "debug": "Stream it with stream_mode='debug'",
     "print_mode": "Stream it and print the chunks",
