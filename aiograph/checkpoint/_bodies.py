@@ -61,6 +61,7 @@ class RunBody(Struct, array_like=True, gc=False):
     started_at: float
     finished_at: float | None
     interrupts: bytes | None
+    graph: str | None = None
 
 
 class CheckpointBody(Struct, array_like=True, gc=False):

@@ -225,7 +225,8 @@ def _plan_rollback(run_id: str, thread: ThreadRows) -> Work:
     save = Batch(due=_due.given_back(thread.rows, envelope, row.thread_id, gone))
     if not (left := [body for run, body in runs if run.run not in gone]):
         return Work("release", save, Batch([row]))
-    if any(each.key == _due.TIMER for each in thread.rows.due_of(row.thread_id, _due.wake_kind(row.graph))):
+    row = row._replace(graph=next((run.graph for run in reversed(left) if run.graph), row.graph))
+    if any(map(_due.is_alarm, thread.rows.due_of(row.thread_id))):
         save.due.append(_due.alarm(envelope, row.thread_id, _due.TIMER, row.graph, 0.0))  # It may wait again.
     for each in kept:
         if each.run > min(gone) and (point := thread.body(each)).parent_id in parents:

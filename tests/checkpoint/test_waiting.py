@@ -497,3 +497,12 @@ def test_an_event_wakes_a_thread_whichever_graph_sent_it(saver):
     graph.invoke({}, thread())
     line("a").compile(saver, name="payments").send_event(thread(), "paid", 5)
     assert graph.resume_due() == {"1": {"log": [5]}}
+
+
+def test_a_thread_waits_again_once_the_run_of_another_graph_is_rolled_back(saver, clock):
+    graph = line(("later", later)).compile(saver, name="orders")
+    graph.invoke({}, thread())
+    line(("ask", approval)).compile(saver, name="other").invoke({}, {**thread(), "run_id": "mistake"})
+    saver.rollback_run("1", "mistake")
+    clock.advance(3 * DAY)
+    assert graph.resume_due() == {"1": {"log": ["later"]}}
