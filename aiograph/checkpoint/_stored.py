@@ -99,7 +99,9 @@ class StoredThreads:
     ) -> ThreadLog:
         """Become the thread's one writer, in order of arrival. Cancelling this leaves nothing held."""
         check_text(request_key or "", "request key")
-        body = RunBody(run_id, "running", dump_metadata(metadata), None, {}, None, time.time(), None, None, graph)
+        body = RunBody(
+            run_id, "running", dump_metadata(metadata), None, {}, None, time.time(), None, None, graph
+        )
         lease = await self.acquire(thread_id, wait, timeout, RunRows(body, request_key, graph))
         try:
             with Reading(self.backend.name, thread_id):

@@ -72,6 +72,8 @@ class Runs:
         self._threads = threads
         self._worker = worker
         self._cancelling: set[asyncio.Future[None]] = set()
+        self.on_dropped: Callable[[str, str], Awaitable[None]] | None = None
+        """Gets the id and the webhook of a delayed run that is cancelled. No worker sees such a run end."""
 
     async def start(self, assistant: Assistant, order: Order, terms: Terms) -> RunHandle:
         """Accept a run. It is in the ledger when this returns, and goes on whatever the caller does."""
@@ -284,6 +286,10 @@ class Runs:
             if (execution := self._worker.find(row.run_id)) is not None:
                 execution.stop(action)
         self._worker.nudge()
+        for row in (row for row in rows if row.place == runs.DELAYED):
+            order = Order.stored(self._site, row.place, row.graph_id, row.body)
+            if order is not None and order.webhook is not None and self.on_dropped is not None:
+                await self.on_dropped(row.run_id, order.webhook)
 
     def cancel_soon(self, row: ServedRun) -> None:
         """`cancel`, for a caller that may itself be cancelled."""

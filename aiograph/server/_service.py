@@ -62,6 +62,7 @@ class Service:
         self.delays = Delays(self.runs, self.due)
         self.webhooks = Webhooks(site, self.due, policy.webhook_hosts, partial(report, self))
         self._worker.on_end = lambda ended: self.webhooks.hurry(ended.row.run_id, ended.webhook or "")
+        self.runs.on_dropped = self.webhooks.hurry
         self.expiry = Expiry(site, self.threads, self.due, policy.thread_ttl, self.delete_thread)
         self._starting: asyncio.Future[None] | None = None
         self._draining: asyncio.Future[None] | None = None

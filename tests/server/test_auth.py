@@ -1,6 +1,7 @@
 """Hooks that say more than a name, `langgraph_sdk.Auth`, and erasing a caller."""
 
 import json
+import socket
 import sqlite3
 from contextlib import closing
 
@@ -199,14 +200,22 @@ async def test_the_auth_of_a_langgraph_json_is_obeyed(tmp_path):
             assert (await ada.threads.create())["metadata"] == {"team": "red"}
 
 
-def test_erasing_ends_what_a_caller_had_asked_for_later(tmp_path):
-    server = Server(SERVED, db=tmp_path / "db", auth=by_team(), webhook_hosts=["127.0.0.1:9"])
-    later = {**RUN, "after_seconds": 3600}  # So nothing is sent.
+@pytest.fixture
+def closed_host():
+    """A port of the test's own, on which nothing listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{held.getsockname()[1]}"
+
+
+def test_erasing_ends_what_a_caller_had_asked_for_later(tmp_path, closed_host):
+    server = Server(SERVED, db=tmp_path / "db", auth=by_team(), webhook_hosts=[closed_host])
+    later = {**RUN, "after_seconds": 3600}
     with TestClient(server, headers={"x-user": "ada"}) as http:
         amy = {"x-user": "amy"}
         own, amys = (http.post("/threads", headers=who).json()["thread_id"] for who in ({}, amy))
         for thread in (own, amys):
-            http.post(f"/threads/{thread}/runs", json={**later, "webhook": "http://127.0.0.1:9/of-ada"})
+            http.post(f"/threads/{thread}/runs", json={**later, "webhook": f"http://{closed_host}/of-ada"})
         kept = http.post(f"/threads/{amys}/runs", json=later, headers=amy).json()["run_id"]
         assert len(http.get(f"/threads/{amys}/runs").json()) == 2
         http.delete("/caller").raise_for_status()

@@ -138,6 +138,14 @@ async def test_a_webhook_is_tried_again_also_after_a_restart(db, receiver, caplo
     )
 
 
+async def test_a_delayed_run_that_is_cancelled_sends_its_webhook_at_once(receiver):
+    async with in_process(SERVED, ":memory:", webhook_hosts=[receiver.host]) as client:
+        thread, url = await new_thread(client), f"http://{receiver.host}/"
+        run = await client.runs.create(thread, "typed", input={"amount": 1}, after_seconds=3000, webhook=url)
+        await client.runs.cancel(thread, run["run_id"])
+        assert (await receiver.next())[2]["status"] == "interrupted"
+
+
 @pytest.mark.parametrize("allowed", [[], ["hooks.invalid", "127.0.0.1:9"]])
 async def test_a_webhook_to_any_other_host_starts_no_run(allowed, monkeypatch):
     async def never(*_):
