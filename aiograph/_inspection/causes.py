@@ -72,7 +72,7 @@ async def add_subgraphs(history: History, saved: Saved, tasks: Sequence[Describe
         return f"{outer}|{name.partition(':')[0]}:{task_id(origin, key)}".removeprefix("" if outer else "|")
 
     for task in tasks:
-        if task["subgraph"]:
+        if task["subgraph"] or task["status"] == "failed":  # One whose writes were rejected has no notes.
             under[task["key"]] = await threads_of(history.saver).namespaces(
                 history.thread_id, ns_of(task["key"])
             )
@@ -87,8 +87,17 @@ async def add_subgraphs(history: History, saved: Saved, tasks: Sequence[Describe
         ]
         numbers = sorted(int(rest[1:] or 0) for rest in rests if not rest or rest[1:].isdigit())
         task["subgraphs"] = [ns_of(task["key"]) + (f"|{number}" if number else "") for number in numbers]
-        if task["subgraph"] and task["subgraph"] not in known:  # One that remembers its calls has no id.
-            task["subgraphs"].append(task["subgraph"])
+        if task["subgraph"] and task["subgraph"] not in known:
+            task["subgraphs"] += await _remembering(history, task["subgraph"])
+
+
+async def _remembering(history: History, last: str) -> list[str]:
+    """The calls up to `last` of subgraphs that remember. Their namespaces have a number, but no task's id."""
+    base, _, number = last.rpartition("|")
+    if not number.isdigit():
+        return [last]
+    known = await threads_of(history.saver).namespaces(history.thread_id, base)
+    return [ns for ns in (base, *(f"{base}|{n + 1}" for n in range(int(number)))) if ns in known]
 
 
 def joins_of(plan: Plan, saved: Saved) -> Iterator[Described]:

@@ -23,6 +23,7 @@ from aiograph._inspection.typed import (
     fit,
     fit_key,
     holds_messages,
+    is_message,
     record_fields,
 )
 from aiograph._suggest import suggest
@@ -54,10 +55,28 @@ def input_fields(plan: Plan) -> list[Field] | None:
         return None
     required = _required_inputs(plan)
     return [
-        _field(key, hint, key in required) | ({"kind": "message"} if holds_messages(plan, key) else {})
+        _field(key, hint, key in required) | ({"kind": "message"} if _is_chat(plan, key) else {})
         for key, hint in plan.schema.keys.items()
         if key in plan.input_keys
     ]
+
+
+def whole_input(plan: Plan) -> Field | None:
+    """For a graph whose input is one value."""
+    if has_keys(plan):
+        return None
+    return _field("", plan.schema.keys[ROOT] if plan.entry.name == START else plan.input_schema, True)
+
+
+def _is_chat(plan: Plan, key: str) -> bool:
+    hint = unwrap(plan.schema.keys[key])[0]
+    is_list = class_of(hint) in (list, abc.Sequence) and any(map(is_message, get_args(hint)))
+    return is_list or holds_messages(plan, key)
+
+
+def growing_keys(plan: Plan) -> list[str]:
+    """The keys of the input that have a reducer. A message sent to any other would replace the rest."""
+    return [key for key in plan.schema.reducers if key in plan.input_keys] if has_keys(plan) else []
 
 
 def context_fields(plan: Plan) -> list[Field] | None:
@@ -118,7 +137,11 @@ def _example(hint: Any, depth: int) -> Any:
         return choices[0]
     if (cls := class_of(hint)) is None or cls in _EXAMPLES or depth > _DEEPEST:
         return cls and _EXAMPLES.get(cls)
+    if is_message(cls):
+        return {"role": "user", "content": ""}
     if (fields := record_fields(cls)) is not None:
+        if getattr(cls, "__pydantic_root_model__", False):
+            return _example(fields["root"], depth + 1)
         return {name: _example(each, depth + 1) for name, each in fields.items()}
     if issubclass(cls, abc.Mapping):
         return {}
@@ -136,9 +159,16 @@ def fit_update(plan: Plan, values: Any, old: Any, *, replaces: bool = False) -> 
 
 def fit_input(plan: Plan, values: Any, old: abc.Mapping[str, Any]) -> Any:
     """New input for a thread whose state is `old`. It raises `MisfitError`."""
-    if not has_keys(plan):
-        return values
-    made = _fit_keys(plan, values, plan.input_keys, {}, False, "The input")
+    if plan.entry.name != START:
+        return fit(values, plan.input_schema, NOTHING, "The input")
+    if plan.schema.is_root:
+        return fit_key(plan, ROOT, values)
+    chats = {  # What is added to a list of LangChain's messages becomes one, whatever its annotation.
+        key: items[-1:]
+        for key in growing_keys(plan)
+        if isinstance(items := old.get(key), list) and items and is_message(type(items[-1]))
+    }
+    made = _fit_keys(plan, values, plan.input_keys, chats, False, "The input")
     for key in sorted(_required_inputs(plan) - made.keys() - old.keys()):
         raise MisfitError("The input", f"it needs {key!r}.")
     return made

@@ -151,6 +151,10 @@ def _tasks(saved: Saved) -> Iterator[dict[str, Any]]:
             yield {**call, "interrupts": []}  # Its caller asks them.
 
 
+def _handler_failed(record: TaskRecord, notes: Mapping[str, Any]) -> bool:
+    return record.status == "failed" and notes.get("failure") is not None
+
+
 def _task(record: TaskRecord, node: str, result: Any, notes: Mapping[str, Any]) -> dict[str, Any]:
     timed, trace = record.started_at and record.finished_at, notes.get("traceback") or {}
     trace = trace if trace.get("error") == len(record.errors) - 1 else {}
@@ -164,6 +168,7 @@ def _task(record: TaskRecord, node: str, result: Any, notes: Mapping[str, Any]) 
         "errors": record.errors,
         "traceback": trace.get("text"),
         "router_failed": trace.get("router", False),
+        "handler": "ran" if "handler" in notes else "failed" if _handler_failed(record, notes) else None,
         "interrupts": unanswered_in(record),
         "subgraph": notes.get("subgraph"),
         "early": "early" in notes,

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-from collections import abc, deque
+import sys
+from collections import abc, defaultdict, deque
 from copy import copy
+from datetime import datetime
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 
@@ -24,6 +26,8 @@ from aiograph.graph.message import add_messages
 NOTHING: Any = object()
 """There is no earlier value."""
 _JSON = (str, int, float, bool, NoneType)
+_COLLECTIONS = (list, tuple, set, frozenset, deque)
+_MOST_PAIRS = 10_000
 
 
 class MisfitError(ValueError):
@@ -50,6 +54,12 @@ def record_fields(cls: type | None) -> dict[str, Any] | None:
 
 def holds_messages(plan: Plan, key: str) -> bool:
     return key in plan.schema.stamps
+
+
+def is_message(hint: Any) -> bool:
+    """Whether it is one of LangChain's classes of messages, or a union of them."""
+    hint = unwrap(hint)[0]
+    return all(map(is_message, arms)) if (arms := arms_of(hint)) else hasattr(hint, "content_blocks")
 
 
 def fit_key(plan: Plan, key: str, value: Any, old: Any = NOTHING, *, replaces: bool = False) -> Any:
@@ -98,22 +108,81 @@ def fit(value: Any, hint: Any, old: Any, path: str) -> Any:
     """`value` as a `hint`, or as what `old` is. It raises `MisfitError`."""
     if old is not NOTHING and _as_a_page_sends(old) == _as_a_page_sends(value):
         return old
-    if arms := arms_of(hint := unwrap(hint)[0]):
+    if is_message(hint := unwrap(hint)[0]):
+        return _message(value, old, path)
+    if arms := arms_of(hint):
         return _fit_one_of(value, arms, old, path)
     if hint is inspect.Parameter.empty or (class_of(hint) is None and get_origin(hint) is None):
         if old is NOTHING or value is None or _is_another_kind(value, old):
             return float(value) if type(old) is float and type(value) is int else value
-        hint = type(old)
-    cls = class_of(hint)
-    if cls is not None and type(old) is not object and not is_typeddict(cls) and _is_kind_of(old, cls):
+        return fit(value, type(old), old, path) if type(old) is not object else value
+    if (cls := class_of(hint)) is None:
+        return _leaf(value, hint, path)
+    if not is_typeddict(cls) and _is_kind_of(old, cls):
         cls = type(old)
-    if cls is not None and (fields := record_fields(cls)) is not None:
+    if cls.__module__ == "numpy":
+        return _numbers(value, cls, old, path)
+    if getattr(cls, "__pydantic_root_model__", False):
+        return _validated(value, cls, path)
+    if (fields := record_fields(cls)) is not None:
+        given = dict(zip(getattr(cls, "__parameters__", ()), get_args(hint), strict=False))
+        fields = {name: _bound(each, given) for name, each in fields.items()} if given else fields
         return _record(value, cls, fields, old, path)
-    if cls is not None and issubclass(cls, abc.Mapping):
-        return _mapping(value, get_args(hint), old, path)
-    if cls is not None and issubclass(cls, abc.Collection) and not issubclass(cls, str | bytes | bytearray):
+    if issubclass(cls, abc.Mapping):
+        return _mapping(value, cls, get_args(hint), old, path)
+    if issubclass(cls, _COLLECTIONS) or (cls.__module__ == abc.__name__ and issubclass(cls, abc.Iterable)):
         return _collection(value, cls, get_args(hint), old, path)
-    return _leaf(value, hint, path)
+    if hasattr(cls, "__get_pydantic_core_schema__"):
+        return _validated(value, hint, path)
+    made = _leaf(value, hint, path)
+    if isinstance(old, datetime) and old.tzinfo and isinstance(made, datetime) and made.tzinfo:
+        local = made.astimezone(old.tzinfo)  # JSON has only the offset of a time zone.
+        return local if made.utcoffset() in (local.utcoffset(), old.utcoffset()) else made
+    return made
+
+
+def _bound(hint: Any, given: dict[Any, Any]) -> Any:
+    """`hint` with the `given` types in place of its type variables."""
+    if get_origin(hint) is not None and (free := getattr(hint, "__parameters__", ())):
+        return hint[tuple(given.get(each, Any) for each in free)]
+    return given.get(hint, hint)
+
+
+def _message(value: Any, old: Any, path: str) -> Any:
+    """Its own role chooses its class."""
+    from langchain_core.messages import convert_to_messages
+
+    if is_message(type(old)) and isinstance(value, dict) and value.get("type") == old.type:
+        return _record(value, type(old), record_fields(type(old)) or {}, old, path)
+    try:
+        return convert_to_messages([value])[0]
+    except (ValueError, TypeError, KeyError, NotImplementedError) as error:
+        raise MisfitError(path, str(error).partition("\n")[0]) from None
+
+
+def _numbers(value: Any, cls: type, old: Any, path: str) -> Any:
+    """An array or a scalar of NumPy's. Only a float may be rounded to fit."""
+    numpy = sys.modules["numpy"]
+    is_array = issubclass(cls, numpy.ndarray)
+    dtype = getattr(old, "dtype", None) if is_array else numpy.dtype(cls)
+    try:
+        made = numpy.array(value, None if dtype is None or dtype.kind == "U" else dtype)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise MisfitError(path, f"{error}.") from None
+    is_rounded = made.dtype.kind == "f" and numpy.array(value).dtype.kind in "fiu"
+    if is_array != bool(made.ndim) or not (is_rounded or msgspec.json.decode(encode(made)) == value):
+        raise MisfitError(path, f"{value!r:.60} is no {cls.__name__} of {made.dtype}.")
+    return made[()]
+
+
+def _validated(value: Any, hint: Any, path: str) -> Any:
+    """For a type of Pydantic's."""
+    from pydantic import TypeAdapter
+
+    try:
+        return TypeAdapter(hint).validate_python(value)
+    except (TypeError, ValueError) as error:
+        raise MisfitError(path, " ".join(str(error).split()[:60])) from None
 
 
 def _is_another_kind(value: Any, old: Any) -> bool:
@@ -151,34 +220,52 @@ def _record(value: Any, cls: type, fields: dict[str, Any], old: Any, path: str) 
     before = {name: getattr(old, name, NOTHING) for name in fields} if type(old) is cls else {}
     before = old if isinstance(old, dict) else before
     shown = msgspec.json.decode(encode(old)) if before and not issubclass(cls, tuple) else {}
-    made = {}
-    for name, item in value.items():
-        if name in fields or (is_plain and name in before):
-            made[name] = fit(item, fields.get(name, Any), before.get(name, NOTHING), f"{path}.{name}")
+    names = _names_by_alias(cls)
+    made, left = {}, {}
+    for key, item in value.items():
+        name = key if key in fields else names.get(key, key)
+        was = before.get(name, NOTHING)
+        if was is not NOTHING and key in shown and _as_a_page_sends(shown[key]) == _as_a_page_sends(item):
+            left[name] = was  # Its class may show it as something else, such as stars for a secret.
+        elif name in fields or (is_plain and name in before):
+            made[name] = fit(item, fields.get(name, Any), was, f"{path}.{key}")
         elif getattr(cls, "model_config", {}).get("extra") == "allow":
             made[name] = item
-        elif shown.get(name, NOTHING) != item:  # Else it is one that the class computes.
-            raise MisfitError(path, f"{cls.__name__} has no field {name!r}. {suggest(name, fields)}")
+        elif shown.get(key, NOTHING) != item:  # Else it is one that the class computes.
+            raise MisfitError(path, f"{cls.__name__} has no field {key!r}. {suggest(key, fields)}")
     if is_plain:
-        return made
-    made |= {name: was for name, was in before.items() if shown and name not in shown and was is not NOTHING}
+        return {name: (made | left)[name] for name in value if name in made or name in left}
+    visible = {names.get(key, key) for key in shown} | {*shown, *made}
+    left |= {
+        name: was for name, was in before.items() if shown and name not in visible and was is not NOTHING
+    }
+    is_model = hasattr(cls, "model_validate") and not dataclasses.is_dataclass(cls)
     try:
-        validate = getattr(cls, "model_validate", None)
-        return (
-            cls(**made) if validate is None or dataclasses.is_dataclass(cls) else validate(made, by_name=True)
-        )
+        new = cls.model_validate(made | left, by_name=True) if is_model else cls(**made, **left)  # type: ignore[attr-defined]
     except (TypeError, ValueError) as error:
         raise MisfitError(path, " ".join(str(error).split()[:60])) from None
+    if is_model:  # A validator that converts has already had its turn at these.
+        vars(new).update(left)
+    return new
 
 
-def _mapping(value: Any, hints: tuple[Any, ...], old: Any, path: str) -> Any:
+def _names_by_alias(cls: type) -> dict[str, str]:
+    return {
+        alias: name
+        for name, info in getattr(cls, "model_fields", {}).items()
+        for alias in (info.alias, info.validation_alias, info.serialization_alias)
+        if isinstance(alias, str)
+    }
+
+
+def _mapping(value: Any, cls: type, hints: tuple[Any, ...], old: Any, path: str) -> Any:
     _expect(value, dict, path)
     key_hint, item_hint = (*hints, Any, Any)[:2]
     before = old if isinstance(old, abc.Mapping) else {}
     keys = dict(zip(msgspec.json.decode(encode(dict.fromkeys(before))), before, strict=False))
     if class_of(key_hint) is None and len(kinds := {*map(type, before)}) == 1:
         key_hint = kinds.pop()
-    made = copy(old) if isinstance(old, dict) else {}
+    made = copy(old) if isinstance(old, dict) else cls() if cls.__module__ == "collections" else {}
     made.clear()
     for text, item in value.items():
         key = keys[text] if text in keys else _leaf(text, key_hint, path, strict=False)
@@ -191,24 +278,50 @@ def _collection(value: Any, cls: type, hints: tuple[Any, ...], old: Any, path: s
     is_fixed = issubclass(cls, tuple) and bool(hints) and hints[-1] is not ...
     if is_fixed and len(hints) != len(value):
         raise MisfitError(path, f"expected {len(hints)} items, not {len(value)}.")
-    before = [*old] if isinstance(old, list | tuple | set | frozenset | deque) else []
-    known = {_as_a_page_sends(item): item for item in before}
-    kept = (
-        [known.get(_as_a_page_sends(item), NOTHING) for item in value] if before else [NOTHING] * len(value)
-    )
-    stays = {*map(id, kept)}
-    changed = (item for item in before if id(item) not in stays)
-    alike = before[-1] if len({*map(type, before)}) == 1 else NOTHING
-    items = []
-    for at, (item, same) in enumerate(zip(value, kept, strict=True)):
-        hint = hints[at if is_fixed else 0] if hints else Any
-        items.append(fit(item, hint, next(changed, alike), f"{path}[{at}]") if same is NOTHING else same)
+    olds = _counterparts(value, [*old] if isinstance(old, _COLLECTIONS) else [])
+    items = [
+        fit(item, hints[at if is_fixed else 0] if hints else Any, was, f"{path}[{at}]")
+        for at, (item, was) in enumerate(zip(value, olds, strict=True))
+    ]
     if isinstance(old, deque):
         return deque(items, old.maxlen)
     try:
         return (set if issubclass(cls, abc.Set) else list)(items) if inspect.isabstract(cls) else cls(items)
     except TypeError as error:
         raise MisfitError(path, f"{error}.") from None
+
+
+def _counterparts(items: list[Any], before: list[Any]) -> list[Any]:
+    """For each of `items`, the old item that it is, or that it was made from, or one like it."""
+    if not before:
+        return [NOTHING] * len(items)
+    places = defaultdict[bytes, deque[int]](deque)  # JSON shows some values alike, such as NaN and infinity.
+    for at, item in enumerate(before):
+        places[_as_a_page_sends(item)].append(at)
+    first = {text: each[0] for text, each in places.items()}
+    found = [
+        places[text].popleft() if places[text] else first.get(text) for text in map(_as_a_page_sends, items)
+    ]
+    free = dict.fromkeys(sorted({*range(len(before))}.difference(found)))
+    changed = [at for at, place in enumerate(found) if place is None]
+    if len(changed) * len(free) <= _MOST_PAIRS:
+        new, old = {at: _traits(items[at]) for at in changed}, {at: _traits(before[at]) for at in free}
+        for _, at, place in sorted((len(new[at] ^ old[place]), at, place) for at in new for place in old):
+            if found[at] is None and place in free:
+                found[at] = place
+                del free[place]
+    else:
+        for at, place in zip(changed, free, strict=False):
+            found[at] = place
+    alike = before[-1] if len({*map(type, before)}) == 1 else NOTHING
+    return [alike if place is None else before[place] for place in found]
+
+
+def _traits(item: Any) -> set[Any]:
+    """Its kind in JSON, its keys, and each key with its value."""
+    shown = msgspec.json.decode(_as_a_page_sends(item))
+    pairs = [(key, encode(each)) for key, each in shown.items()] if isinstance(shown, dict) else []
+    return {type(shown), *pairs, *(key for key, _ in pairs)}
 
 
 def _leaf(value: Any, hint: Any, path: str, *, strict: bool = True) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from aiograph._facade import ThreadReader, mentions, plan_at, plan_of, shown_values
@@ -65,9 +66,11 @@ async def run(call: ApiCall, body: Run) -> Object:
     assistant, order, terms = await starting.prepare(service, call.caller, body.thread, request)
     order.config = order.config if last is None else last.config
     context = body.context if body.context is not None or last is None else last.options.get("context")
-    if assistant.graph is not None:
+    if body.input is not None or context is body.context:
+        config = partial(order.given_by(call.caller).config_at, assistant, call.caller.name, body.thread)
+        async with service.site.graph(assistant, "threads.read", config, context) as graph:
+            plan = plan_of(graph)
         with _fitting():
-            plan = plan_of(assistant.graph)
             order.input = order.input if body.input is None else fit_input(plan, body.input, values)
             context = fit_context(plan, context) if context is body.context else context
     if context is not None:
@@ -81,6 +84,8 @@ class Edit(Fields):
     values: Any = None
     replaces: bool = False
     as_node: str | None = None
+    seen: str | None = None
+    """The id of the checkpoint that the edit was typed for."""
     checkpoint: CheckpointRef | None = None
 
 
@@ -97,6 +102,8 @@ async def edit(call: ApiCall, body: Edit) -> None:
             call.service.site.saver, {"configurable": {**where, "thread_id": body.thread}}, root
         )
         saved = await reader.load(reader.ns, reader.checkpoint_id)
+    if saved is not None and body.seen not in (None, saved.checkpoint.id):
+        raise Problem(409, "The thread has moved on since this form was opened. Cancel, and edit it again.")
     if values is not None and saved is not None:
         if (plan := plan_at(root, reader.ns, mentions(saved.checkpoint))) is None:
             raise Problem(422, "The code of this subgraph cannot be found, so its state cannot be edited.")

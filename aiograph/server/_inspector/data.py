@@ -12,7 +12,7 @@ from anyio.to_thread import run_sync
 from aiograph._facade import mentions, not_found, plan_at, plan_of, timestamp
 from aiograph._inspection.causes import add_answers, add_subgraphs, joins_of
 from aiograph._inspection.changes import changes
-from aiograph._inspection.forms import context_fields, input_fields
+from aiograph._inspection.forms import context_fields, growing_keys, input_fields, whole_input
 from aiograph._inspection.history import (
     History,
     describe_step,
@@ -45,7 +45,12 @@ async def graphs(view: View, query: Fields) -> list[Object]:
     """The fields of each graph's input and context. They are `None` where none are declared."""
     plans = {name: graph and plan_of(graph) for name, graph in view.graphs.items()}
     return [
-        {"name": name, "input": plan and input_fields(plan), "context": plan and context_fields(plan)}
+        {
+            "name": name,
+            "input": plan and input_fields(plan),
+            "whole": plan and whole_input(plan),
+            "context": plan and context_fields(plan),
+        }
         for name, plan in plans.items()
     ]
 
@@ -82,12 +87,11 @@ async def thread(view: View, query: Place) -> Object:
         await threads_of(view.saver).read(partial(inbox_of, query.thread)),
     )
     graph = view.graphs.get(name or "")
-    fields = graph and input_fields(plan_of(graph))
     return {
         **_thread(view, info),
         "served_as": name,
         "is_drawn": graph is not None,
-        "chat_key": next((field["name"] for field in fields or () if field["kind"] == "message"), None),
+        "growing_keys": [] if graph is None else growing_keys(plan_of(graph)),
         "run": await view.run_on(query.thread),
         "running": running,
         "events": [{"name": name, "sent_at": timestamp(at)} for at, name in inbox[:_MOST_EVENTS]],

@@ -131,5 +131,57 @@ def later(state):
 waiting = StateGraph(Count).add_node(later).add_edge(START, "later").compile()
 
 
+class Log(TypedDict):
+    log: Annotated[list, operator.add]
+
+
+def reply(state):
+    call = {"id": "1", "type": "function", "function": {"name": "add", "arguments": '{"a": 1}'}}
+    usage = {"prompt_tokens": 3, "completion_tokens": 4}
+    text = {"role": "assistant", "content": [{"type": "output_text", "text": "Done"}], "usage": usage}
+    return {"log": [("system", "Be brief"), {"role": "assistant", "tool_calls": [call]}, text]}
+
+
+plain = StateGraph(Log).add_node(reply).add_edge(START, "reply").compile()
+
+
+class Dated(TypedDict):
+    due: date
+    note: str
+
+
+def confirm(state):
+    return {"note": f"{state['due']:%d %b} {interrupt('Postcode?', response_schema=str)!r}"}
+
+
+def factory(config):
+    return StateGraph(Dated).add_node(confirm).add_edge(START, "confirm").compile()
+
+
+def remembering(n):
+    return StateGraph(Count).add_node("set", lambda _: {"n": n}).add_edge(START, "set").compile(True)
+
+
+first, second = remembering(1), remembering(2)
+
+
+def recover(state):
+    if state["n"]:
+        raise ValueError("😀漢字" * 100_000)
+    return second.invoke(first.invoke(state))
+
+
+handled = StateGraph(Count).add_node(by_price, error_handler=recover).add_edge(START, "by_price").compile()
+
+
+class Ratio(TypedDict):
+    n: Annotated[int, lambda old, new: new // old]
+
+
+rejected = (
+    StateGraph(Ratio).add_node("call", lambda _: double.invoke({"n": 1})).add_edge(START, "call").compile()
+)
+
+
 def by_key(request):
     return {"key-a": "ada", "key-b": "bob"}.get(request.headers.get("x-api-key"))

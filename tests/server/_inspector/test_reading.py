@@ -19,7 +19,8 @@ INVOICE = {"customer": "Ann", "due": "2030-01-31", "lines": LINES, "tags": '["ne
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
     folder = tmp_path_factory.mktemp("inspector")
-    with inspector(folder, *map(target, ("chat", "invoice", "routed", "waiting"))) as url:
+    names = "chat", "invoice", "routed", "waiting", "plain", "factory", "handled", "rejected"
+    with inspector(folder, *map(target, names)) as url:
         yield url, folder
 
 
@@ -131,6 +132,59 @@ def test_a_failure_shows_its_cause_and_every_subgraph(page, served):
         expect(part(page, "State")).to_have_text(f"Staten{result}")
     fill_in(page, "Edit state", Update='{"m": 1}')
     expect(page.get_by_role("dialog")).to_contain_text("the graph has no key 'm'")
+
+
+def test_plain_messages_are_a_chat_too(page, served):
+    page.goto(served[0])
+    fill_in(page, "New run", Graph="plain")
+    messages = part(page, "Conversation").locator(".message")
+    expect(messages).to_have_text(["systemBe brief", "assistantadda1", "assistant3 in, 4 tokens outDone"])
+    page.get_by_label("Message").fill("More")
+    button(page, "Send").click()
+    expect(messages).to_have_count(7)
+    expect(messages.nth(3)).to_have_text("userMore")
+
+
+def test_a_factorys_thread_gets_typed_input_and_no_stale_edit_or_refused_context(page, served):
+    page.goto(served[0])
+    dialog = page.get_by_role("dialog")
+    fill_in(page, "New run", Graph="factory", Input='{"due": "soon"}')
+    expect(dialog).to_contain_text("due: Invalid RFC3339")
+    fill_in(page, None, Input='{"due": "2030-01-31"}')
+    expect(part(page, "Question")).to_contain_text("Postcode?")
+    button(page, "Edit state").click()
+
+    other = page.context.new_page()
+    other.goto(page.url)
+    other.get_by_label("Answer").fill("12345")
+    other.keyboard.press("Enter")
+    expect(part(other, "State")).to_contain_text("31 Jan '12345'")
+    fill_in(page, None, Update='{"note": "old news"}')
+    expect(dialog).to_contain_text("The thread has moved on")
+
+    fill_in(other, "Send input", Input='{"dew": 1}', Context='{"a": 1}')
+    expect(other.get_by_role("dialog")).to_contain_text("no key 'dew'")
+    button(other, "Cancel").click()
+    button(other, "Context").click()
+    expect(other.get_by_role("dialog", name="Context").get_by_role("textbox")).to_have_value("")
+
+
+def test_handlers_and_reducers_are_told_from_retries_and_keep_their_subgraphs(page, served):
+    page.goto(served[0])
+    fill_in(page, "New run", Graph="handled", n="0")
+    expect(part(page, "Tasks")).to_contain_text("Its error handler took over")
+    expect(part(page, "Tasks")).not_to_contain_text("Retried")
+    button(page, "Open subgraph 1").click()
+    expect(part(page, "State")).to_have_text("Staten1")
+
+    fill_in(page, "New run", Graph="handled", n="1")
+    expect(part(page, "Next")).to_contain_text("The error handler failed: ValueError")
+    expect(page.locator("#notice")).to_contain_text("ValueError")
+    assert len(page.locator("#notice").inner_text()) < 600
+
+    fill_in(page, "New run", Graph="rejected")
+    expect(part(page, "Next")).to_contain_text("In the reducer of the key 'n'")
+    expect(button(page, "Open subgraph")).to_be_visible()
 
 
 def test_pauses_deadlines_and_events(page, served):

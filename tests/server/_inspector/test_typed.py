@@ -1,6 +1,7 @@
 """JSON from the page gets the types that the graph expects."""
 
 import json
+import operator
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,18 +9,21 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, TypedDict
+from typing import Annotated, Any, Generic, Literal, NamedTuple, TypedDict, TypeVar
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
+import numpy as np
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage
-from pydantic import BaseModel, Field
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage
+from pydantic import BaseModel, Field, HttpUrl, RootModel, SecretStr, field_validator
 
 from aiograph import MessagesState
 from aiograph._facade import plan_of
 from aiograph._inspection.forms import fit_input, fit_update, input_fields
 from aiograph._inspection.typed import NOTHING, MisfitError, fit
 from aiograph._json import encode
+from aiograph.func import entrypoint
 from tests.checkpoint.values import picture
 from tests.support import line
 
@@ -49,6 +53,14 @@ class Row(TypedDict):
     at: datetime
 
 
+T = TypeVar("T")
+
+
+@dataclass
+class Many(Generic[T]):
+    items: list[T]
+
+
 def card(holder, price):
     return Card(Holder=holder, box=Box(Decimal(price)), pin="1234")
 
@@ -70,6 +82,16 @@ CHANGES = [
     (defaultdict(list, {1: [DAY]}), defaultdict(list, {1: [NEXT], 2: []})),
     ([Box(Decimal(1), {DAY}), Box(Decimal(2))], [Box(Decimal(2)), Box(Decimal(3), {NEXT})]),
     (card("ann", "1.10"), card("bob", "2.20")),
+    ([float("nan"), float("inf")], [float("nan"), float("inf"), 1.0]),
+    ([DAY, "2030-01-01", 1, 1.0], [DAY, "2030-01-01", 1, 1.0, 5]),
+    ([Box(Decimal(1), DAY), Box(Decimal(2), Size.S)], [Box(Decimal(2), Size.L)]),
+    (np.array([[1, 2]], "int16"), np.array([[1, 3], [5, 8]], "int16")),
+    (np.float32(1), np.float32(0.1)),
+    (
+        datetime(2030, 1, 1, tzinfo=ZoneInfo("Europe/Oslo")),
+        datetime(2030, 7, 1, tzinfo=ZoneInfo("Europe/Oslo")),
+    ),
+    (RootModel[list[date]]([DAY]), RootModel[list[date]]([NEXT])),
     ({"n": 1, "odd": object}, {"n": "one", "odd": object}),
 ]
 
@@ -94,6 +116,8 @@ def test_an_edit_keeps_the_types_of_the_value_that_it_replaces(old, new):
         (tuple[int, date], (1, DAY)),
         (list[Row], [{"at": datetime(2030, 1, 1, tzinfo=UTC)}]),
         (Literal["a", "b"], "b"),
+        (Many[date], Many([DAY])),
+        (Counter[str], Counter(a=1)),
         (Card, Card(Holder="ann", box=Box(Decimal("1.10")))),
     ],
 )
@@ -142,3 +166,44 @@ def test_a_reducer_may_take_another_type_and_a_model_needs_its_fields():
     assert fit_input(plan, {"days": "2030-01-01"}, {"name": "ann"}) == {"days": DAY}
     with pytest.raises(MisfitError, match="needs 'name'"):
         fit_input(plan, {}, {})
+
+
+@pytest.mark.parametrize("value", [[1, 2.5], [1, "2"], [1, 300], 1, [[1], 2]])
+def test_an_array_takes_only_what_it_can_hold(value):
+    with pytest.raises(MisfitError):
+        fit(value, Any, np.array([1], "int8"), "key")
+
+
+def test_the_fields_of_a_model_that_were_left_stay_as_they_are():
+    class Account(BaseModel, serialize_by_alias=True):
+        cents: int
+        key: SecretStr
+        note: str = Field(alias="Note")
+        site: HttpUrl | None = None
+
+        @field_validator("cents")
+        def from_euros(cls, euros):
+            return 100 * euros
+
+    old = Account(cents=2, key="real", Note="a")
+    new = fit(typed(old) | {"Note": "b", "site": "https://example.com/"}, Account, old, "key")
+    assert (new.cents, new.key.get_secret_value(), new.note) == (200, "real", "b")
+    assert new.site == HttpUrl("https://example.com/")
+
+
+@pytest.mark.parametrize("hint", [list[AnyMessage], Sequence[BaseMessage], list])
+def test_a_typed_message_is_a_users_under_any_reducer(hint):
+    plan = plan_of(line("a", schema=TypedDict("State", {"chat": Annotated[hint, operator.add]})).compile())
+    made = fit_input(plan, {"chat": [{"role": "user", "content": "hi"}]}, {"chat": [AIMessage("a")]})
+    assert made == {"chat": [HumanMessage("hi")]}
+    assert input_fields(plan)[0]["kind"] == ("json" if hint is list else "message")
+
+
+def test_an_input_that_is_one_value_gets_its_type():
+    @entrypoint()
+    def flow(days: list[date]): ...
+
+    for graph in (flow, line("a", schema=Annotated[list[date], operator.add]).compile()):
+        assert fit_input(plan_of(graph), ["2030-01-01"], {}) == [DAY]
+        with pytest.raises(MisfitError, match="date"):
+            fit_input(plan_of(graph), ["soon"], {})

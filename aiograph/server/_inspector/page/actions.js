@@ -5,9 +5,10 @@ import { askContext, askEdit, askInput } from "./dialogs.js";
 import { asMessages } from "./forms.js";
 import { parse } from "./values.js";
 
-function answerOf(text) {
+function answerOf(text, schema) {
   try {
-    return parse(text);
+    const value = parse(text);
+    return schema?.type === "string" && typeof value !== "string" ? text : value;
   } catch {
     return text;
   }
@@ -57,7 +58,7 @@ export class Actions {
   }
 
   /** What can be done from one step. */
-  at({ thread_id: thread, served_as: name, chat_key, status, run: underWay }, step) {
+  at({ thread_id: thread, served_as: name, status, run: underWay }, step) {
     const isReachable = name && !thread.includes("/"); // The API takes no such id.
     if (!isReachable || status === "running" || underWay) return {};
     const { checkpoint_ns, checkpoint_id } = step;
@@ -66,21 +67,28 @@ export class Actions {
     const graph = this.page.graphs.find((each) => each.name === name);
     const send = () => {
       const last = new Map([[name, { context: this.#contexts.get(thread) }]]);
-      askInput("Send input", [graph], last, (_, input, context) => {
+      askInput("Send input", [graph], last, async (_, input, context) => {
+        await this.#run(thread, name, { input, context, checkpoint });
         this.#contexts.set(thread, context);
-        return this.#run(thread, name, { input, checkpoint });
       });
     };
     return {
       run: () => run({ checkpoint }),
-      answer: (id, text) => run({ answers: { [id]: answerOf(text) } }),
-      say: (text) => run({ input: { [chat_key]: asMessages(text) } }),
+      answer: (id, text, schema) => run({ answers: { [id]: answerOf(text, schema) } }),
+      say: (key, text) => run({ input: { [key]: asMessages(text) } }),
       send: !checkpoint_ns && send,
       context: () =>
         askContext(graph, this.#contexts.get(thread), (given) => this.#contexts.set(thread, given)),
       edit: () =>
         askEdit(step, async (values, replaces, as_node) => {
-          await post("inspector/edit", { thread, values, replaces, as_node, checkpoint });
+          await post("inspector/edit", {
+            thread,
+            values,
+            replaces,
+            as_node,
+            checkpoint,
+            seen: checkpoint_id,
+          });
           this.page.follow(thread, checkpoint_ns);
         }),
     };

@@ -5,21 +5,36 @@ import { kept } from "./memory.js";
 import { isNested, long, more, parse, prose, tree } from "./values.js";
 
 const LATEST = 50;
+const BLOCK = 2000; // A reply grows in blocks, or each token would wrap all of it again.
+const SPEAKERS = ["user", "human", "assistant", "ai", "system", "developer"];
+const TEXTS = ["text", "input_text", "output_text"];
 const ROLES = { human: "user", ai: "assistant", AIMessageChunk: "assistant" };
 
 export const isMessage = (value) =>
-  isNested(value) && "content" in value && typeof (value.role ?? value.type) === "string";
+  isNested(value) &&
+  ("content" in value || "tool_calls" in value) &&
+  typeof (value.role ?? value.type) === "string";
+
+/** A message may also be a pair of a role and its text. */
+const unpaired = (value) =>
+  Array.isArray(value) && value.length === 2 && SPEAKERS.includes(value[0])
+    ? { role: value[0], content: value[1] }
+    : value;
 
 const roleOf = (message) => ROLES[message.role ?? message.type] ?? message.role ?? message.type;
 
 /** The name and the messages of each conversation in a state. */
 export function conversations(values) {
   const lists = Array.isArray(values) ? [["", values]] : Object.entries(isNested(values) ? values : {});
-  return lists.filter(([, list]) => Array.isArray(list) && list.length > 0 && list.every(isMessage));
+  return lists
+    .filter(([, list]) => Array.isArray(list) && list.length > 0)
+    .map(([name, list]) => [name, list.map(unpaired)])
+    .filter(([, list]) => list.every(isMessage));
 }
 
 const blocksOf = (content) => (Array.isArray(content) ? content : content ? [content] : []);
-const textOf = (block) => (typeof block === "string" ? block : block?.type === "text" ? block.text : null);
+const textOf = (block) =>
+  typeof block === "string" ? block : TEXTS.includes(block?.type) ? block.text : null;
 
 /** LangChain's and OpenAI's ways to write a call. */
 function callOf({ id, name, args, function: called }) {
@@ -40,7 +55,8 @@ const content = (message, path) =>
     .map((block, at) => prose(textOf(block) ?? block, `${path}/${at}`));
 
 function usageOf({ usage_metadata, usage }) {
-  const { input_tokens, output_tokens } = usage_metadata ?? usage ?? {};
+  const counts = usage_metadata ?? usage ?? {};
+  const { input_tokens = counts.prompt_tokens, output_tokens = counts.completion_tokens } = counts;
   return typeof output_tokens === "number" && `${input_tokens} in, ${counted(output_tokens, "token")} out`;
 }
 
@@ -118,7 +134,11 @@ export class Streamed {
       this.#byId.set(key, article);
       this.element.append(article);
     }
-    this.#byId.get(key).lastChild.append(...html("span", {}, long(text)).childNodes);
+    const whole = this.#byId.get(key).lastChild;
+    const length = whole.lastChild?.textContent.length ?? Infinity;
+    if (length > 2 * BLOCK || (length > BLOCK && /^\s/.test(text)))
+      whole.append(html("span", { class: "block" }));
+    whole.lastChild.append(...html("span", {}, long(text)).childNodes);
   }
 
   drop(ids) {

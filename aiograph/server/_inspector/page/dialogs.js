@@ -17,7 +17,7 @@ function open(title, verb, content, submit, { required = false } = {}) {
       isDone = true;
       dialog.close();
     } catch (error) {
-      problem.textContent = error.message;
+      show(problem, error.message);
     }
     confirm.disabled = false;
   };
@@ -55,9 +55,12 @@ export function askInput(title, graphs, last, submit) {
   const place = html("div");
   let input, context;
   const draw = () => {
-    const { name, input: inputs, context: contexts } = graphs[graph.selectedIndex];
+    const { name, input: inputs, whole, context: contexts } = graphs[graph.selectedIndex];
     const before = last.get(name) ?? {};
-    [input, context] = [form("Input", inputs, before.input), form("Context", contexts, before.context)];
+    [input, context] = [
+      form("Input", inputs, before.input, whole),
+      form("Context", contexts, before.context),
+    ];
     show(place, input.element, context.element);
   };
   const latest = [...last.keys()].at(-1);

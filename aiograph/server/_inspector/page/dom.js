@@ -1,9 +1,16 @@
 // Making elements. A string only ever becomes a text node, and the page's policy forbids parsing any as HTML.
 
+const LONGEST = 10_000;
+
+/** Browsers take minutes to wrap a megabyte. What must show whole goes through `long`. */
+export const clipped = (text, most = LONGEST) =>
+  typeof text === "string" && text.length > most ? `${text.slice(0, most).toWellFormed()}…` : text;
+
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
     else if (name === "style") Object.assign(node.style, value);
+    else if (name === "title") node.title = clipped(value, 1000);
     else if (value !== false && value != null) node.setAttribute(name, value === true ? "" : value);
   }
   return show(node, children);
@@ -11,7 +18,12 @@ function fill(node, attributes, children) {
 
 /** Replace what is in `node`. Arrays are flattened, and `false`, `null` and "" are left out. */
 export function show(node, ...children) {
-  node.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0));
+  node.replaceChildren(
+    ...children
+      .flat(Infinity)
+      .filter((child) => child || child === 0)
+      .map((child) => clipped(child)),
+  );
   return node;
 }
 

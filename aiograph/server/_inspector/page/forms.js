@@ -60,11 +60,12 @@ const KINDS = {
   },
 };
 
-/** Without `fields`, the value is one piece of JSON. `read` gives `undefined` if nothing was filled in. */
-export function form(title, fields, values) {
+/** Without `fields`, the value is one piece of JSON, which `whole` may describe.
+ * `read` gives `undefined` if nothing was filled in. */
+export function form(title, fields, values, whole) {
   if (!fields) {
-    const [control, read] = KINDS.json({ template: null }, values ?? undefined);
-    return { element: field(title, control, "JSON"), read };
+    const [control, read, extra] = KINDS.json(whole ?? { template: null }, values ?? undefined);
+    return { element: [field(title, control, whole ? `${whole.type}, as JSON` : "JSON"), extra], read };
   }
   const parts = fields.map((each) => [each, ...KINDS[each.kind](each, values?.[each.name])]);
   const row = ([{ name, type, kind, required }, control, , extra]) => [

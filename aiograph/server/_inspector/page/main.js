@@ -3,7 +3,7 @@
 import { Actions } from "./actions.js";
 import { events, read } from "./api.js";
 import { Streamed } from "./chat.js";
-import { badge, byId, counted, html, show } from "./dom.js";
+import { badge, byId, clipped, counted, html, show } from "./dom.js";
 import { Picture } from "./graph.js";
 import { History } from "./history.js";
 import { keepingFocus } from "./memory.js";
@@ -22,7 +22,7 @@ let listedAt = 0;
 
 function report(error) {
   const dismiss = html("button", { class: "link", onclick: () => show(byId("notice")) }, "Dismiss");
-  show(byId("notice"), html("span", {}, error.message), dismiss);
+  show(byId("notice"), html("span", {}, clipped(error.message, 500)), dismiss);
 }
 
 function go(to, { replace = false } = {}) {
@@ -67,7 +67,8 @@ function arrive() {
     ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))),
   };
   if (place.thread !== before.thread || place.ns !== before.ns) {
-    shown = {};
+    [shown, pollError] = [{}, null];
+    show(byId("notice"));
     listen(null);
     steps.open(place.thread, place.ns);
     picture.light([]);
@@ -173,7 +174,7 @@ async function poll(began) {
     if (pollError && byId("notice").firstChild?.textContent === pollError) show(byId("notice"));
     pollError = null;
   } catch (error) {
-    if (error.message !== pollError && !byId("notice").firstChild) report(error);
+    if (error.message !== pollError) report(error);
     pollError = error.message;
   }
   if (Date.now() <= listedAt) return;

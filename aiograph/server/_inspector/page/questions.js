@@ -19,7 +19,8 @@ export function question(asked, isStale, actions) {
   );
   const onsubmit = async (event) => {
     event.preventDefault();
-    if (await actions.answer(id, kind === "pause" ? "null" : field.value)) field.value = "";
+    if (await actions.answer(id, kind === "pause" ? "null" : field.value, asked.response_schema))
+      field.value = "";
   };
   const verb = { pause: "End it now", event: "Send" }[kind] ?? "Answer";
   const again =

@@ -56,7 +56,8 @@ function chat(step, thread, { say, streamed }) {
   streamed.drop(new Set(found.flatMap(([, messages]) => messages.map((message) => message.id))));
   const each = ([name, messages]) => [found.length > 1 && html("h4", {}, name), transcript(name, messages)];
   const log = html("div", { class: "transcript" }, found.map(each), isLive && streamed.element);
-  const asks = isLive && found.length > 0 && thread.chat_key && composer(thread.thread_id, say);
+  const [key] = found.find(([name]) => thread.growing_keys.includes(name)) ?? [];
+  const asks = isLive && key && composer(thread.thread_id, say && ((text) => say(key, text)));
   return section("Conversation", "", html("div", { class: "scroller" }, log), asks);
 }
 

@@ -10,7 +10,8 @@ const hint = (...text) => html("p", { class: "hint" }, text);
 
 export function failures(task, path) {
   const last = task.errors.length - 1;
-  const place = (at) => (at === last && task.router_failed ? "The router failed" : `Attempt ${at + 1}`);
+  const culprit = task.router_failed ? "router" : task.handler === "failed" && "error handler";
+  const place = (at) => (at === last && culprit ? `The ${culprit} failed` : `Attempt ${at + 1}`);
   const trace = () => html("pre", {}, task.traceback);
   return [
     task.errors.map((error, at) => html("p", { class: "error" }, `${place(at)}: `, long(error))),
@@ -47,7 +48,7 @@ export function timeline(tasks, enter) {
 
   function row(task) {
     const path = `task/${task.key}`;
-    const retries = task.errors.length - (task.status === "failed");
+    const retries = task.errors.length - (task.status === "failed") - (task.handler !== null);
     const place = isTimed(task) && {
       left: share(moment(task.started_at) - start),
       width: share(task.seconds),
@@ -71,6 +72,7 @@ export function timeline(tasks, enter) {
         delays(task),
         retries > 0 && hint(`Retried ${counted(retries, "time")}`),
         failures(task, path),
+        task.handler === "ran" && hint("Its error handler took over."),
         task.answered.map((each, at) => answered(each, `${path}/answer/${at}`)),
         task.result !== null && tree(task.result, path, 0),
         subgraphs(task, enter),

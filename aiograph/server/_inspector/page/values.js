@@ -1,6 +1,6 @@
 // JSON values as text. What is folded or cut off is not built until it is asked for.
 
-import { counted, html } from "./dom.js";
+import { clipped, counted, html } from "./dom.js";
 import { folds } from "./memory.js";
 
 const ITEMS = 100;
@@ -47,15 +47,18 @@ const leaf = (value) =>
 
 /** How a value begins, in about `room` characters. It reads no more of the value than it shows. */
 function preview(value, room = INLINE) {
-  if (typeof value === "string") return JSON.stringify(value.slice(0, Math.max(room, 0)).toWellFormed());
+  if (typeof value === "string") return JSON.stringify(clipped(value, Math.max(room, 0)));
   if (!isNested(value)) return JSON.stringify(value);
   if (typeof value.content === "string" && (value.type || value.role))
     return `${value.role ?? value.type}: ${preview(value.content, room)}`;
   const isList = Array.isArray(value);
   let text = "";
   for (const key in value) {
-    if (text.length >= room) break;
-    text += `${text && ", "}${isList ? "" : `${key.slice(0, room)}: `}`;
+    if (text.length >= room) {
+      text += "…";
+      break;
+    }
+    text += `${text && ", "}${isList ? "" : `${clipped(key, INLINE)}: `}`;
     text += preview(value[key], room - text.length);
   }
   return isList ? `[${text}]` : `{${text}}`;
