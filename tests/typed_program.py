@@ -127,7 +127,7 @@ async def mistakes() -> None:
     graph.stream({}, stream_mode="value")  # wrong
     graph.astream({}, subgraph=True)  # wrong
     await graph.abatch([{}], max_concurency=2)  # wrong
-    graph.batch([{}], durability="synk")  # wrong
+    graph.batch([{}], durabilty="sync")  # wrong
     graph.batch_as_completed([{}], return_exception=True)  # wrong
     graph.abatch_as_completed([{}], contxt={})  # wrong
     narrowed.invoke({}, context=1)  # wrong
@@ -197,6 +197,19 @@ def untyped_uses(any_graph: CompiledStateGraph, modes: list[StreamMode], **optio
         print(either["data"][0].content if either["type"] == "messages" else either["data"].items())
     for mine in graph.stream({}, stream_mode=["updates", "custom"], version="v2"):
         print(mine["data"].keys() if mine["type"] == "updates" else mine["data"].upper())
+
+
+def plain_strings(text: str, options: dict[str, str]) -> None:
+    print(
+        graph.batch([{}], durability=text, stream_mode=text, version=text), graph.batch([{}], None, **options)
+    )
+    print(graph.batch_as_completed([{}], on_busy=text), graph.abatch_as_completed([{}], print_mode=text))
+
+
+def extend(any_builder: StateGraph[State]) -> None:
+    with_output = StateGraph(State, output_schema=Report)
+    extend(with_output)
+    extend(builder)
 
 
 def either_version(version: Literal["v1", "v2"]) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Sequence, Sized
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack, overload
 
 from aiograph._context import current
 from aiograph._engine import batching
@@ -12,7 +12,7 @@ from aiograph._engine.claims import place_of
 from aiograph._engine.options import merge_configs
 from aiograph._engine.run import Task
 from aiograph._waits import iterate, run_blocking
-from aiograph.graph._calls import Config, Invocable, InvokeArguments, RunArguments, Version
+from aiograph.graph._calls import Config, Invocable, InvokeArguments, RunArguments
 from aiograph.types import Command, GraphOutput
 from aiograph.typing import ContextT, InputT, OutputT, StateT
 
@@ -36,6 +36,36 @@ if TYPE_CHECKING:
         only_failed: bool
         checkpoint_during: bool | None
 
+    class _AnyCallArguments(TypedDict, total=False):
+        budget: Any
+        busy_timeout: Any
+        checkpoint_during: Any
+        context: Any
+        control: Any
+        debug: Any
+        durability: Any
+        interrupt_after: Any
+        interrupt_before: Any
+        on_busy: Any
+        on_unfinished: Any
+        output_keys: Any
+        print_mode: Any
+        progress: Any
+        request_key: Any
+        stream_mode: Any
+        subgraphs: Any
+        version: Any
+
+    class _AnyArguments(_AnyCallArguments, total=False):
+        """The names of `BatchArguments`, for a caller whose values have wider types, such as `str`."""
+
+        key: Any
+        max_concurrency: Any
+        name: Any
+        only_failed: Any
+        rerun_from: Any
+        return_exceptions: Any
+
 
 class Batching(Invocable[StateT, ContextT, InputT, OutputT]):
     if TYPE_CHECKING:
@@ -52,8 +82,7 @@ class Batching(Invocable[StateT, ContextT, InputT, OutputT]):
         ) -> AsyncGenerator[tuple[int, GraphOutput[OutputT]], None]: ...
         @overload
         def abatch_as_completed(
-            self, inputs: _LazyInputs[InputT], config: _Configs = None, *, version: Version,
-            **options: Unpack[BatchArguments[ContextT]],
+            self, inputs: _LazyInputs[InputT], config: _Configs = None, **options: Unpack[_AnyArguments],
         ) -> AsyncGenerator[tuple[int, Any], None]: ...
         # fmt: on
 
@@ -163,8 +192,7 @@ class Batching(Invocable[StateT, ContextT, InputT, OutputT]):
         ) -> Generator[tuple[int, GraphOutput[OutputT]], None, None]: ...
         @overload
         def batch_as_completed(
-            self, inputs: _Inputs[InputT], config: _Configs = None, *, version: Version,
-            **options: Unpack[BatchArguments[ContextT]],
+            self, inputs: _Inputs[InputT], config: _Configs = None, **options: Unpack[_AnyArguments],
         ) -> Generator[tuple[int, Any], None, None]: ...
         # fmt: on
 
@@ -224,8 +252,7 @@ class Batching(Invocable[StateT, ContextT, InputT, OutputT]):
         ) -> list[GraphOutput[OutputT]]: ...
         @overload
         async def abatch(
-            self, inputs: _Inputs[InputT], config: _Configs = None, *, version: Version,
-            **options: Unpack[BatchArguments[ContextT]],
+            self, inputs: _Inputs[InputT], config: _Configs = None, **options: Unpack[_AnyArguments],
         ) -> list[Any]: ...
         # fmt: on
 
@@ -286,8 +313,7 @@ class Batching(Invocable[StateT, ContextT, InputT, OutputT]):
         ) -> list[GraphOutput[OutputT]]: ...
         @overload
         def batch(
-            self, inputs: _Inputs[InputT], config: _Configs = None, *, version: Version,
-            **options: Unpack[BatchArguments[ContextT]],
+            self, inputs: _Inputs[InputT], config: _Configs = None, **options: Unpack[_AnyArguments],
         ) -> list[Any]: ...
         # fmt: on
 

@@ -38,7 +38,7 @@ from aiograph.graph._specs import (
     plain_name,
 )
 from aiograph.types import All, CachePolicy, RetryPolicy, TimeoutPolicy, TracePolicy
-from aiograph.typing import ContextT, InputT, StateT
+from aiograph.typing import ContextT, InputT, OutputT, StateT
 
 if TYPE_CHECKING:
     from aiograph.cache.base import BaseCache
@@ -49,7 +49,8 @@ if TYPE_CHECKING:
 __all__ = ["CompiledStateGraph", "StateGraph"]
 
 _T = TypeVar("_T")
-_Output = TypeVar("_Output", default=StateT)
+_C = TypeVar("_C")
+_I = TypeVar("_I")
 _T_contra = TypeVar("_T_contra", contravariant=True)
 
 
@@ -63,15 +64,6 @@ class _TakesMore(Protocol[_T_contra]):
 
 # A lambda's parameter is inferred from the plain callable.
 _Action: TypeAlias = Callable[[_T], Any] | _TakesMore[_T] | _Invokable | Mapping[str, Any]
-
-
-# A builder with an `output_schema` may be annotated as `StateGraph[State]`. To allow that, pyright needs this
-# union. mypy would infer nothing from it, and takes the last overload of `__init__` instead.
-MYPY = False
-if not MYPY:
-    _OutputSchema: TypeAlias = type[_T] | type
-else:
-    _OutputSchema: TypeAlias = type[_T]
 
 
 class _EarlyNames(TypedDict, total=False):
@@ -100,7 +92,7 @@ class _NodeArguments(_PolicyArguments, total=False):
     writes: Collection[str] | None
 
 
-class StateGraph(Blueprint, Generic[StateT, ContextT, InputT, _Output]):
+class StateGraph(Blueprint, Generic[StateT, ContextT, InputT, OutputT]):
     """A graph whose nodes read a shared state and return partial updates to it.
 
     Add nodes and edges, then call `compile()`. The methods that add something return the builder, so they can
@@ -134,9 +126,33 @@ class StateGraph(Blueprint, Generic[StateT, ContextT, InputT, _Output]):
             context_schema: type[ContextT] | None = None,
             *,
             input_schema: type[InputT] | None = None,
-            output_schema: _OutputSchema[_Output] | None = None,
+            output_schema: type[OutputT] | None = None,
             **early: Unpack[_EarlyNames],
         ) -> None: ...
+
+        # Without an `output_schema`, a call returns the state. pyright gives a variable of `self` no default.
+        # fmt: off
+        @overload
+        def __init__(
+            self: StateGraph[_T, Any, Any, _T], state_schema: type[_T], context_schema: None = None,
+            *, input_schema: None = None, output_schema: None = None,
+        ) -> None: ...
+        @overload
+        def __init__(
+            self: StateGraph[_T, _C, Any, _T], state_schema: type[_T], context_schema: type[_C],
+            *, input_schema: None = None, output_schema: None = None,
+        ) -> None: ...
+        @overload
+        def __init__(
+            self: StateGraph[_T, Any, _I, _T], state_schema: type[_T], context_schema: None = None,
+            *, input_schema: type[_I], output_schema: None = None,
+        ) -> None: ...
+        @overload
+        def __init__(
+            self: StateGraph[_T, _C, _I, _T], state_schema: type[_T], context_schema: type[_C],
+            *, input_schema: type[_I], output_schema: None = None,
+        ) -> None: ...
+        # fmt: on
 
         @overload
         def __init__(
@@ -145,18 +161,7 @@ class StateGraph(Blueprint, Generic[StateT, ContextT, InputT, _Output]):
             context_schema: type[ContextT] | None = None,
             *,
             input_schema: type[InputT] | None = None,
-            output_schema: _OutputSchema[_Output] | None = None,
-            **early: Unpack[_EarlyNames],
-        ) -> None: ...
-
-        @overload
-        def __init__(
-            self,
-            state_schema: type[StateT],
-            context_schema: type[ContextT] | None = None,
-            *,
-            input_schema: type[InputT] | None = None,
-            output_schema: type | None = None,
+            output_schema: type[OutputT] | None = None,
             **early: Unpack[_EarlyNames],
         ) -> None: ...
 
@@ -498,7 +503,7 @@ class StateGraph(Blueprint, Generic[StateT, ContextT, InputT, _Output]):
         busy_timeout: float | None = None,
         on_unfinished: OnUnfinished = "restart",
         overlap: bool = False,
-    ) -> CompiledStateGraph[StateT, ContextT, InputT, _Output]:
+    ) -> CompiledStateGraph[StateT, ContextT, InputT, OutputT]:
         """Check the graph and make it runnable. Later changes to the builder do not reach the result.
 
         Args:
@@ -543,7 +548,7 @@ class StateGraph(Blueprint, Generic[StateT, ContextT, InputT, _Output]):
             busy_timeout=busy_timeout,
             on_unfinished=on_unfinished,
         )
-        graph: CompiledStateGraph[StateT, ContextT, InputT, _Output] = CompiledStateGraph(
+        graph: CompiledStateGraph[StateT, ContextT, InputT, OutputT] = CompiledStateGraph(
             plan, self._frozen()
         )
         graph.checkpointer, graph.store, graph.cache = checkpointer, store, cache

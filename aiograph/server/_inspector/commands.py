@@ -67,6 +67,8 @@ async def run(call: ApiCall, body: Run) -> Object:
     order.config = order.config if last is None else last.config
     context = body.context if body.context is not None or last is None else last.options.get("context")
     if body.input is not None or context is body.context:
+        if assistant.factory is not None:  # Its code runs only for a caller who may start this run.
+            await service.runs.permit(assistant, order, terms, await service.threads.lookup(body.thread))
         config = partial(order.given_by(call.caller).config_at, assistant, call.caller.name, body.thread)
         async with service.site.graph(assistant, "threads.read", config, context) as graph:
             plan = plan_of(graph)
