@@ -9,10 +9,10 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from types import NoneType
-from typing import Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, NotRequired, Required, get_args, get_origin
 from uuid import UUID
 
-from typing_extensions import is_typeddict
+from typing_extensions import ReadOnly, is_typeddict
 
 from aiograph._facade import Plan, fields_of, unwrap
 from aiograph._inspection.typed import (
@@ -86,11 +86,18 @@ def context_fields(plan: Plan) -> list[Field] | None:
 
 def _required(schema: Any) -> set[str]:
     if is_typeddict(schema):
-        return {*schema.__required_keys__}
+        # `__required_keys__` misses a mark in an annotation that is a string.
+        marks = {key: _mark_of(hint) for key, hint in (fields_of(schema) or {}).items()}
+        declared = {key for key in schema.__required_keys__ if marks[key] is not NotRequired}
+        return declared | {key for key, mark in marks.items() if mark is Required}
     if hasattr(schema, "model_fields"):
         return {name for name, info in schema.model_fields.items() if info.is_required()}
     fields = dataclasses.fields(schema) if dataclasses.is_dataclass(schema) else ()
     return {f.name for f in fields if f.init and f.default is f.default_factory is dataclasses.MISSING}
+
+
+def _mark_of(hint: Any) -> Any:
+    return _mark_of(get_args(hint)[0]) if get_origin(hint) in (Annotated, ReadOnly) else get_origin(hint)
 
 
 def _required_inputs(plan: Plan) -> set[str]:

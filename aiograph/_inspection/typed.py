@@ -152,6 +152,8 @@ def _message(value: Any, old: Any, path: str) -> Any:
     """Its own role chooses its class."""
     from langchain_core.messages import convert_to_messages
 
+    if not isinstance(value, dict | list):  # In a union, text is meant for another type.
+        raise MisfitError(path, f"expected an object with a role and a content, not {value!r:.60}.")
     if is_message(type(old)) and isinstance(value, dict) and value.get("type") == old.type:
         return _record(value, type(old), record_fields(type(old)) or {}, old, path)
     try:

@@ -9,7 +9,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
 from pathlib import Path
-from typing import Annotated, Any, Generic, Literal, NamedTuple, TypedDict, TypeVar
+from typing import Annotated, Any, Generic, Literal, NamedTuple, NotRequired, TypedDict, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -18,9 +18,9 @@ import pytest
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage
 from pydantic import BaseModel, Field, HttpUrl, RootModel, SecretStr, field_validator
 
-from aiograph import MessagesState
+from aiograph import START, MessagesState, StateGraph
 from aiograph._facade import plan_of
-from aiograph._inspection.forms import fit_input, fit_update, input_fields
+from aiograph._inspection.forms import context_fields, fit_input, fit_update, input_fields
 from aiograph._inspection.typed import NOTHING, MisfitError, fit
 from aiograph._json import encode
 from aiograph.func import entrypoint
@@ -111,6 +111,7 @@ def test_an_edit_keeps_the_types_of_the_value_that_it_replaces(old, new):
     [
         (date | None, DAY),
         (int | str, "5"),
+        (BaseMessage | str, "hi"),
         (Sequence[Point], [Point(1, DAY)]),
         (dict[int, frozenset[Size]], {1: frozenset([Size.S])}),
         (tuple[int, date], (1, DAY)),
@@ -207,3 +208,12 @@ def test_an_input_that_is_one_value_gets_its_type():
         assert fit_input(plan_of(graph), ["2030-01-01"], {}) == [DAY]
         with pytest.raises(MisfitError, match="date"):
             fit_input(plan_of(graph), ["soon"], {})
+
+
+def test_a_key_may_be_optional_by_an_annotation_that_is_a_string():
+    class Context(TypedDict):
+        user: "str"
+        team: "NotRequired[str]"
+
+    graph = StateGraph(Row, Context).add_node("a", lambda _: {}).add_edge(START, "a").compile()
+    assert [field["required"] for field in context_fields(plan_of(graph))] == [True, False]
