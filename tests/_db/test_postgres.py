@@ -179,9 +179,9 @@ def test_greenlets_share_savers_stores_and_a_cache(url, tmp_path):
     assert run_python(program, str(tmp_path / "db"), url) == "abcdefgh 8\n" * 2
 
 
-def test_an_older_format_with_the_same_tables_is_read_as_it_is_and_raised_by_the_first_write(url):
+def test_an_older_format_that_only_lacks_a_table_is_read_as_it_is_and_raised_by_the_first_write(url):
     echo(PostgresSaver(url)).invoke({}, thread())
-    execute(url, "UPDATE aiograph_format SET version = 1; CREATE ROLE reader LOGIN")
+    execute(url, "UPDATE aiograph_format SET version = 1; DROP TABLE aiograph_due; CREATE ROLE reader LOGIN")
     execute(url, "GRANT SELECT ON ALL TABLES IN SCHEMA public TO reader")
     for saver in (PostgresSaver(url.replace("postgres@", "reader@")), PostgresSaver(url, read_only=True)):
         assert echo(saver).get_state(thread()).values == {"log": ["n"]}
