@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, TypeAlias
@@ -68,12 +68,16 @@ class Connection:
             ) from None
 
 
-@contextmanager
-def reaching(client: Client) -> Iterator[None]:
+@asynccontextmanager
+async def reaching(client: Client, seconds: float | None = 30.0) -> AsyncIterator[None]:
+    """The SDK's own timeouts do not end a call on a connection that has jammed, as after a long stall."""
+    where = f"Temporal at {client.service_client.config.target_host}, namespace {client.namespace!r}"
     try:
-        yield
+        async with asyncio.timeout(seconds):
+            yield
+    except TimeoutError:
+        raise TemporalAway(f"A call to {where} got no answer in {seconds} s.") from None
     except RPCError as error:
-        where = f"Temporal at {client.service_client.config.target_host}, namespace {client.namespace!r}"
         kind = TemporalAway if error.status in _PASSING else ConnectionError
         raise kind(f"A call to {where} failed: {error.message}") from error
 
@@ -115,7 +119,7 @@ def workflow_id(job_id: str) -> str:
 
 async def start(client: Client, ticket: Ticket, queue: str, delay: timedelta | None = None) -> None:
     """Safe to repeat."""
-    with reaching(client):
+    async with reaching(client):
         await client.start_workflow(
             NAME,
             ticket,

@@ -26,6 +26,8 @@ _GOES_ON = WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.COMPLETED
 """A reset terminates a workflow, and starts another under the same id."""
 _SOONEST, _LATEST = 0.01, 0.25
 """The seconds between two looks into the mailbox, which grow while nothing comes."""
+_PARTING_SECONDS = 2.0
+"""How long stopping a job waits for Temporal. The mailbox is enough, and a run holds its thread meanwhile."""
 
 
 class Jobs:
@@ -52,7 +54,7 @@ class Jobs:
         client = await self._connection.client()
 
         async def submit() -> None:
-            await self.mailbox.post(ticket.id, client.namespace, body, thread_id, parent)
+            await asyncio.shield(posting)
             while True:
                 try:
                     return await _temporal.start(client, ticket, queue)
@@ -63,13 +65,18 @@ class Jobs:
 
         async def tidy(stop: bool) -> None:
             with suppress(Exception):
-                await submitting  # Or its row would come after the removal.
+                await posting  # Or its row would come after the removal.
+            with suppress(Exception):
+                await asyncio.wait_for(submitting, _PARTING_SECONDS)
             with suppress(StorageError, ConnectionError):  # A worker's sweep removes what is left.
                 if stop:
                     await self.cancel([ticket.id])
                 await self.mailbox.remove(ticket.id)
 
         submitting_is_wanted, completed = True, False
+        posting = asyncio.ensure_future(
+            self.mailbox.post(ticket.id, client.namespace, body, thread_id, parent)
+        )
         submitting = asyncio.ensure_future(submit())
         try:
             await asyncio.shield(submitting)
@@ -86,7 +93,7 @@ class Jobs:
         workflow = client.get_workflow_handle(_temporal.workflow_id(id))
         while True:
             try:
-                with reaching(client):
+                async with reaching(client, None):
                     try:
                         await workflow.result()
                         return None
@@ -131,8 +138,9 @@ class Jobs:
             await asyncio.sleep(pause := min(pause * 1.5, _LATEST))
         client = await self._connection.client()
         for id in ids:
-            with suppress(RPCError):  # It has ended, or will as soon as a worker reads the mailbox.
-                await client.get_workflow_handle(_temporal.workflow_id(id)).terminate(reason="Cancelled")
+            with suppress(ConnectionError):  # It has ended, or will as soon as a worker reads the mailbox.
+                async with reaching(client, _PARTING_SECONDS):
+                    await client.get_workflow_handle(_temporal.workflow_id(id)).terminate(reason="Cancelled")
 
     async def sweep(self) -> None:
         """Remove the rows that nobody came for."""

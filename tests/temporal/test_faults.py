@@ -174,3 +174,33 @@ async def test_a_run_goes_on_after_a_change_of_worker_and_a_reset_of_its_workflo
     gate.open.set()
     await cluster.start(graph)
     assert await joined == {"log": ["a", "gate"]}
+
+
+async def test_a_worker_whose_calls_to_temporal_hang_lets_go_of_a_cancelled_run(cluster):
+    from temporalio.client import Client, Interceptor, OutboundInterceptor
+
+    from aiograph.temporal import Worker
+
+    jammed = Gate()
+
+    class Jam(Interceptor):
+        def intercept_client(self, next):
+            return Unanswered(next)
+
+    class Unanswered(OutboundInterceptor):
+        async def start_workflow(self, input):
+            await jammed(input)
+
+        terminate_workflow = start_workflow
+
+    builder = add(line("a"), ["far"], task_queue=f"far-{cluster.name}").add_edge("a", "far")
+    remote = cluster.client(graph := builder.compile(cluster.saver, busy_timeout=20))
+    client = await Client.connect(cluster.address, interceptors=[Jam()])
+    async with Worker({cluster.name: graph}, temporal=client, drain_seconds=0):
+        try:
+            await remote.asubmit({"log": []}, thread())
+            await jammed.reached.wait()
+            assert await remote.acancel(thread()) == 1
+            assert await graph.ainvoke(None, thread()) == {"log": ["a", "far"]}
+        finally:
+            jammed.open.set()
