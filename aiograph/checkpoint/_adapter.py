@@ -85,6 +85,8 @@ class _Thread:
 
     def __init__(self, saver: LangGraphSaver, thread_id: str, types: Sequence[object]) -> None:
         self._saver, self._thread_id, self._types = saver, thread_id, types
+        self._turn = threading.Lock()
+        """A run's subgraphs read and write side by side, and LangGraph's `InMemorySaver` has no lock."""
         self._has_past: bool | None = None
         self._homes: dict[str, str] = {}
         """LangGraph's namespace of each checkpoint that was converted."""
@@ -104,6 +106,10 @@ class _Thread:
         return bool(self._has_past)
 
     def find(self, ns: str, id: str | None) -> Stored | None:
+        with self._turn:
+            return self._find(ns, id)
+
+    def _find(self, ns: str, id: str | None) -> Stored | None:
         head = self._get(ns, None)
         found = head if id is None or (head and head.checkpoint["id"] == id) else self._get(ns, id)
         if found is not None and is_own(found):
@@ -186,15 +192,16 @@ class _Thread:
         for ns, id, key, body in tasks:
             records.setdefault((ns, id), {})[key] = body
         inside = [records.pop((ns, id), {}) for ns, id, _ in checkpoints]
-        for (ns, id), bodies in records.items():
-            if id in self._homes:
-                vars(self).pop("_past", None)
-            write = OWN, _ENVELOPE.wrap(wire.pack(_Records(bodies)))
-            self._saver.call(
-                "put_writes", address(self._thread_id, self._homes.get(id, ns), id), [write], new_id()
-            )
-        for (ns, id, body), own in zip(checkpoints, inside, strict=True):
-            self._put(ns, id, _Rest(parse(body, CheckpointBody), run, own, self.has_past))
+        with self._turn:
+            for (ns, id), bodies in records.items():
+                if id in self._homes:
+                    vars(self).pop("_past", None)
+                write = OWN, _ENVELOPE.wrap(wire.pack(_Records(bodies)))
+                self._saver.call(
+                    "put_writes", address(self._thread_id, self._homes.get(id, ns), id), [write], new_id()
+                )
+            for (ns, id, body), own in zip(checkpoints, inside, strict=True):
+                self._put(ns, id, _Rest(parse(body, CheckpointBody), run, own, self.has_past))
 
     def _put(self, ns: str, id: str, rest: _Rest) -> None:
         body, codes = rest.body, _codes(rest.body.values)

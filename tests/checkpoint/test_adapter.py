@@ -3,6 +3,7 @@
 import asyncio
 import operator
 import os
+import threading
 from contextlib import contextmanager
 from typing import Annotated, TypedDict
 
@@ -73,6 +74,26 @@ def test_a_thread_that_langgraph_paused_goes_on_as_it_would_have(scene, theirs):
     for saver in (theirs, intact := TheirMemory()):
         begin(scene, "langgraph", saver)
     assert rest_of(scene, "aiograph", theirs) == rest_of(scene, "langgraph", intact)
+
+
+def test_subgraphs_side_by_side_do_not_call_the_saver_in_the_middle_of_a_listing():
+    listing, intruded = threading.Event(), threading.Event()
+
+    class Watched(TheirMemory):
+        def list(self, *arguments, **options):
+            listing.set()
+            intruded.wait(0.02)
+            yield from super().list(*arguments, **options)
+            listing.clear()
+
+        def get_tuple(self, config):
+            if listing.is_set():
+                intruded.set()
+            return super().get_tuple(config)
+
+    begin("sent subgraphs", "langgraph", saver := Watched())
+    result = advance(kit := Kit("aiograph"), compiled("sent subgraphs", kit, saver))
+    assert (result["log"][-1], intruded.is_set()) == ("yes to 11", False)
 
 
 def test_two_answers_to_a_subgraph_that_langgraph_paused(theirs):
