@@ -26,6 +26,30 @@ _Job = tuple["asyncio.Future[Any]", Context, Callable[..., Any], tuple[Any, ...]
 _in_worker: ContextVar[bool] = ContextVar("aiograph_in_worker", default=False)
 
 
+class Hold:
+    """Keeps something until its maker, and each worker thread that began under it, have let go."""
+
+    def __init__(self, release: Callable[[], None]) -> None:
+        self._release, self._holders, self._lock = release, 1, threading.Lock()
+
+    def join(self) -> bool:
+        """False if it has been released already."""
+        with self._lock:
+            self._holders += self._holders > 0
+            return self._holders > 0
+
+    def let_go(self) -> None:
+        with self._lock:
+            self._holders -= 1
+            if self._holders:
+                return
+        self._release()
+
+
+holds: ContextVar[tuple[Hold, ...]] = ContextVar("aiograph_holds", default=())
+"""What a job keeps for as long as it runs, even if it is abandoned."""
+
+
 class _Pool:
     def __init__(self) -> None:
         self.reset()
@@ -93,16 +117,21 @@ class _Pool:
 
 
 def _do(future: asyncio.Future[Any], context: Context, fn: Callable[..., Any], args: tuple[Any, ...]) -> None:
-    if future.cancelled():
-        return
+    if held := context.get(holds):  # Before the look at the future: it is cancelled before its maker lets go.
+        held = tuple(hold for hold in held if hold.join())
     result = error = None
     try:
+        if future.cancelled():
+            return
         result = context.run(_call, fn, args)
     except StopIteration as stop:  # A future refuses this one.
         error = RuntimeError("A sync function raised StopIteration.")
         error.__cause__ = stop
     except BaseException as raised:
         error = raised  # type: ignore[assignment]
+    finally:
+        for hold in held or ():
+            hold.let_go()
     with suppress(RuntimeError):  # The loop has closed, so nobody waits.
         future.get_loop().call_soon_threadsafe(_report, future, result, error)
 

@@ -3,11 +3,15 @@ import threading
 
 import pytest
 
+from aiograph import finish_on_cancel
+from aiograph.errors import NodeTimeoutError
+from aiograph.func import task
 from aiograph.graph import START, MessagesState, StateGraph
 from aiograph.limits import Limit
-from aiograph.types import RetryPolicy
+from aiograph.prebuilt import ToolNode
+from aiograph.types import RetryPolicy, interrupt
 from tests.llm_server import Model
-from tests.support import line
+from tests.support import Gate, line, quiet
 
 
 class Clock:
@@ -227,3 +231,82 @@ async def test_a_retry_after_holds_back_every_user_of_the_limit():
     assert not other.done()
     await clock.advance(0.2)
     assert other.done()
+
+
+async def takes_a_place(limit, free):
+    """Another run gets a place only after `free` has been called."""
+    other = Gate()
+    other.open.set()
+    run = asyncio.create_task(line(("other", other), limit=limit).compile().ainvoke({}))
+    try:
+        await quiet()
+        assert other.calls == 0
+    finally:
+        free()
+    assert await run == {"log": ["gate"]}
+
+
+@pytest.mark.parametrize("inside", ["node", "tool", "task", "subgraph"])
+async def test_a_thread_that_is_abandoned_keeps_its_place_until_it_ends(inside):
+    limit, loop, began, may_end = Limit(1), asyncio.get_running_loop(), asyncio.Event(), threading.Event()
+
+    def block(state=None):
+        """Block."""
+        loop.call_soon_threadsafe(began.set)
+        may_end.wait()
+
+    async def node(state):
+        if inside == "tool":
+            await ToolNode([block]).ainvoke([{"type": "tool_call", "id": "1", "name": "block", "args": {}}])
+        else:
+            await (task(block)() if inside == "task" else line(("block", block)).compile().ainvoke({}))
+
+    graph = line(("n", block if inside == "node" else node), limit=limit).compile()
+    run = asyncio.create_task(graph.ainvoke({}))
+    await began.wait()
+    run.cancel()
+    await asyncio.wait([run])
+    await takes_a_place(limit, may_end.set)
+
+
+async def test_a_sync_call_that_timed_out_keeps_its_place_until_it_ends():
+    limit, began, may_end = Limit(1), threading.Event(), threading.Event()
+
+    @task
+    def block():
+        began.set()
+        may_end.wait()
+
+    async def node(state):
+        result = block()
+        while not began.is_set():
+            await asyncio.sleep(0)
+        await result
+
+    while not began.is_set():  # On a busy machine, the time can be up before the thread starts.
+        with pytest.raises(NodeTimeoutError):
+            await line(("n", node), limit=limit, timeout=0.05).compile().ainvoke({})
+    await takes_a_place(limit, may_end.set)
+
+
+@pytest.mark.parametrize("ending", ["returns", "asks", "fails"])
+async def test_a_node_keeps_its_place_until_its_calls_have_ended(ending):
+    limit, gate = Limit(1), Gate()
+
+    @task
+    @finish_on_cancel
+    async def call():
+        await gate(None)
+
+    async def node(state):
+        call()
+        await gate.reached.wait()
+        if ending == "fails":
+            raise LookupError
+        return {"value": interrupt("?") if ending == "asks" else 1}
+
+    run = asyncio.create_task(line(("n", node), limit=limit).compile().ainvoke({}))
+    await gate.reached.wait()
+    await takes_a_place(limit, gate.open.set)
+    (result,) = await asyncio.gather(run, return_exceptions=True)
+    assert isinstance(result, LookupError if ending == "fails" else dict)

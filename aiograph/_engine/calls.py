@@ -107,6 +107,7 @@ class Calls:
         self._failed: dict[Task, Exception] = {}
         """The `@task`s that have failed, until `keep_failures` has stored their errors."""
         self._asked: list[Any] = []
+        self._at_end: list[Callable[[], None]] = []
 
     @staticmethod
     def of(owner: Task) -> Calls:
@@ -204,9 +205,21 @@ class Calls:
         self._open[task](task)
         with self._lock:
             del self._open[task]
+            at_end: Sequence[Callable[[], None]] = ()
             if not self._open:
                 self._launchers = {}  # They refer back to this object.
+                at_end, self._at_end = self._at_end, []
+        for fn in at_end:
+            fn()
         self._changed.set()
+
+    def once_ended(self, fn: Callable[[], None]) -> None:
+        """Call `fn` as soon as no call is open."""
+        with self._lock:
+            if self._open:
+                self._at_end.append(fn)
+                return
+        fn()
 
     def _resolve(self, task: Task) -> None:
         future, error = self._futures[task], _error_of(task)

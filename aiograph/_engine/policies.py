@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from aiograph import _threads
 from aiograph._core.wiring import Action
 from aiograph._engine import batching, logs, tracebacks
 from aiograph._engine.attempt import Attempt, begun
@@ -24,7 +25,7 @@ from aiograph.errors import GraphBubbleUp, NodeError, NodeTimeoutError, StorageE
 from aiograph.types import RetryPolicy, TimeoutPolicy
 
 if TYPE_CHECKING:
-    from aiograph.limits import Limit
+    from aiograph.limits import Limit, _Grant
 
 _nested_waits: set[tuple[Limit, Task, Task]] = set()
 """A limit, a task that waits for it, and a task around that one which holds it."""
@@ -107,23 +108,31 @@ def with_timeout(action: Action, default: TimeoutPolicy | None) -> NodeCall:
 
 
 def with_limits(call: NodeCall, limits: Sequence[Limit]) -> NodeCall:
+    """An attempt keeps its places until its code, its calls and its worker threads have all ended."""
     from aiograph._retryable import slowdown_asked
     from aiograph.limits import acquire
 
     ordered = sorted(limits, key=id)  # One order for all nodes, so that no two wait for each other.
 
     async def limited(input: Any, task: Task) -> Any:
-        grants = []
-        usage = task.attempt.usage = {}
+        def release() -> None:
+            attempt.holds = ()
+            for grant in grants:
+                grant.release(usage or None)
+
+        grants: list[_Grant] = []
+        attempt, hold = task.attempt, _threads.Hold(release)
+        usage = attempt.usage = {}
         settings, (owner, rank) = task.run.settings, _turn_of(task)
         refusal = partial(halt_of_task, task) if settings.control or settings.budgets else None
+        token = _threads.holds.set((*_threads.holds.get(), hold))
         try:
             for limit in ordered:
                 if refusal is not None and (halt := refusal()) is not None:
                     raise halt
                 with _waiting_for(limit, task):
                     grants.append(grant := await acquire(limit, owner, input, rank, refusal))
-                task.attempt.holds = ordered[: len(grants)]
+                attempt.holds = ordered[: len(grants)]
                 if grant.waited:
                     seconds = task.outcome.notes.get("limit_wait", 0.0) + grant.waited
                     task.outcome = task.outcome.noting("limit_wait", seconds)
@@ -133,13 +142,17 @@ def with_limits(call: NodeCall, limits: Sequence[Limit]) -> NodeCall:
         except Exception as error:
             if (pause := slowdown_asked(error)) is not None:
                 for grant in grants:
-                    task.attempt.crowded_out |= grant.slow_down(pause)
+                    attempt.crowded_out |= grant.slow_down(pause)
                     logs.about_task(logging.INFO, task, "was told to slow down, so %r does.", grant.limit)
             raise
         finally:
-            task.attempt.holds = ()
-            for grant in grants:
-                grant.release(usage or None)
+            is_closed = isinstance(sys.exception(), GeneratorExit)  # That comes in another context.
+            if not is_closed:
+                _threads.holds.reset(token)
+            if task.calls is None or is_closed:
+                hold.let_go()
+            else:
+                task.calls.once_ended(hold.let_go)
 
     return limited
 
