@@ -48,6 +48,8 @@ class _Request(NamedTuple):
     names_checkpoint: bool = False
     arrived_at: float = 0.0
     """By the clock of deadlines."""
+    repeats_answers: bool = False
+    """Whether it continues an unfinished call whose answers are stored."""
 
 
 def open_unstored(run: Run, input: Any) -> None:
@@ -104,7 +106,9 @@ async def _open_root(run: Run, input: Any) -> None:
         if previous.status in ("done", "paused") and previous.error is None and previous.checkpoint_id:
             return await _repeat_result(run, log, previous)
         if saved is not None and _was_applied(run, saved, previous, input):
-            return await _resume(run, log, saved, _Request(), {})
+            key = run.options.request_key or ""
+            repeats_answers = questions.has_answers_from(position_of(run.plan, saved), key)
+            return await _resume(run, log, saved, _Request(repeats_answers=repeats_answers), {})
     if wakes not in (None, log.epoch):
         return _stay(run, saved)
     if input is None or isinstance(input, Command):
@@ -293,7 +297,9 @@ async def _resume(
     taken: list[Taken] = []
     is_plain = command is None and run.options.wakes is None
     if run.parent is None:
-        position = _answer(run, saved, position, request)
+        unanswered, position = position, _answer(run, saved, position, request)
+        has_answered = position is not unanswered or request.repeats_answers
+        shared.passes_breakpoints = not (has_answered or run.options.adopts or run.options.wakes is not None)
         if position.outcomes:
             over, taken = await waiting.answers_now(log, position)
             position = questions.with_answers(position, over) if over else position
@@ -323,7 +329,7 @@ async def _resume(
     run.position, run.tasks, run.recorder, run.loaded_origin = position, tasks, recorder, position.origin
     if not tasks:
         run.stop = Stop("done", position.values)
-    elif _is_untold_breakpoint(run, saved, position):
+    elif _stays_at_breakpoint(run, saved, position):
         run.stop = Stop("paused", position.values)
     if (answered or source is not None) and run.settings.durability != "exit":
         await log.flush()  # An answer, an edit or a rewind is input: it is committed before it takes effect.
@@ -370,12 +376,12 @@ def _at_breakpoint(run: Run, saved: Saved, position: Position) -> bool:
     return bool(position.due) and not saved.tasks and is_breakpoint(run.plan, position.writers, position)
 
 
-def _is_untold_breakpoint(run: Run, saved: Saved, position: Position) -> bool:
-    """Whether it stands at a breakpoint that no caller was told of, and so none has asked it to pass."""
-    if (parent := run.parent) is None:
-        return (run.options.adopts or bool(run.shared.woken)) and _at_breakpoint(run, saved, position)
-    if run.shared.woken:
+def _stays_at_breakpoint(run: Run, saved: Saved, position: Position) -> bool:
+    """Whether it stands at a breakpoint that this call is not meant for, or that no caller was told of."""
+    if not run.shared.passes_breakpoints:
         return _at_breakpoint(run, saved, position)
+    if (parent := run.parent) is None:
+        return False
     checkpoint, key = saved.checkpoint, run.root.options.request_key
     is_retry = any(task.attempt.number > 1 for task in parent.enclosing())
     made_by_this_call = (is_retry and checkpoint.run_id == run.shared.run_id) or (

@@ -184,8 +184,10 @@ class Shared:
     answering: bool = False
     """True if the call only brings answers, so that tasks which got none need not run."""
     woken: Literal["by_call", "in_call"] | None = None
-    """Set once a deadline or an event has continued the thread. Nobody has then asked to pass a breakpoint.
-    With "in_call", the step had begun earlier in this same call."""
+    """Set once a deadline or an event has continued the thread. With "in_call", the step had begun earlier
+    in this same call."""
+    passes_breakpoints: bool = True
+    """False if an answer, a deadline, an event or a takeover continues the thread: none is meant for one."""
     rewind: Mapping[str, str] = field(default_factory=dict)
     """For each namespace on the way to a subgraph's snapshot, outermost first, the checkpoint to run from."""
     in_use: dict[str, Run] = field(default_factory=dict)

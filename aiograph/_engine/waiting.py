@@ -59,6 +59,7 @@ async def go_on(run: Run, asked: Sequence[Interrupt[Any]]) -> bool:
     loaded = loaded._replace(values={**loaded.values, **unstored}).with_outcomes(finished)
     position = with_answers(loaded, answers)
     shared.answering, shared.woken, shared.rewind = True, "in_call", {}
+    shared.passes_breakpoints = False
     recorder = Recorder(log, "", plan.schema, saved, {})
     recorder.knows(loaded.outcomes)
     answered = {key: new for key, new in position.outcomes.items() if new is not loaded.outcomes[key]}

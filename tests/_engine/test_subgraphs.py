@@ -132,6 +132,42 @@ def test_a_breakpoint_inside_a_child(saver):
     assert graph.invoke(None, T) == {"log": ["a", "b", "after"]}
 
 
+@pytest.mark.parametrize("how", ["plain", "by id", "with an update", "repeated"])
+@pytest.mark.parametrize("where", ["beside", "deeper", "in one node"])
+async def test_an_answer_passes_no_breakpoint_of_a_child(saver, where, how):
+    guarded, flaky = Counted("b"), Counted("yes", failures=how == "repeated")
+    child = line("a", ("b", guarded)).compile(interrupt_before=["b"])
+
+    async def ask(state):
+        return await flaky(interrupt("?"))
+
+    async def both(state):
+        results = await asyncio.gather(child.ainvoke({}), line(("ask", ask)).compile().ainvoke({}))
+        return {"log": [entry for result in results for entry in result["log"]]}
+
+    nodes = {
+        "beside": [("child", child), ("ask", ask)],
+        "deeper": [("child", line(("child", child)).compile()), ("ask", ask)],
+        "in one node": [("both", both)],
+    }
+    graph = side_by_side(*nodes[where]).compile(saver)
+    (question,) = (await graph.ainvoke({}, T))["__interrupt__"]
+    update = {"value": 1} if how == "with an update" else None
+    answer = Command(resume={question.id: "yes"} if how == "by id" else "yes", update=update)
+    if how == "repeated":
+        with pytest.raises(ConnectionError):
+            await graph.ainvoke(answer, T, request_key="k")
+    assert "__interrupt__" not in await graph.ainvoke(answer, T, request_key="k")
+    assert (guarded.calls, flaky.calls) == (0, 1 + flaky.failures)
+    assert (await graph.ainvoke(None, T))["log"] == ["a", "b", "yes"]
+
+
+def test_a_resume_passes_a_breakpoint_of_a_child_if_nothing_was_asked(saver):
+    graph = line(("child", line("a", "b").compile(interrupt_before=["b"]))).compile(saver)
+    graph.invoke({}, T)
+    assert graph.invoke(Command(resume="go"), T) == {"log": ["a", "b"]}
+
+
 @pytest.mark.parametrize(("checkpointer", "expected"), [(True, [1, 2, 3, 4]), (None, [1, 1, 1, 1])])
 def test_a_child_can_remember_earlier_calls(saver, checkpointer, expected):
     child = line("turn").compile(checkpointer)

@@ -254,7 +254,8 @@ def test_a_deadline_passes_no_breakpoint_and_leaves_other_questions_alone(saver,
     graph.invoke({}, thread())
     clock.advance(3 * DAY)
     assert (graph.resume_due(), asked) == ({"1": {"log": ["later"]}}, [1])
-    assert graph.invoke(Command(resume="ann"), thread()) == {"log": ["later", "ann", "x", "y"]}
+    assert graph.invoke(Command(resume="ann"), thread()) == {"log": ["later", "ann"]}
+    assert graph.invoke(None, thread()) == {"log": ["later", "ann", "x", "y"]}
 
 
 def test_a_failed_thread_is_left_to_its_owner(saver, clock):
