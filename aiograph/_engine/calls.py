@@ -100,6 +100,7 @@ class Calls:
         self._launchers: dict[Loop, Launcher] = {}
         self._open: dict[Task, Callable[[Task], None]] = {}
         self._subgraphs: set[Run] = set()
+        self._subgraphs_stopped: Signal | None = None
         self._changed = Signal()
         self._stopped = False
         self._unfinished: list[Task] = []
@@ -252,8 +253,25 @@ class Calls:
 
     def subgraph_ended(self, run: Run) -> None:
         self._asked += run.interrupts
-        self._subgraphs.discard(run)
+        self._leave(run)
         self._changed.set()
+
+    def _leave(self, run: Run | None) -> None:
+        with self._lock:
+            self._subgraphs.discard(run)
+            if not self._subgraphs and (stopped := self._subgraphs_stopped) is not None:
+                self._subgraphs_stopped = None
+                stopped.set()
+
+    async def let_subgraphs_stop(self, halted: Run | None) -> None:
+        """A halt is on its way to the owner's code, from the subgraph `halted` or from a call.
+
+        A `TaskGroup` there would cancel the other subgraphs in mid-node. They are about to stop as well.
+        """
+        with self._lock:
+            stopped = self._subgraphs_stopped = self._subgraphs_stopped or Signal()
+        self._leave(halted)
+        await stopped.future()
 
     async def _wait(self, subgraphs: bool = False) -> None:
         while True:

@@ -11,11 +11,12 @@ from aiograph._context import current
 from aiograph._core.position import status
 from aiograph._engine.attempt import GRAPH
 from aiograph._engine.channel import Consumer
+from aiograph._engine.halting import stop_together
 from aiograph._engine.options import TASK_KEY, merge_configs, thread_of
 from aiograph._engine.plan import Plan
 from aiograph._engine.run import OUTSIDE, Place, Run, Task
 from aiograph._engine.waiting import alarm_for
-from aiograph._waits import Loop, despite_cancel, running_loop
+from aiograph._waits import Loop, blocks, despite_cancel, running_loop
 from aiograph.errors import HALTS, GraphBubbleUp, ThreadBusyError, is_invalid_resume
 
 if TYPE_CHECKING:
@@ -159,6 +160,8 @@ async def release(run: Run, error: BaseException | None, *, has_worked: bool) ->
         del run.shared.in_use[run.ns]
     if run.settings.durability == "sync" and (error is None or isinstance(error, GraphBubbleUp)):
         await log.flush()  # Its caller acts on the result.
+    if isinstance(error, HALTS) and not blocks():  # A sync call may be blocking the loop of the others.
+        await stop_together(run.parent, run)
 
 
 def close(run: Run, error: BaseException | None, *, has_worked: bool) -> Awaitable[None]:

@@ -39,3 +39,9 @@ def halt_within(task: Task) -> GraphDrained | BudgetExceededError | None:
     Whatever its code returns or raises after that rests on work that was not done, so it counts for nothing.
     """
     return halt_of(task.run) if task.attempt.starved else None
+
+
+async def stop_together(caller: Task, halted: Run | None = None) -> None:
+    """A halt has stopped a call of `caller`, or its subgraph `halted`. Wait for its other subgraphs."""
+    if caller.calls is not None and halt_of(caller.run) is not None:
+        await caller.calls.let_subgraphs_stop(halted)

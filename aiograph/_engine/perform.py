@@ -6,6 +6,7 @@ import asyncio
 import time
 import warnings
 from collections.abc import Awaitable, Callable, Generator, Sequence
+from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from types import CoroutineType, coroutine
@@ -23,7 +24,7 @@ from aiograph._core.updates import check_commands_from_below, route, to_update
 from aiograph._core.wiring import Action, Router
 from aiograph._engine import tracebacks
 from aiograph._engine.attempt import NODE, QUESTION, strand
-from aiograph._engine.halting import halt_of_task, halt_within
+from aiograph._engine.halting import halt_of_task, halt_within, stop_together
 from aiograph._engine.launcher import Launcher
 from aiograph._engine.run import Task
 from aiograph._ids import question_id
@@ -96,6 +97,9 @@ async def perform(task: Task, launcher: Launcher) -> None:
             error = _give_way(task) or error
         if task.calls is not None:
             error = await task.calls.wind_up(error)
+        if task.owner is not None and isinstance(error, HALTS):
+            with suppress(asyncio.CancelledError):
+                await stop_together(task.owner)
     try:
         last = launcher.unsettled == 1 and task.owner is None and run.early is None
         _end(task, error, routes or (), started_at, last)

@@ -286,6 +286,8 @@ def with_handler(call: NodeCall, handler: NodeCall, handler_name: str) -> NodeCa
                 save(task)
                 if task.run.settings.durability == "sync":
                     await log.flush()
+        if (halt := halt_of(task.run, drains=False)) is not None:
+            raise halt
         task.outcome = task.outcome._replace(result=NodeError(task.node.name, error))
         result = await handler(input, task)
         _forget_failure(task)

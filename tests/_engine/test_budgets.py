@@ -201,6 +201,60 @@ def test_no_retry_starts_once_the_budget_is_spent():
     assert graph.invoke(None, thread())["log"] == [3]
 
 
+def test_no_error_handler_starts_once_the_budget_is_spent(saver):
+    calls = []
+
+    def fails(_):
+        calls.append("node")
+        record_usage(total_tokens=100)
+        raise LookupError("no such order")
+
+    def handler(_, error):
+        calls.append("handler")
+        return {"log": [str(error.error)]}
+
+    graph = line(("a", fails), error_handler=handler).compile(saver)
+    with pytest.raises(BudgetExceededError):
+        graph.invoke({}, thread(), budget=Budget(total_tokens=100))
+    assert (calls, saver.get_thread("1").status) == (["node"], "paused")
+    assert (graph.invoke(None, thread())["log"], calls) == (["no such order"], ["node", "handler"])
+
+
+@pytest.mark.parametrize("halt", [BudgetExceededError, GraphDrained])
+@pytest.mark.parametrize("quick", ["subgraph", "task"])
+async def test_a_halt_in_a_task_group_lets_its_subgraphs_finish_what_they_began(saver, quick, halt):
+    slow, control, stops = Gate("slow"), RunControl(), asyncio.Event()
+
+    async def spend(_):
+        await slow.reached.wait()
+        record_usage(total_tokens=1)
+        control.request_drain()
+        stops.set()
+        return {"log": ["spent"]}
+
+    async def first():
+        if quick == "subgraph":
+            return await line(("spend", spend), "end").compile().ainvoke({})
+        limited = task(spend, limit=Limit(1))
+        return [await limited(n) for n in range(2)][0]
+
+    async def node(_):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(first())
+            second = group.create_task(line(("slow", slow), "end").compile().ainvoke({}))
+        return second.result()
+
+    graph = line(("node", node)).compile(saver)
+    options = {"control": control} if halt is GraphDrained else {"budget": Budget(total_tokens=1)}
+    run = asyncio.create_task(graph.ainvoke({}, thread(), **options))
+    await stops.wait()
+    await quiet(200)
+    slow.open.set()
+    with pytest.raises(halt):
+        await run
+    assert ((await graph.ainvoke(None, thread()))["log"], slow.calls) == (["slow", "end"], 1)
+
+
 async def test_a_budget_that_the_last_call_spends_raises_nothing():
     budget = Budget(total_tokens=450)
     assert (await Model().stages().compile().ainvoke({"value": 1}, budget=budget))["log"] == [*STAGES]
