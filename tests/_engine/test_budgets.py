@@ -236,7 +236,8 @@ async def test_a_halt_in_a_task_group_lets_its_subgraphs_finish_what_they_began(
         if quick == "subgraph":
             return await line(("spend", spend), "end").compile().ainvoke({})
         limited = task(spend, limit=Limit(1))
-        return [await limited(n) for n in range(2)][0]
+        await limited(0)
+        return await limited(1)
 
     async def node(_):
         async with asyncio.TaskGroup() as group:

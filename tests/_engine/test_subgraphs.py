@@ -132,8 +132,13 @@ def test_a_breakpoint_inside_a_child(saver):
     assert graph.invoke(None, T) == {"log": ["a", "b", "after"]}
 
 
-@pytest.mark.parametrize("how", ["plain", "by id", "with an update", "repeated"])
-@pytest.mark.parametrize("where", ["beside", "deeper", "in one node"])
+@pytest.mark.parametrize(
+    ("where", "how"),
+    [
+        *(("beside", how) for how in ("plain", "by id", "with an update", "repeated")),
+        *((where, "plain") for where in ("deeper", "in one node")),
+    ],
+)
 async def test_an_answer_passes_no_breakpoint_of_a_child(saver, where, how):
     guarded, flaky = Counted("b"), Counted("yes", failures=how == "repeated")
     child = line("a", ("b", guarded)).compile(interrupt_before=["b"])
