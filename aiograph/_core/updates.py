@@ -56,6 +56,7 @@ def check_commands_from_below(wiring: Wiring, name: str, commands: Sequence[Comm
     written = Counter(
         key
         for command in commands
+        if command.graph is None
         for key in {key for key, _ in command_writes(wiring, command, name)}
         if key not in schema.reducers and key not in schema.unguarded
     )

@@ -34,6 +34,7 @@ from aiograph.errors import (
     ParentCommand,
     is_invalid_resume,
 )
+from aiograph.types import Command
 
 _T = TypeVar("_T")
 _creating = threading.Lock()
@@ -354,10 +355,13 @@ def _node_for(name: str, finish_on_cancel: bool) -> Node:
     return Node(name.replace("|", "_").replace(":", "_"), body, gives_result=True, hidden=True)
 
 
-async def gather_calls(calls: Sequence[Call]) -> list[Any]:
+async def gather_calls(
+    calls: Sequence[Call], as_commands: Callable[[Any], Sequence[Command[Any]]] = lambda _result: ()
+) -> list[Any]:
     """Run `calls` concurrently and return their results in order.
 
     A failure is raised at once. Questions and commands to the parent graph wait for the other calls.
+    Such commands end the caller, so they are raised with what `as_commands` makes of the others' results.
     """
     owner = current.get()
     if not isinstance(owner, Task) or (owner.ended and not owner.abandoned):
@@ -396,7 +400,8 @@ async def gather_calls(calls: Sequence[Call]) -> list[Any]:
     if not (raised := [error for error in failures or map(_error_of, tasks) if error is not None]):
         return [task.outcome.result for task in tasks]
     if all(isinstance(error, ParentCommand) for error in raised):
-        raised[0].args = tuple(command for error in raised for command in error.args)
+        each = (as_commands(task.outcome.result) if task.error is None else task.error.args for task in tasks)
+        raised[0].args = tuple(command for commands in each for command in commands)
     raise min(raised, key=lambda error: (not is_invalid_resume(error), not isinstance(error, GraphInterrupt)))
 
 

@@ -27,7 +27,9 @@ from aiograph._engine.plan import HasPlan, OnBusy, OnUnfinished
 from aiograph._engine.run import Run
 from aiograph._engine.runner import execute, new_run
 from aiograph._engine.stream import Stream, call_result, check_version
+from aiograph._engine.subgraphs import complete_handoff
 from aiograph._waits import run_blocking
+from aiograph.errors import ParentCommand
 from aiograph.limits import Budget
 from aiograph.runtime import RunControl
 from aiograph.types import All, Command, Durability, GraphOutput, StreamMode
@@ -221,7 +223,11 @@ class Invocable(HasPlan, Generic[StateT, ContextT, InputT, OutputT]):
                 return [chunk async for chunk in stream]
         check_version(version)
         run = self._run(input, config, options)
-        await execute(run, input)
+        try:
+            await execute(run, input)
+        except ParentCommand as upward:
+            complete_handoff(run, upward)
+            raise
         return call_result(run, version)
 
     if TYPE_CHECKING:
@@ -321,7 +327,11 @@ class Invocable(HasPlan, Generic[StateT, ContextT, InputT, OutputT]):
         check_version(version)
         run = self._run(input, config, options)
         run.alone = True
-        run_blocking(execute(run, input))
+        try:
+            run_blocking(execute(run, input))
+        except ParentCommand as upward:
+            complete_handoff(run, upward)
+            raise
         return call_result(run, version)
 
     if TYPE_CHECKING:  # The modes choose the parts. `subgraphs` and `output_keys` bring other states.

@@ -15,6 +15,7 @@ from aiograph._core.updates import pairs_of
 from aiograph._engine.run import Task
 from aiograph._foreign import adopt
 from aiograph._langchain.messages import convert
+from aiograph.constants import ROOT
 from aiograph.errors import InvalidUpdateError
 from aiograph.graph.message import REMOVE_ALL_MESSAGES
 from aiograph.prebuilt._routing import field_of
@@ -108,6 +109,13 @@ def combine(parts: list[Any], key: str | None) -> Any:
         else:
             updates.append(part)
     return [*updates, Command(graph=Command.PARENT, goto=sends)] if sends else updates
+
+
+def as_commands(key: str, parts: list[Any]) -> list[Command[Any]]:
+    """One call's result, as commands to the graph that it runs in."""
+    if isinstance(task := current.get(), Task) and task.run.plan.schema.is_root:
+        key = ROOT
+    return [part if isinstance(part, Command) else Command(update=[(key, [part])]) for part in parts]
 
 
 def _only_sends(goto: Any) -> bool:

@@ -41,7 +41,7 @@ from aiograph.prebuilt._injection import (
 )
 from aiograph.prebuilt._routing import field_of, messages_of, tools_condition
 from aiograph.prebuilt._tool_errors import ToolInvocationError, bad_arguments_only, error_policy
-from aiograph.prebuilt._tool_results import check_answered, check_no_conflict, combine, normalise
+from aiograph.prebuilt._tool_results import as_commands, check_answered, check_no_conflict, combine, normalise
 from aiograph.runtime import Runtime
 
 __all__ = [
@@ -218,7 +218,8 @@ class ToolNode(Runnable[Any, Any]):
                     finish_on_cancel=_must_finish(self.tools_by_name.get(call["name"])),
                 )
                 for call in calls
-            ]
+            ],
+            partial(as_commands, self._messages_key),
         )
         check_no_conflict(calls, results)
         return combine([part for parts in results for part in parts], key)

@@ -1,4 +1,5 @@
 import asyncio
+import operator
 import threading
 from typing import Annotated, Any
 
@@ -20,7 +21,7 @@ from aiograph.errors import InvalidUpdateError
 from aiograph.graph import START, MessagesState, StateGraph
 from aiograph.prebuilt import InjectedStore, ToolNode, ToolRuntime, tools_condition
 from aiograph.store.memory import InMemoryStore
-from aiograph.types import Command, interrupt
+from aiograph.types import Command, Send, interrupt
 
 THREAD = {"configurable": {"thread_id": "1"}}
 
@@ -219,6 +220,80 @@ def test_parallel_commands_all_reach_the_parent():
         graph.add_node(name, lambda _, name=name: {"messages": [("ai", name)]})
     state = graph.compile().invoke(asking(("hand_off", {"to": "a"}), ("hand_off", {"to": "b"})))
     assert answers(state) == ["to a", "to b", "a", "b"]
+
+
+class Noting(MessagesState):
+    notes: Annotated[list, operator.add]
+    topic: str
+
+
+class NotingPrivately(Noting):
+    private: str
+
+
+def note(runtime: ToolRuntime):
+    """Write the state."""
+    said = ToolMessage("noted", tool_call_id=runtime.tool_call_id)
+    return Command(update={"messages": [said], "notes": ["note"], "topic": "new"})
+
+
+def approved():
+    """Ask."""
+    return interrupt("sure?")
+
+
+@pytest.mark.parametrize("called", ["as a node", "invoke", "ainvoke"])
+@pytest.mark.parametrize("apart", [False, True])
+@pytest.mark.parametrize("passes_on_the_calls", [False, True])
+async def test_a_handoff_takes_along_the_results_that_its_conversation_needs(
+    passes_on_the_calls, apart, called
+):
+    def hand_off(runtime: ToolRuntime):
+        """Hand off."""
+        said = [*runtime.state["messages"], ToolMessage("handed", tool_call_id=runtime.tool_call_id)]
+        return Command(graph=Command.PARENT, goto="next", update={"messages": said * passes_on_the_calls})
+
+    def hide(runtime: ToolRuntime):
+        """Write a key that the parent lacks."""
+        said = ToolMessage("hidden", tool_call_id=runtime.tool_call_id)
+        return Command(update={"messages": [said], "private": "x"})
+
+    def route(state):
+        return [Send("tools", [call]) for call in state["messages"][-1].tool_calls] if apart else "tools"
+
+    calls = asking(("note", {}), ("hand_off", {}), ("approved", {}), ("hide", {}))
+    child = StateGraph(NotingPrivately).add_node("model", lambda _: calls).add_edge(START, "model")
+    child.add_node(ToolNode([note, hand_off, approved, hide])).add_conditional_edges("model", route)
+    child = child.compile()
+
+    async def call_async(state):
+        return await child.ainvoke(state)
+
+    node = {"as a node": child, "invoke": lambda state: child.invoke(state), "ainvoke": call_async}[called]
+    graph = StateGraph(Noting).add_node("child", node).add_edge(START, "child")
+    graph = graph.add_node("next", lambda _: {"notes": ["next"]}).compile(InMemorySaver(), strict=True)
+    await graph.ainvoke({"topic": "old"}, THREAD)
+    state = await graph.ainvoke(Command(resume="yes"), THREAD)
+    assert (answers(state), state["notes"], state["topic"]) == (
+        (["handed", "noted", "yes", "hidden"], ["note", "next"], "new")
+        if passes_on_the_calls
+        else ([], ["next"], "old")
+    )
+
+
+def test_a_command_from_a_tools_subgraph_keeps_the_other_tools_results():
+    def leave(state):
+        return Command(graph=Command.PARENT, goto="next", update={"notes": ["deep"]})
+
+    def delegate():
+        """Run a graph."""
+        return StateGraph(Noting).add_node(leave).add_edge(START, "leave").compile().invoke({})
+
+    graph = StateGraph(Noting).add_node(ToolNode([note, delegate, approved])).add_edge(START, "tools")
+    graph = graph.add_node("next", lambda _: {"notes": ["next"]}).compile(InMemorySaver())
+    graph.invoke(asking(("note", {}), ("delegate", {}), ("approved", {})), THREAD)
+    state = graph.invoke(Command(resume="yes"), THREAD)
+    assert (answers(state), state["notes"]) == (["noted", "yes"], ["note", "deep", "next"])
 
 
 def test_a_command_must_answer_its_call():
