@@ -99,11 +99,11 @@ async def sleep(seconds: float) -> None:
 def wake(future: asyncio.Future[None]) -> None:
     """Resolve `future` from any thread, unless it is done or its loop has closed."""
     loop = future.get_loop()
-    if type(loop) is not SyncLoop and loop is loop_here():  # type: ignore[comparison-overlap]
-        _resolve([future])
-    else:
+    if type(loop) is SyncLoop or loop is not loop_here():  # type: ignore[comparison-overlap]
         with suppress(RuntimeError):
             loop.call_soon_threadsafe(_resolve, [future])
+    elif not future.done():
+        future.set_result(None)
 
 
 def _resolve(futures: list[asyncio.Future[None]]) -> None:

@@ -27,7 +27,7 @@ from aiograph.errors import DamagedDataError, FormatVersionError
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _Item = TypeVar("_Item")
-_FEW, _ROWS, _KEYS = 4, 64, 512
+_FEW, _FEW_ROWS, _ROWS, _KEYS = 4, 12, 64, 512
 _SLOW_SECONDS = 1.0
 
 
@@ -80,7 +80,7 @@ class Sql(ABC):
 def _in_parts(statement: str, rows: Sequence[Sequence[object]]) -> Iterator[tuple[str, Iterator[object]]]:
     at = 0
     while left := len(rows) - at:
-        size = left if left <= _FEW else min(_ROWS, 1 << left.bit_length() - 1)
+        size = left if left <= _FEW_ROWS else min(_ROWS, 1 << left.bit_length() - 1)
         yield _with_marks(statement, len(rows[0]), size), chain.from_iterable(rows[at : at + size])
         at += size
 

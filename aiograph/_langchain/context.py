@@ -26,20 +26,23 @@ class _TaskConfig(Mapping[str, Any]):
     """The config of whichever task reads it, so that only a task which uses LangChain builds one."""
 
     def copy(self) -> dict[str, Any]:
-        task = current.get()
-        return {} if task is None else dict(task.config)
+        return dict(_config_here())
 
     def items(self) -> Any:
-        return self.copy().items()
+        return _config_here().items()
 
     def __getitem__(self, key: str) -> Any:
-        return self.copy()[key]
+        return _config_here()[key]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.copy())
+        return iter(_config_here())
 
     def __len__(self) -> int:
-        return len(self.copy())
+        return len(_config_here())
+
+
+def _config_here() -> Mapping[str, Any]:
+    return {} if (task := current.get()) is None else task.config
 
 
 _TASK_CONFIG: Any = _TaskConfig()

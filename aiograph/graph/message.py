@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated, Any, Final, Literal, TypeAlias, overload
@@ -194,6 +194,9 @@ def close_tool_calls(
     Pass the result to the model. To keep it, write it to the state in an `Overwrite`. With
     `invalid=False`, calls whose arguments could not be parsed are left as they are.
     """
+    messages = [*messages]
+    if _are_all_answered(messages, invalid):
+        return messages
     turns: list[tuple[Any, dict[str, Any], list[Any]]] = []  # A message, its open calls, its answers.
     asked: dict[str, int] = {}
     for message in messages:
@@ -224,8 +227,29 @@ def close_tool_calls(
     return closed
 
 
+def _are_all_answered(messages: list[Any], invalid: bool) -> bool:
+    """Whether each call's answer follows it at once. An agent asks this before every call of its model."""
+    waiting: set[str | None] = set()
+    for fields in map(_fields, messages):
+        if waiting:
+            if (answered := fields.get("tool_call_id")) is None or answered not in waiting:
+                return False
+            waiting.remove(answered)
+        elif invalid and fields.get("invalid_tool_calls"):
+            return False
+        elif calls := fields.get("tool_calls"):
+            waiting = {_fields(call).get("id") for call in calls}
+    return not waiting
+
+
 def _fields(message: Any) -> Mapping[str, Any]:
-    return message if issubclass(type(message), Mapping) else getattr(message, "__dict__", {})
+    cls: type = type(message)
+    return message if _is_mapping(cls) else getattr(message, "__dict__", {})
+
+
+@lru_cache(maxsize=256)
+def _is_mapping(cls: type) -> bool:
+    return issubclass(cls, Mapping)
 
 
 def _message_graph() -> type:

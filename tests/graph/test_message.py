@@ -129,6 +129,21 @@ def test_close_tool_calls_in_dicts_that_reuse_an_id():
     ]
 
 
+_CALLS = st.lists(st.fixed_dictionaries({"id": st.sampled_from(["a", "b", None])}), max_size=2)
+_SAID = st.one_of(
+    st.just({"role": "user"}),
+    st.fixed_dictionaries({"tool_calls": _CALLS}, optional={"invalid_tool_calls": _CALLS}),
+    st.fixed_dictionaries({"tool_call_id": st.sampled_from("ab")}),
+)
+
+
+@settings(derandomize=True, max_examples=300)
+@given(st.lists(_SAID, max_size=5), st.booleans())
+def test_an_open_call_at_the_end_changes_nothing_before_it(messages, invalid):
+    ended = close_tool_calls([*messages, {"tool_calls": [{"id": "last"}]}], invalid=invalid)
+    assert close_tool_calls(iter(messages), invalid=invalid) == ended[:-2]
+
+
 def test_message_graph():
     graph = MessageGraph().add_node("n", lambda messages: [("ai", "yo")]).set_entry_point("n").compile()
     assert [message.content for message in graph.invoke("hi")] == ["hi", "yo"]
