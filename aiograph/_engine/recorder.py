@@ -73,6 +73,10 @@ class Recorder:
         """What will be stored of the input that it holds."""
         return self._input[0].checkpoint.sends[0].arg
 
+    def stored_of(self, outcome: Outcome) -> list[object]:
+        """The written values that will be stored."""
+        return [value for key, value in outcome.writes or () if key not in self._schema.unstored]
+
     def save_input(self) -> None:
         self._append()
 

@@ -28,6 +28,7 @@ from aiograph._engine.options import Options
 from aiograph._engine.overlap import Overlap
 from aiograph._engine.perform import keeps_states, perform, perform_here, save
 from aiograph._engine.plan import Plan
+from aiograph._engine.recorder import Recorder
 from aiograph._engine.run import Place, Run, Stop, Task
 from aiograph._marks import add_note
 from aiograph._waits import Signal, running_loop
@@ -111,6 +112,9 @@ async def execute(run: Run, input: Any) -> None:
                     await perform_here(tasks[0], launcher)
                 elif tasks:
                     await launcher.launch(tasks)
+                if run.recorder is not None and (written := _yet_to_encode(run, run.recorder, launcher)):
+                    assert run.shared.log is not None
+                    await run.shared.log.encode_ahead(written)
             except GeneratorExit:  # Its loop is gone, so nothing can be awaited.
                 raise
             except BaseException:
@@ -187,6 +191,20 @@ def _runs_here(run: Run, task: Task) -> bool:
         if router.action.is_async or not (run.alone or router.action.inline):
             return False
     return run.alone or (body.action.inline and (run.position.step + 1) % _DIRECT_STEPS != 0)
+
+
+def _yet_to_encode(run: Run, recorder: Recorder, launcher: Launcher | Overlap) -> list[object]:
+    """What the step's last task wrote, if no node is running that could change it meanwhile."""
+    if (
+        type(launcher) is Launcher
+        and not launcher.unsettled
+        and run.caller is None
+        and not recorder.holds_input
+    ):
+        for task in run.tasks:
+            if task.last and task.error is None:
+                return recorder.stored_of(task.outcome)
+    return []
 
 
 def _all_finished(tasks: Sequence[Task]) -> bool:

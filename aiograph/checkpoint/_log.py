@@ -186,7 +186,7 @@ class ThreadLog:
 
     async def encode_ahead(self, value: object) -> None:
         """Encode a large value on a worker thread. The append that stores it then only looks it over."""
-        if self._encoder.pieces is not None and is_large(value):
+        if self._encoder.pieces is not None and is_large(value, self._encoder.memo):
             await in_thread(self._encode, value)
 
     def _encode(self, value: object) -> None:

@@ -5,6 +5,7 @@ import sqlite3
 import threading
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, TypedDict
 
 import pytest
@@ -13,10 +14,11 @@ from aiograph.channels import UntrackedValue
 from aiograph.checkpoint import InMemorySaver, SqliteSaver
 from aiograph.checkpoint._codec.decode import Decoder
 from aiograph.checkpoint._codec.encode import Encoder, is_large
+from aiograph.checkpoint._codec.pieces import Memo, Pieces
 from aiograph.errors import UnstorableValueError
 from aiograph.graph import START, StateGraph
 from tests.checkpoint.programs import echo, history, text
-from tests.support import thread
+from tests.support import Gate, line, thread
 
 
 def rows(count):
@@ -35,8 +37,9 @@ def test_what_counts_as_large():
 
     cycle = []
     cycle.append(cycle)
-    assert all(map(is_large, ["x" * 2**20, {"a": [Page(b"x" * 2**20)]}, rows(2000), cycle]))
-    assert not any(map(is_large, [None, "x" * 2**19, rows(100), Page([1]), threading.Lock()]))
+    is_new_and_large = partial(is_large, memo=Memo())
+    assert all(map(is_new_and_large, ["x" * 2**20, {"a": [Page(b"x" * 2**20)]}, rows(2000), cycle]))
+    assert not any(map(is_new_and_large, [None, "x" * 2**19, rows(100), Page([1]), threading.Lock()]))
 
 
 async def test_a_large_input_is_cut_up_and_loaded_on_a_worker_thread(monkeypatch):
@@ -49,6 +52,50 @@ async def test_a_large_input_is_cut_up_and_loaded_on_a_worker_thread(monkeypatch
     await graph.ainvoke({"value": value}, thread())
     assert (await graph.ainvoke({}, thread()))["value"] == value
     assert len(threads) == 2 and threading.current_thread() not in threads
+
+
+def test_what_was_encoded_before_is_not_large_again():
+    encoder, old = (
+        Encoder(Pieces()),
+        {"text": "x" * 2**21, "rows": rows(2000), "by id": dict(enumerate(rows(2000)))},
+    )
+    encoder.encode(old, "state")
+    assert not is_large({**old, "rows": old["rows"] + rows(5)}, encoder.memo)
+    assert is_large(old["rows"] + rows(2000), encoder.memo)
+
+
+async def test_a_nodes_large_result_is_cut_up_on_a_worker_thread_unless_it_is_untracked(monkeypatch, path):
+    class State(TypedDict):
+        value: str
+        secret: Annotated[str, UntrackedValue]
+
+    async def fetch(state):
+        return {"value": text(0, 2**21), "secret": text(1, 2**21)}
+
+    threads, real = [], Encoder._chunks
+    monkeypatch.setattr(Encoder, "_chunks", lambda *a: threads.append(threading.current_thread()) or real(*a))
+    async with SqliteSaver(path) as saver:
+        graph = StateGraph(State).add_node(fetch).add_edge(START, "fetch").compile(checkpointer=saver)
+        await graph.ainvoke({}, thread())
+        assert graph.get_state(thread()).values == {"value": text(0, 2**21)}
+    assert len(threads) == 1 and threading.current_thread() not in threads
+
+
+async def test_a_step_counts_if_its_call_is_cancelled_while_its_result_is_encoded(monkeypatch):
+    def cancelling(*args):
+        loop.call_soon_threadsafe(call.cancel)
+        return real(*args)
+
+    async def fetch(state):
+        return {"value": text(0, 2**21)}
+
+    graph = line(("fetch", fetch), ("gate", Gate())).compile(checkpointer=InMemorySaver())
+    loop, real = asyncio.get_running_loop(), Encoder._chunks
+    monkeypatch.setattr(Encoder, "_chunks", cancelling)
+    with pytest.raises(asyncio.CancelledError):
+        await (call := asyncio.ensure_future(graph.ainvoke({"log": []}, thread())))
+    state = graph.get_state(thread())
+    assert (state.next, state.values["value"]) == (("gate",), text(0, 2**21))
 
 
 async def test_a_long_input_takes_few_rows_and_a_change_to_it_is_stored(path):

@@ -376,16 +376,19 @@ def _step(parent: Any, child: Any) -> str:
     return next((f".{name}" for name in names if getattr(parent, name, None) is child), "")
 
 
-def is_large(value: Any) -> bool:
-    """Whether encoding it may take ten milliseconds or more. Finding out takes far less."""
+def is_large(value: Any, memo: Memo) -> bool:
+    """Whether encoding what `memo` lacks of it may take ten milliseconds. Finding out takes far less."""
     left, parts = 2**20, [value]
     for part in parts:
         kind: Any = type(part)
         if kind is str or kind is bytes:
-            left -= len(part)
+            left -= 0 if id(part) in memo.strings else len(part)
         elif kind is dict or kind is list or kind in _COLLECTIONS:
-            if (left := left - 256 * len(part)) > 0:
-                parts += part.values() if kind is dict else part
+            new = part.values() if kind is dict else part
+            if len(part) > _SHORT_DICT:
+                new = memo.new_items([*chain.from_iterable(part.items())] if kind is dict else [*part])
+            if (left := left - 256 * len(new)) > 0:
+                parts += new
         elif kind not in _NUMBERS and objects.kind_of(kind) in ("model", "dataclass"):
             parts.append(getattr(part, "__dict__", None))
         if left <= 0:

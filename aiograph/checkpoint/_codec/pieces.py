@@ -175,6 +175,13 @@ class Memo(Struct):
     """By its first bytes: a long string up to its last cut, and the pieces of that."""
     size: int = 0
 
+    def new_items(self, items: list[Any]) -> list[Any]:
+        """The items after the segments that it seems to begin with."""
+        at = 0
+        while at < len(items) and (segment := self.segments.get(segment_key(items, at))):
+            at += len(segment.items)
+        return items[at:]
+
 
 def reachable(roots: Iterable[bytes], fetch: Callable[[set[int]], Mapping[int, bytes]]) -> dict[int, bytes]:
     """Every piece that the codes `roots` need, with one `fetch` for each level."""
