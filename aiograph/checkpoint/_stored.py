@@ -14,6 +14,7 @@ from contextlib import suppress
 from typing import TypeVar
 from weakref import WeakSet
 
+from aiograph._db.base import Database
 from aiograph._waits import Signal, in_thread, sleep
 from aiograph.checkpoint import _owners, _reads
 from aiograph.checkpoint._bodies import RunBody, dump_metadata
@@ -53,6 +54,8 @@ class StoredThreads:
         self.backend, self.envelope, self.listed_keys = backend, envelope, listed_keys
         self.busy_timeout, self.lease, self.read_only = busy_timeout, lease, read_only
         self.in_place = in_place
+        self.ledgers: list[Database] = []
+        """The databases of the servers that serve it but cannot share its own, because that is in memory."""
         self._closed = False
         self._start()
         _open.add(self)

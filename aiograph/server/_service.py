@@ -89,7 +89,7 @@ class Service:
             await asyncio.shield(starting)
 
     async def _start(self) -> None:
-        await self.site.saver.asetup()
+        await self.site.open()
         await self._worker.start()
         await self.expiry.start()
         self.due.start()

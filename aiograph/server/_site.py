@@ -169,7 +169,14 @@ class Site:
 
         return self.assistants.by_name[min(named, key=lacks)]
 
+    async def open(self) -> None:
+        await self.saver.asetup()
+        if (stored := threads_of(self.saver)).backend.in_memory and self.ledger not in stored.ledgers:
+            stored.ledgers.append(self.ledger)
+
     async def close(self) -> None:
+        if self.ledger in (ledgers := threads_of(self.saver).ledgers):
+            ledgers.remove(self.ledger)
         await self.ledger.aclose()
         for part in self._to_close:
             await part.aclose()

@@ -118,6 +118,18 @@ async def test_a_damaged_thread_can_be_deleted_and_spoils_no_other_request(tmp_p
         assert await client.threads.count() == 1
 
 
+@pytest.mark.parametrize("saver", [InMemorySaver, lambda: open_saver(":memory:")], ids=["dicts", "sqlite"])
+async def test_a_thread_that_only_the_server_has_is_deleted_through_a_saver_in_memory(saver):
+    saver = saver()
+    async with in_process({"typed": graphs.typed}, saver) as client:
+        deleted, blocking, pruned, kept = [await new_thread(client) for _ in range(4)]
+        await saver.adelete_thread(deleted)
+        await asyncio.to_thread(saver.delete_thread, blocking)
+        await saver.aprune([pruned], strategy="delete")
+        assert [each["thread_id"] for each in await client.threads.search()] == [kept]
+    await saver.adelete_thread(kept)
+
+
 async def test_a_thread_that_only_the_server_has_is_deleted_through_the_saver(db):
     async with in_process({"typed": graphs.typed}, db) as client, open_saver(db) as saver:
         deleted, pruned, kept = [await new_thread(client, metadata={"n": n}) for n in range(3)]
