@@ -14,6 +14,8 @@ from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any
 
+import msgspec
+
 from aiograph._facade import GraphCall, with_interrupts
 from aiograph._json import encode
 from aiograph.checkpoint._upkeep import delete_thread
@@ -184,10 +186,8 @@ class Execution:
         if not row.body:
             raise AbandonedRunError("Its process ended, and its input or context could not be stored.")
         order = Order.load(self._site.envelope.unwrap(row.body), self._assistant)
-        if order.checkpoint:
-            head = await self._site.saver.aget_tuple({"configurable": {"thread_id": row.thread_id}})
-            if head is not None and head.metadata.get("run_id") == row.run_id:  # It has made its fork.
-                order.checkpoint = {}
+        if order.checkpoint and await self._made_the_head():  # It has made its fork.
+            order.checkpoint = {}
         return order
 
     async def _conclude(self, error: BaseException | None, run: GraphCall | None) -> tuple[Ending, Outcome]:
@@ -223,7 +223,24 @@ class Execution:
                 info = (await self._site.stored_threads.get([row.thread_id])).get(row.thread_id)
                 if info is not None and info.status != "running":
                     ending = ending._replace(stored_at=info.created_at)
+        if await self._has_written():
+            metadata = msgspec.json.decode(self._site.envelope.unwrap(row.metadata))
+            assistant_id = metadata.get("assistant_id", self._assistant.id)
+            ending = ending._replace(graph_id=row.graph_id, assistant_id=str(assistant_id))
         return ending, outcome
+
+    async def _has_written(self) -> bool:
+        """Whether the thread holds anything of this run, from this process or from one that had it before."""
+        if self._run is not None and self._run.stored_input:
+            return True
+        if self.row.last_event:
+            with suppress(StorageError):
+                return await self._made_the_head()
+        return bool(self.row.last_event)
+
+    async def _made_the_head(self) -> bool:
+        head = await self._site.saver.aget_tuple({"configurable": {"thread_id": self.row.thread_id}})
+        return head is not None and head.metadata.get("run_id") == self.row.run_id
 
     def _fail(self, error: BaseException, run: GraphCall | None, outcome: Outcome) -> None:
         problem = None if self._took_input or run is None else refusal(error, self._field())

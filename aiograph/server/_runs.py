@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from hashlib import blake2b
 from typing import Any, Literal, TypeAlias
@@ -107,8 +106,6 @@ class Runs:
         if terms.before_accepting is not None:
             await terms.before_accepting(row)
         handle = await self._admit(row, order, terms, new)
-        if thread is not None:
-            await self._note_assistant(thread, assistant, order)
         if handle.execution is not None and handle.row.status == "running":
             await _opening(handle.execution)
         return handle
@@ -136,15 +133,6 @@ class Runs:
                 await caller.scope("threads", "create", value)
             metadata = {**value["metadata"], **scope.stamp()}
         return metadata
-
-    async def _note_assistant(self, thread: ServedThread, assistant: Assistant, order: Order) -> None:
-        """A thread's metadata names the assistant that ran last."""
-        made = order.config.get("metadata", {}).get("assistant_id")
-        stored = self._threads.metadata(thread).get("assistant_id")
-        was_made = stored is not None and self._site.assistants.get(str(stored)) is None
-        if made != stored and (made or was_made):
-            with suppress(Problem):  # The thread has been deleted meanwhile.
-                await self._threads.update(thread, {"assistant_id": made or assistant.id})
 
     def _row(self, assistant: Assistant, order: Order, terms: Terms) -> ServedRun:
         key, thread_id, fingerprint = terms.request_key, terms.thread_id, ""

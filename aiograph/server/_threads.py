@@ -138,7 +138,9 @@ class Threads:
     def metadata(self, row: ServedThread) -> dict[str, Any]:
         metadata: dict[str, Any] = msgspec.json.decode(self._site.envelope.unwrap(row.metadata))
         if (assistant := self._site.assistants.get(row.graph_id)) is not None:
-            made = metadata.get("assistant_id")  # The id of one that a caller made stays.
+            made = row.assistant_id or metadata.get("assistant_id")  # The id of one that a caller made stays.
+            if row.run_metadata:
+                made = msgspec.json.decode(self._site.envelope.unwrap(row.run_metadata)).get("assistant_id")
             is_made = isinstance(made, str) and self._site.assistants.get(made) is None
             metadata.update(graph_id=assistant.name, assistant_id=made if is_made else assistant.id)
         return metadata

@@ -3,13 +3,14 @@
 import asyncio
 from contextlib import asynccontextmanager
 
+import httpx
 import pytest
 from langgraph_sdk.errors import ConflictError, NotFoundError, UnprocessableEntityError
 
 from aiograph.types import interrupt
 from tests.server import graphs
 from tests.server.running import Process, in_process, new_thread
-from tests.support import ROOT
+from tests.support import ROOT, Gate, line
 
 
 def settings(state, config, runtime):
@@ -105,3 +106,39 @@ async def test_reload_serves_changed_code_and_outlasts_a_mistake(tmp_path, monke
         agent.write_text(AGENT.format(word="goodbye"))
         assert await ask() == ["goodbye", "ada", "glad"]
     assert server.process.returncode == 0
+
+
+@pytest.mark.parametrize("other", ["refused", "refused in the queue", "cancelled in the queue", "rolled back"])
+async def test_a_run_that_leaves_nothing_in_a_thread_does_not_change_its_graph(db, other):
+    gate, held = Gate(), Gate()
+    served = {"first": line(("wait", gate), ("ask", lambda _: interrupt("ok?"))), "other": line(("a", held))}
+
+    async def shown():
+        metadata = (await client.threads.get("t"))["metadata"]
+        return metadata["graph_id"], metadata["assistant_id"], (await client.threads.get_state("t"))["next"]
+
+    async with in_process(served, db) as client:
+        mine, theirs = [(await client.assistants.create(name))["assistant_id"] for name in served]
+        first = await client.runs.create("t", mine, input={}, if_not_exists="create")
+        await gate.reached.wait()
+        if "queue" in other:
+            second = await client.runs.create("t", theirs, input={"log": 5})
+            assert (await shown())[:2] == ("first", mine)
+        if other == "cancelled in the queue":
+            await client.runs.cancel("t", second["run_id"], wait=True)
+        gate.open.set()
+        await client.runs.join("t", first["run_id"])
+        if other == "refused":
+            with pytest.raises(httpx.HTTPStatusError, match="input: "):
+                await client.runs.create("t", theirs, input={"log": 5})
+        elif other == "refused in the queue":
+            await client.http.client.get(f"/threads/t/runs/{second['run_id']}/join")
+        elif other == "rolled back":
+            second = await client.runs.create("t", "other", input={})
+            await held.reached.wait()
+            assert await shown() == ("other", (await client.assistants.get("other"))["assistant_id"], ["a"])
+            await client.runs.cancel("t", second["run_id"], wait=True, action="rollback")
+        assert await shown() == ("first", mine, ["ask"])
+        held.open.set()
+        await client.runs.wait("t", theirs, input={})
+        assert await shown() == ("other", theirs, [])

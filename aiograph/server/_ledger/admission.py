@@ -134,10 +134,5 @@ class _Admissions:
             self._sql,
             [turns.Turn(run.thread_id, run.place, run.run_id) for run in self._runs if run.place > 0],
         )
-        self._sql.for_rows(
-            """UPDATE aiograph_server_threads SET graph_id = v.column2 FROM (VALUES {}) AS v
-            WHERE thread_id = v.column1 AND graph_id <> v.column2""",
-            [*{run.thread_id: run.graph_id for run in self._runs if run.place > 0}.items()],
-        )
         for run_ids, action in self._cancels:
             runs.cancel(self._sql, run_ids, action)

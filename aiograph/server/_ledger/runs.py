@@ -84,6 +84,9 @@ class Ending(NamedTuple):
     last_event: int = 0
     expires_at: float = 0.0
     drained: int = 0
+    graph_id: str = ""
+    assistant_id: str = ""
+    """Both are for the thread's row, if the run has written to the thread."""
 
 
 def select(sql: Sql, condition: str, parameters: Sequence[object]) -> list[ServedRun]:
@@ -168,6 +171,8 @@ def end(sql: Sql, endings: list[Ending]) -> list[bool]:
     holders = dict(sql.for_keys(statement, [ending.run_id for ending in endings]))
     valid = [ending for ending in endings if holders.get(ending.run_id) == ending.worker]
     now = time.time()
+    ended = sorted((e for e in valid if e.status != "pending"), key=lambda ending: bool(ending.graph_id))
+    by_thread = {ending.thread_id: ending for ending in ended}  # One that has written to it comes last.
     append_events(sql, [ending.block for ending in valid if ending.block])
     sql.for_rows(
         """UPDATE aiograph_server_runs SET place = 0, worker = '', status = v.column2, body = v.column3,
@@ -187,9 +192,11 @@ def end(sql: Sql, endings: list[Ending]) -> list[bool]:
     )
     sql.for_rows(
         """UPDATE aiograph_server_threads SET updated_at = v.column3,
-            stored_at = CASE WHEN v.column2 > 0 THEN v.column2 ELSE stored_at END
+            stored_at = CASE WHEN v.column2 > 0 THEN v.column2 ELSE stored_at END,
+            graph_id = CASE WHEN v.column4 <> '' THEN v.column4 ELSE graph_id END,
+            assistant_id = CASE WHEN v.column4 <> '' THEN v.column5 ELSE assistant_id END
         FROM (VALUES {}) AS v WHERE thread_id = v.column1""",
-        [(e.thread_id, e.stored_at, now) for e in valid if e.status != "pending"],
+        [(e.thread_id, e.stored_at, now, e.graph_id, e.assistant_id) for e in by_thread.values()],
     )
     forget(sql, [ending.run_id for ending in valid if not ending.status])
     return [holders.get(ending.run_id) == ending.worker or _has_applied(sql, ending) for ending in endings]

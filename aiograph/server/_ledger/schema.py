@@ -102,5 +102,6 @@ def schema(blob: str) -> Schema:
             )""",
             "CREATE INDEX aiograph_server_assistants_owner ON aiograph_server_assistants (owner)",
         ],
+        ["ALTER TABLE aiograph_server_threads ADD COLUMN assistant_id TEXT NOT NULL DEFAULT ''"],
     ]
     return Schema("aiograph_server_version", migrations)

@@ -14,6 +14,7 @@ class ServedThread(NamedTuple):
     thread_id: str
     owner: str
     graph_id: str
+    """The graph that last wrote to it. As it is read, that of the run whose turn it is, if there is one."""
     transient: int
     """1 if it was made for a run without a thread."""
     created_at: float
@@ -21,6 +22,10 @@ class ServedThread(NamedTuple):
     metadata: bytes
     stored_at: float = 0.0
     """The `created_at` of the saver's thread: 0 while there is none, or -1 if it is not known yet."""
+    assistant_id: str = ""
+    """That of the last run which wrote to it."""
+    run_metadata: bytes = b""
+    """Not a column. As it is read, that of the run whose turn it is."""
     status: str = ""
     """Not a column. As it is read, "busy" if it has an unfinished run. `Threads` fills in the rest."""
     state_updated_at: float = 0.0
@@ -28,7 +33,7 @@ class ServedThread(NamedTuple):
 
     @property
     def columns(self) -> tuple[Any, ...]:
-        return self[:-2]
+        return self[:-3]
 
     def is_deleted(self, info: ThreadInfo | None) -> bool:
         """Whether a program has deleted it through the saver, which now has `info` under its id."""
@@ -37,13 +42,19 @@ class ServedThread(NamedTuple):
         return info is None or 0 < self.stored_at != info.created_at
 
 
-_SELECT = """SELECT t.*,
-    CASE WHEN EXISTS (SELECT 1 FROM aiograph_server_runs r WHERE r.thread_id = t.thread_id AND place > 0)
-    THEN 'busy' ELSE '' END FROM aiograph_server_threads t"""
+_FIRST = "FROM aiograph_server_runs r WHERE r.thread_id = t.thread_id AND place > 0 ORDER BY place LIMIT 1"
+_SELECT = f"""SELECT t.*, (SELECT r.metadata {_FIRST}), (SELECT r.graph_id {_FIRST})
+    FROM aiograph_server_threads t"""
+
+
+def _read(record: Sequence[Any]) -> ServedThread:
+    *columns, metadata, graph_id = record
+    row = ServedThread(*columns)
+    return row if graph_id is None else row._replace(graph_id=graph_id, run_metadata=metadata, status="busy")
 
 
 def find(sql: Sql, thread_ids: Sequence[str]) -> list[ServedThread]:
-    return [ServedThread(*row) for row in sql.for_keys(_SELECT + " WHERE thread_id IN {}", thread_ids)]
+    return [*map(_read, sql.for_keys(_SELECT + " WHERE thread_id IN {}", thread_ids))]
 
 
 def by_id(sql: Sql, thread_ids: Sequence[str]) -> dict[str, ServedThread]:
@@ -133,10 +144,7 @@ def page(sql: Sql, selection: Selection, limit: int, offset: int) -> list[Served
     whose, owners = ("", []) if owner is None else ("AND owner = ?", [owner])
     order = "" if sort_by in FROM_SAVER else f"{sort_by} {'DESC' if descending else 'ASC'},"
     statement = f"{_SELECT} WHERE transient = 0 {whose} {among} ORDER BY {order} thread_id"
-    return [
-        ServedThread(*row)
-        for row in sql.all(f"{statement} LIMIT ? OFFSET ?", *owners, *ids or (), limit, offset)
-    ]
+    return [*map(_read, sql.all(f"{statement} LIMIT ? OFFSET ?", *owners, *ids or (), limit, offset))]
 
 
 def unchanged_since(sql: Sql, time: float, after: str, limit: int) -> list[str]:
@@ -148,4 +156,4 @@ def unchanged_since(sql: Sql, time: float, after: str, limit: int) -> list[str]:
 
 
 def made_by(sql: Sql, owner: str) -> list[ServedThread]:
-    return [ServedThread(*row) for row in sql.all(f"{_SELECT} WHERE owner = ?", owner)]
+    return [*map(_read, sql.all(f"{_SELECT} WHERE owner = ?", owner))]

@@ -82,7 +82,8 @@ def adopt(sql: Sql, worker: str, graph_ids: Collection[str]) -> list[runs.Served
     for row in orphans(sql, worker, graph_ids):
         if row.graph_id not in graph_ids:  # Cancelling frees a thread even if its graph is no longer served.
             ending = runs.Ending(row.run_id, row.thread_id, row.worker, "interrupted", expires_at=time.time())
-            runs.end(sql, [ending])
+            has_begun = row.status == "running" or row.last_event > 1
+            runs.end(sql, [ending._replace(graph_id=row.graph_id) if has_begun else ending])
         else:
             adopted.append(row)
     sql.run("DELETE FROM aiograph_server_workers WHERE expires_at < ?", time.time())
