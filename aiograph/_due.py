@@ -20,8 +20,9 @@ from aiograph._background import Background
 from aiograph._facade import Wake, look
 from aiograph.checkpoint._due import is_alarm, wake_kind
 from aiograph.checkpoint._envelope import salt_of
+from aiograph.checkpoint._sql import SqlRows
 from aiograph.checkpoint._stored import StoredThreads
-from aiograph.checkpoint.backend import Batch, DueRow
+from aiograph.checkpoint.backend import Batch, DueRow, Rows
 
 POLL_SECONDS = 0.5
 LEASE_SECONDS = 30.0
@@ -40,6 +41,10 @@ class Item(NamedTuple):
     at: float | None
     """When it is due, by `_clock`. With `None` it never is."""
     payload: bytes
+
+    def label(self, name: str, kind: str) -> Item:
+        """A row by which `Due.labelled(kind)` finds this one. Its kind must have no handler."""
+        return Item(self.thread_id, f"{self.key}/{name}", kind, 0.0, b"")
 
 
 Handler = Callable[[Item], Awaitable[Item | None]]
@@ -82,10 +87,10 @@ class Due:
         """Something may be due now."""
         self._nudged.set()
 
-    async def put(self, item: Item) -> None:
-        """Store it in the place of any with its key."""
-        row = self._row(item)
-        await self._threads.write(lambda rows: rows.save(Batch(due=[row])))
+    async def put(self, *items: Item) -> None:
+        """Store each in the place of any with its key, in one commit."""
+        batch = Batch(due=[*map(self._row, items)])
+        await self._threads.write(lambda rows: rows.save(batch))
         self.nudge()
 
     async def add(self, item: Item) -> None:
@@ -94,9 +99,9 @@ class Due:
         await self._threads.write(lambda rows: rows.swap_due(None, row))
         self.nudge()
 
-    async def remove(self, thread_id: str, key: str) -> None:
-        row = DueRow(thread_id, key, "", None, b"")
-        await self._threads.write(lambda rows: rows.remove(Batch(due=[row])))
+    async def remove(self, thread_id: str, *keys: str) -> None:
+        batch = Batch(due=[DueRow(thread_id, key, "", None, b"") for key in keys])
+        await self._threads.write(lambda rows: rows.remove(batch))
 
     async def of_thread(self, thread_id: str, kind: str) -> list[Item]:
         return [*map(self._item, await self._threads.read(lambda rows: rows.due_of(thread_id, kind)))]
@@ -104,6 +109,19 @@ class Due:
     async def of_kind(self, kind: str) -> list[Item]:
         """All that have a time."""
         return [*map(self._item, await self._threads.read(lambda rows: rows.due([kind], math.inf)))]
+
+    async def labelled(self, kind: str) -> list[Item]:
+        """The items that have a label of this kind."""
+
+        def job(rows: Rows) -> list[DueRow]:
+            keys: dict[str, set[str]] = {}
+            for label in rows.due([kind], math.inf):
+                keys.setdefault(label.thread_id, set()).add(label.key.rpartition("/")[0])
+            if isinstance(rows, SqlRows):
+                return [row for id in keys for row in rows.due_with(id, keys[id])]
+            return [row for id in keys for row in rows.due_of(id) if row.key in keys[id]]
+
+        return [*map(self._item, await self._threads.read(job))]
 
     def _row(self, item: Item) -> DueRow:
         return DueRow(*item[:4], self._threads.envelope.wrap(item.payload, salt_of(item.key, 0)))

@@ -84,6 +84,10 @@ class SqlRows(Rows):
         order = f"ORDER BY at {'DESC' if latest_first else 'ASC'} LIMIT ?"
         return self._due(f"thread_id = ? AND kind = ? {order}", thread_id, kind, limit or 2**62)
 
+    def due_with(self, thread_id: str, keys: Collection[str]) -> list[DueRow]:
+        found = self.sql.for_keys(f"{_DUE} WHERE thread_id = ? AND key IN {{}}", keys, thread_id)
+        return [*starmap(DueRow, found)]
+
     def swap_due(self, old: DueRow | None, new: DueRow | None) -> bool:
         if old is None:
             add = "INSERT INTO aiograph_due VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"

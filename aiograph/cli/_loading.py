@@ -26,7 +26,17 @@ Graph = CompiledStateGraph[Any, Any, Any, Any]
 
 PROJECT_FILE = "langgraph.json"
 _FORMS = "Write module:variable or file.py:variable"
-_READ_KEYS = ("graphs", "env", "dependencies", "auth")
+TTL_EXAMPLE = '{"default_ttl": 43200, "strategy": "delete"}'
+_READ_KEYS = (
+    "graphs",
+    "env",
+    "dependencies",
+    "auth",
+    "checkpointer",
+    "checkpointer.ttl",
+    "checkpointer.ttl.default_ttl",
+    "checkpointer.ttl.strategy",
+)
 _BUILD_KEYS = (
     "$schema",
     "python_version",
@@ -46,6 +56,8 @@ class Project(NamedTuple):
     auths: list[tuple[str, Path]]
     """The `auth` of each `langgraph.json`, with the folder that it is named from."""
     names: list[str]
+    ttls: dict[Path, Any]
+    """For each `langgraph.json`, its `checkpointer.ttl` as it is written, or `None`."""
 
 
 def load_project(targets: Sequence[str], *, compat: bool = False, serving: bool = False) -> Project:
@@ -57,7 +69,7 @@ def load_project(targets: Sequence[str], *, compat: bool = False, serving: bool 
         raise CommandError(f"Name a graph, as there is no {PROJECT_FILE} here. {_FORMS}.")
     if compat:
         install()
-    project = Project({}, [], {}, [], [])
+    project = Project({}, [], {}, [], [], {})
     for target in targets or [PROJECT_FILE]:
         if target.lower().endswith(".json") or Path(target, PROJECT_FILE).is_file():
             _read_project(project, Path(target, PROJECT_FILE) if os.path.isdir(target) else Path(target))
@@ -140,7 +152,12 @@ def _read_project(project: Project, path: Path, only: str | None = None) -> None
             raise CommandError(f'"auth" in {path} needs a path, such as {{"path": "./auth.py:auth"}}.')
         if (auth["path"], home) not in project.auths:
             project.auths.append((auth["path"], home))
-    project.unused.extend(key for key in settings if key not in (*_READ_KEYS, *_BUILD_KEYS, *project.unused))
+    if not isinstance(saver := settings.get("checkpointer") or {}, dict):
+        raise CommandError(f'"checkpointer" in {path} must be an object, such as {{"ttl": {TTL_EXAMPLE}}}.')
+    ttl = project.ttls[path] = saver.get("ttl")
+    given = [*settings, *(f"checkpointer.{key}" for key in saver)]
+    given += (f"checkpointer.ttl.{key}" for key in (ttl if isinstance(ttl, dict) else ()))
+    project.unused.extend(key for key in given if key not in (*_READ_KEYS, *_BUILD_KEYS, *project.unused))
 
 
 def _set_environment(env: object, home: Path) -> None:

@@ -16,6 +16,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
@@ -24,9 +25,10 @@ from aiograph._suggest import suggest
 from aiograph.checkpoint.base import threads_of
 from aiograph.cli._databases import check_readable, open_db
 from aiograph.cli._exits import CommandError, Exit, need_extra
-from aiograph.cli._loading import PROJECT_FILE, Project, load_object, load_project
+from aiograph.cli._loading import PROJECT_FILE, TTL_EXAMPLE, Project, load_object, load_project
 from aiograph.cli._options import DEFAULT_DB
 from aiograph.server import Limits, Server
+from aiograph.server._expiry import MOST_MINUTES, Default, Ttl
 from aiograph.server._factories import Factory
 from aiograph.server._guard import is_loopback
 from aiograph.server._inspector.app import looking_only
@@ -81,7 +83,7 @@ class Settings:
                     expose_errors=self.expose_errors,
                     temporal=self.temporal,
                     webhook_hosts=self.webhook_hosts,
-                    thread_ttl=self.thread_ttl,
+                    thread_ttl=_ttl_of(project) if self.thread_ttl is None else self.thread_ttl,
                 )
         except (TypeError, ValueError) as error:
             raise CommandError(str(error)) from None
@@ -100,6 +102,30 @@ class Settings:
                 example = getattr(Limits(), name)
                 raise CommandError(f"--limits {setting} needs a number, as in {name}={example}.") from None
         return Limits(**given)
+
+
+def _ttl_of(project: Project) -> Default | None:
+    """As on LangGraph's server, a file's setting is only for the threads that are made from then on."""
+    found = [_read_ttl(path, given) for path, given in project.ttls.items()]
+    if any(ttl != found[0] for ttl in found):
+        raise CommandError(
+            'These projects differ in "checkpointer.ttl", and a server has one. Give them the same, or pass '
+            "--thread-ttl."
+        )
+    return Default(found[0], only_new=True) if found and found[0] is not None else None
+
+
+def _read_ttl(path: Path, given: Any) -> Ttl | None:
+    if given is None or (isinstance(given, dict) and given.get("default_ttl") is None):
+        return None
+    if isinstance(given, dict):
+        with suppress(msgspec.ValidationError):
+            strategy = given.get("strategy") or "delete"
+            return msgspec.convert({"ttl": given["default_ttl"], "strategy": strategy}, Ttl)
+    raise CommandError(
+        f'"checkpointer.ttl" in {path} cannot be used. Write it like {TTL_EXAMPLE}: "default_ttl" is a '
+        f'number of minutes over 0, up to {MOST_MINUTES:,}, and "strategy" is "delete" or "keep_latest".'
+    )
 
 
 def _served(project: Project) -> dict[str, Any]:

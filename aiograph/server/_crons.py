@@ -1,9 +1,13 @@
-"""Crons. Each is one row in the table of things that are due, so one on a thread goes with that thread."""
+"""Crons. Each is a row in the table of things that are due, so one on a thread goes with that thread.
+
+Labels beside that row find it by its id, its owner or its assistant.
+"""
 
 from __future__ import annotations
 
 from datetime import UTC, datetime
-from typing import Any
+from hashlib import blake2b
+from typing import Any, Literal, get_args
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -15,6 +19,7 @@ from aiograph.server._problems import Problem
 KIND = "cron"
 _NEVER = 1e12
 """A row without a time could not be listed."""
+_Label = Literal["cron_id", "owner", "assistant_id"]
 
 
 class Cron(msgspec.Struct):
@@ -43,7 +48,38 @@ class Cron(msgspec.Struct):
         return self.request.get("metadata") or {}
 
 
-async def all_crons(due: Due) -> list[Cron]:
+def _kind(label: _Label, value: str) -> str:
+    """A digest, since a request may name any text."""
+    return f"{KIND}:{label}:{blake2b(ascii(value).encode(), digest_size=16).hexdigest()}"
+
+
+def _items(cron: Cron) -> list[Item]:
+    item = cron.item()
+    return [item, *(item.label(name, _kind(name, getattr(cron, name))) for name in get_args(_Label))]
+
+
+async def put_cron(due: Due, cron: Cron) -> None:
+    await due.put(*_items(cron))
+
+
+async def remove_cron(due: Due, cron: Cron) -> None:
+    await due.remove(cron.thread_id or "", *(item.key for item in _items(cron)))
+
+
+async def crons_with(due: Due, label: _Label, value: str) -> list[Cron]:
+    return [*map(Cron.of, await due.labelled(_kind(label, value)))]
+
+
+async def crons_among(
+    due: Due, owner: str | None, thread_id: str | None, assistant_id: str | None
+) -> list[Cron]:
+    """It reads by the one of these that is likely to have the fewest crons, and leaves the rest unchecked."""
+    if thread_id is not None:
+        return [*map(Cron.of, await due.of_thread(thread_id, KIND))] if thread_id.isprintable() else []
+    if owner:
+        return await crons_with(due, "owner", owner)
+    if assistant_id is not None:
+        return await crons_with(due, "assistant_id", assistant_id)
     return [*map(Cron.of, await due.of_kind(KIND))]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from aiograph.server._access import Caller
-from aiograph.server._crons import all_crons
+from aiograph.server._crons import crons_with, remove_cron
 from aiograph.server._ledger import assistants, runs, threads
 from aiograph.server._orders import Order
 from aiograph.server._problems import Problem
@@ -18,7 +18,7 @@ async def erase(service: Service, name: str, asking: Caller | None = None) -> di
     """If a caller is `asking`, nothing goes unless an `Auth` lets them delete all of it."""
     ledger = service.site.ledger
     made = [row.assistant_id for row, _ in await ledger.aread(assistants.in_use, name)]
-    crons = [cron for cron in await all_crons(service.due) if cron.owner == name]
+    crons = await crons_with(service.due, "owner", name)
     if asking is not None and asking.rules is not None:
         for cron in crons:
             scope = await asking.scope("crons", "delete", {"cron_id": cron.cron_id})
@@ -32,7 +32,7 @@ async def erase(service: Service, name: str, asking: Caller | None = None) -> di
         for _, item in await _items(service, name):
             await asking.scope("store", "delete", {"namespace": item.namespace, "key": item.key})
     for cron in crons:
-        await service.due.remove(*cron.item()[:2])
+        await remove_cron(service.due, cron)
     for assistant_id in made:
         await ledger.awrite(assistants.remove, assistant_id)
     guests = await _in_other_threads(service, name)

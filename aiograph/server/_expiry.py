@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Annotated, Literal
+from functools import partial
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
@@ -16,6 +18,10 @@ from aiograph.server._site import Site
 from aiograph.server._threads import Threads
 
 KIND = "expiry"
+SINCE = "expiry:since"
+"""The key and kind of a row that holds when a `Default` for only new threads was first used."""
+_SWEEP = "expiry:sweep"
+"""A kind of its own, so that a server without a default leaves that row to those that have one."""
 MOST_MINUTES = 10**8
 _SWEEP_SECONDS = 3600.0
 _AT_A_TIME = 200
@@ -27,6 +33,14 @@ class Ttl(msgspec.Struct, forbid_unknown_fields=True):
     strategy: Literal["delete", "keep_latest"] = "delete"
 
 
+class Default(NamedTuple):
+    """For the threads that have no `Ttl` of their own."""
+
+    ttl: Ttl
+    only_new: bool = False
+    """Whether to spare the threads from before the first server that had such a default."""
+
+
 class Expiry:
     """A thread with a time of its own has a row that is due. One more row sweeps the others by `default`."""
 
@@ -35,16 +49,22 @@ class Expiry:
         site: Site,
         threads: Threads,
         due: Due,
-        default: float | None,
+        default: Default | None,
         delete: Callable[[str], Awaitable[bool]],
     ) -> None:
         self._site, self._threads, self._due, self._delete = site, threads, due, delete
-        self._default = None if default is None else Ttl(default)
+        self._default, self._since = default, 0.0
         due.handlers[KIND] = self._see_to
+        if default is not None:
+            due.handlers[_SWEEP] = partial(self._sweep, default.ttl)
 
     async def start(self) -> None:
-        if self._default is not None:
-            await self._due.put(Item("", KIND, KIND, _clock.now(), b""))
+        if self._default is None:
+            return
+        if self._default.only_new:
+            await self._due.add(Item("", SINCE, SINCE, None, repr(time.time()).encode()))
+            self._since = float((await self._due.of_thread("", SINCE))[0].payload)
+        await self._due.put(Item("", KIND, _SWEEP, _clock.now(), b""))
 
     async def set(self, thread_id: str, ttl: Ttl) -> None:
         await self._due.put(
@@ -55,18 +75,18 @@ class Expiry:
         found = await self._due.of_thread(thread_id, KIND)
         return msgspec.json.decode(found[0].payload, type=Ttl) if found else None
 
-    async def of(self, thread_id: str) -> Ttl | None:
-        return await self._own(thread_id) or self._default
+    async def of(self, row: threads.ServedThread) -> Ttl | None:
+        usual = None if self._default is None or row.created_at < self._since else self._default.ttl
+        return await self._own(row.thread_id) or usual
 
     @staticmethod
     def deadline(row: threads.ServedThread, ttl: Ttl) -> float:
         return max(row.updated_at, row.state_updated_at) + ttl.ttl * 60
 
     async def _see_to(self, item: Item) -> Item | None:
-        if item.thread_id:
-            at = await self._expire(item.thread_id, msgspec.json.decode(item.payload, type=Ttl))
-        else:
-            at = await self._sweep()
+        if not item.thread_id:  # A sweep's row that has not got its own kind.
+            return None
+        at = await self._expire(item.thread_id, msgspec.json.decode(item.payload, type=Ttl))
         return None if at is None else item._replace(at=at)
 
     async def _expire(self, thread_id: str, ttl: Ttl) -> float | None:
@@ -84,14 +104,14 @@ class Expiry:
             return None
         return now + ttl.ttl * 60
 
-    async def _sweep(self) -> float | None:
-        if (ttl := self._default) is None:
-            return None
+    async def _sweep(self, ttl: Ttl, item: Item) -> Item:
         after, before = "", _clock.now() - ttl.ttl * 60
-        while ids := await self._site.ledger.aread(threads.unchanged_since, before, after, _AT_A_TIME):
+        while ids := await self._site.ledger.aread(
+            threads.unchanged_since, before, self._since, after, _AT_A_TIME
+        ):
             for thread_id in ids:
                 if await self._own(thread_id) is None:
                     with suppress(DamagedDataError):  # It is for a person to look at.
                         await self._expire(thread_id, ttl)
             after = ids[-1]
-        return _clock.now() + min(ttl.ttl * 6, _SWEEP_SECONDS)
+        return item._replace(at=_clock.now() + min(ttl.ttl * 6, _SWEEP_SECONDS))

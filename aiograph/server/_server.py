@@ -24,7 +24,7 @@ from aiograph.server._api.crons import fire
 from aiograph.server._api.runs import report_end
 from aiograph.server._crons import KIND as CRON
 from aiograph.server._erasing import erase
-from aiograph.server._expiry import MOST_MINUTES
+from aiograph.server._expiry import MOST_MINUTES, Default, Ttl
 from aiograph.server._factories import Factory, compiled
 from aiograph.server._guard import AuthHook, Guard
 from aiograph.server._ledger import runs
@@ -76,7 +76,7 @@ class Server:
         expose_errors: bool = False,
         temporal: Address = None,
         webhook_hosts: Sequence[str] = (),
-        thread_ttl: float | None = None,
+        thread_ttl: float | Default | None = None,
     ) -> None:
         if not isinstance(graphs, Mapping) or not graphs:
             raise TypeError("A Server takes its graphs by name, as in Server({'agent': graph}).")
@@ -89,10 +89,12 @@ class Server:
             self._worker = partial(Forwarder, temporal=temporal)
         self._new_site = partial(Site, db, served, limits or Limits(), expose_errors)
         self._guard = Guard(token, auth, allow_origins)
-        if thread_ttl is not None and not 0 < thread_ttl <= MOST_MINUTES:
-            raise ValueError(
-                f"thread_ttl is in minutes, over 0 and up to {MOST_MINUTES:,}, not {thread_ttl!r}."
-            )
+        if thread_ttl is not None and not isinstance(thread_ttl, Default):
+            if not 0 < thread_ttl <= MOST_MINUTES:
+                raise ValueError(
+                    f"thread_ttl is in minutes, over 0 and up to {MOST_MINUTES:,}, not {thread_ttl!r}."
+                )
+            thread_ttl = Default(Ttl(thread_ttl))
         self._policy = Policy(self._guard.rules, AllowedHosts(webhook_hosts), thread_ttl)
         self._service = self._new_service(self._new_site())
         self._app = build_app(self._started, self._guard, self.lifespan)

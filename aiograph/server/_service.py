@@ -17,7 +17,7 @@ from aiograph.checkpoint.base import threads_of
 from aiograph.server._access import Rules
 from aiograph.server._catalog import Catalog
 from aiograph.server._delays import Delays
-from aiograph.server._expiry import Expiry
+from aiograph.server._expiry import Default, Expiry
 from aiograph.server._following import Following, ShuttingDownError, in_modes
 from aiograph.server._ledger import runs, threads
 from aiograph.server._ledger.runs import ServedRun
@@ -36,7 +36,7 @@ class Policy(NamedTuple):
 
     rules: Rules | None
     webhook_hosts: AllowedHosts
-    thread_ttl: float | None
+    thread_ttl: Default | None
 
 
 class Service:

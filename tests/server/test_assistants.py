@@ -108,7 +108,9 @@ async def test_reload_serves_changed_code_and_outlasts_a_mistake(tmp_path, monke
     assert server.process.returncode == 0
 
 
-@pytest.mark.parametrize("other", ["refused", "refused in the queue", "cancelled in the queue", "rolled back"])
+@pytest.mark.parametrize(
+    "other", ["refused", "refused in the queue", "cancelled in the queue", "rolled back"]
+)
 async def test_a_run_that_leaves_nothing_in_a_thread_does_not_change_its_graph(db, other):
     gate, held = Gate(), Gate()
     served = {"first": line(("wait", gate), ("ask", lambda _: interrupt("ok?"))), "other": line(("a", held))}

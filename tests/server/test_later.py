@@ -2,17 +2,24 @@
 
 import asyncio
 import json
+import sqlite3
 import threading
+from contextlib import asynccontextmanager, closing
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from queue import Queue
 
 import httpx
 import pytest
+from langgraph_sdk.client import LangGraphClient
 from langgraph_sdk.errors import NotFoundError, UnprocessableEntityError
 
 from aiograph import wait_for_event
+from aiograph.checkpoint import InMemorySaver
+from aiograph.cli._exits import CommandError
+from aiograph.cli._serving import Settings
 from aiograph.server import Server
+from aiograph.server._crons import Cron
 from aiograph.testing import Clock
 from tests.postgres_server import shared_server
 from tests.server import graphs
@@ -78,6 +85,34 @@ async def test_two_replicas_fire_a_cron_once_each_time(db):
             assert (await client.crons.update(cron["cron_id"], end_time=None))["next_run_date"]
         await client.threads.delete(thread)
         assert await client.crons.count() == 0
+
+
+@pytest.mark.parametrize("in_memory", [False, True])
+async def test_a_request_reads_only_the_crons_that_it_is_about(db, in_memory, monkeypatch):
+    async def reading(request):
+        read.clear()
+        return await request, len(read)
+
+    read, of, bob = [], Cron.of, {"headers": {"x-user": "bob"}}
+    monkeypatch.setattr(Cron, "of", lambda item: read.append(item) or of(item))
+    db, yearly = InMemorySaver() if in_memory else db, {"schedule": "0 0 1 1 *"}
+    async with in_process(SERVED, db, auth=lambda request: request.headers.get("x-user", "ada")) as client:
+        crons, thread = client.crons, await new_thread(client)
+        made = (await client.assistants.create("typed"))["assistant_id"]
+        bobs = [(await crons.create("typed", **yearly, **bob))["cron_id"] for _ in range(5)]
+        first, second = [(await crons.create(name, **yearly))["cron_id"] for name in ("typed", made)]
+        await crons.create_for_thread(thread, "typed", **yearly)
+        assert await reading(crons.count()) == (3, 3)
+        assert await reading(crons.count(thread_id=thread)) == (1, 1)
+        assert await reading(crons.count(thread_id="\0")) == (0, 0)
+        shown, count = await reading(client.http.get(f"/runs/crons/{second}"))
+        assert (shown["assistant_id"], count) == (made, 1)
+        assert (await reading(client.http.patch(f"/runs/crons/{first}", json={"assistant_id": made})))[1] == 1
+        assert (await reading(client.assistants.delete(made)))[1] == 2
+        with pytest.raises(NotFoundError):
+            await crons.delete(bobs[0])
+        assert (await reading(crons.delete(bobs[0], **bob)))[1] == 1
+        assert (await crons.count(), await crons.count(**bob)) == (1, 4)
 
 
 @pytest.mark.parametrize(
@@ -198,6 +233,64 @@ async def test_threads_expire_by_their_own_time_or_the_servers(db):
             await eventually(lambda: only("long", "thin", "due"))
         with pytest.raises(NotFoundError):
             await client.threads.get_state("short")
+
+
+@pytest.mark.parametrize("strategy", ["delete", "keep_latest"])
+async def test_the_ttl_of_a_langgraph_json_is_for_threads_made_since_it_was_set(tmp_path, strategy):
+    @asynccontextmanager
+    async def serving(**more):
+        file = tmp_path / "langgraph.json"
+        file.write_text(json.dumps({"graphs": {"typed": "tests.server.graphs:typed"}, **more}))
+        settings = Settings(
+            [str(file)], str(tmp_path / "db"), None, None, [], [], False, False, None, [], None
+        )
+        server, project = settings.build()
+        assert project.unused == ["checkpointer.serde", "checkpointer.ttl.sweep_limit"] * bool(more)
+        transport = httpx.ASGITransport(server)
+        async with (
+            server.lifespan(),
+            httpx.AsyncClient(transport=transport, base_url="http://localhost") as http,
+        ):
+            yield LangGraphClient(http)
+
+    async def has_expired():
+        if strategy == "delete":
+            return await client.threads.count() == 1
+        return len(await client.threads.get_history("new")) == 1
+
+    saver = {"ttl": {"default_ttl": 30, "strategy": strategy, "sweep_limit": 5}, "serde": {}}
+    for name, more in (("a old", {}), ("new", {"checkpointer": saver})):
+        async with serving(**more) as client:
+            await client.runs.wait(name, "typed", input={"amount": 1}, if_not_exists="create")
+    async with serving(checkpointer=saver) as client:
+        assert (await client.threads.get("new", include=["ttl"]))["ttl"]["strategy"] == strategy
+        assert not (await client.threads.get("a old", include=["ttl"])).get("ttl")
+        with Clock() as clock:
+            clock.advance(HOUR)
+            await eventually(has_expired)
+        assert len(await client.threads.get_history("a old")) > 1
+
+
+@pytest.mark.parametrize(
+    "ttl", [30, {"default_ttl": "30"}, {"default_ttl": 0}, {"default_ttl": 1, "strategy": "x"}]
+)
+def test_a_bad_ttl_in_a_langgraph_json_is_refused(tmp_path, ttl):
+    file = tmp_path / "langgraph.json"
+    file.write_text(json.dumps({"graphs": {"g": "tests.server.graphs:typed"}, "checkpointer": {"ttl": ttl}}))
+    with pytest.raises(CommandError, match=r"checkpointer\.ttl.*number of minutes"):
+        Settings([str(file)], ":memory:", None, None, [], [], False, False, None, [], None).build()
+
+
+async def test_a_server_without_a_ttl_leaves_the_sweep_to_one_that_has_it(tmp_path):
+    async with in_process(SERVED, tmp_path / "db") as client:
+        async with in_process(SERVED, tmp_path / "db", thread_ttl=30):
+            thread = await new_thread(client)
+        with Clock() as clock:
+            run = await client.runs.create(thread, "typed", input={"amount": 1}, after_seconds=60)
+            clock.advance(HOUR)
+            await client.runs.join(thread, run["run_id"])
+    with closing(sqlite3.connect(tmp_path / "db")) as file:
+        assert file.execute("SELECT count(*) FROM aiograph_due WHERE key = 'expiry'").fetchall() == [(1,)]
 
 
 async def test_an_event_wakes_a_thread_and_counts_once(db):

@@ -66,6 +66,7 @@ def serve(
         A host, or host:port, that webhooks may go to. Repeat it for more. The default is none.
     thread_ttl
         Delete a thread that has not changed for this many minutes, unless it has a ttl of its own.
+        It overrides the checkpointer.ttl of the langgraph.json.
     limits
         NAME=NUMBER, for a field of aiograph.server.Limits. Repeat it for more.
     expose_errors

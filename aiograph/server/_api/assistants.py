@@ -19,7 +19,7 @@ from aiograph.server._api.parsing import Fields, Limit, Object, Offset
 from aiograph.server._api.routing import ApiCall, Routes
 from aiograph.server._api.threads import delete_thread
 from aiograph.server._api.views import selected
-from aiograph.server._crons import all_crons
+from aiograph.server._crons import crons_with, remove_cron
 from aiograph.server._ledger import assistants
 from aiograph.server._ledger.threads import Selection
 from aiograph.server._orders import Order
@@ -184,9 +184,8 @@ async def delete_assistant(call: ApiCall, assistant_id: str, query: DeleteQuery)
         )
         for row in [row async for row in found]:
             await delete_thread(call, row.thread_id)
-    for cron in await all_crons(service.due):
-        if cron.assistant_id == assistant_id:
-            await service.due.remove(*cron.item()[:2])
+    for cron in await crons_with(service.due, "assistant_id", assistant_id):
+        await remove_cron(service.due, cron)
     await service.site.ledger.awrite(assistants.remove, assistant_id)
 
 

@@ -18,7 +18,7 @@ from aiograph.server._api.parsing import Fields, Limit, Object, Offset, checked
 from aiograph.server._api.routing import ApiCall, Routes
 from aiograph.server._api.starting import RunCreate, RunSettings
 from aiograph.server._api.views import selected
-from aiograph.server._crons import Cron, all_crons, next_time
+from aiograph.server._crons import Cron, crons_among, crons_with, next_time, put_cron, remove_cron
 from aiograph.server._problems import Problem, check_id, logger
 from aiograph.server._service import Service
 from aiograph.server._threads import contains
@@ -100,7 +100,7 @@ async def _save(call: ApiCall, cron: Cron, wanted: CronCreate) -> Object:
         assistant.id if service.site.assistants.get(wanted.assistant_id) else wanted.assistant_id
     )
     cron.owner, cron.claims = caller.name, None if caller.user is None else caller.user.claims
-    await service.due.put(cron.item())
+    await put_cron(service.due, cron)
     return _view(cron)
 
 
@@ -135,19 +135,14 @@ class CronSearch(CronFilter):
     select: list[str] | None = None
 
 
-async def _within(call: ApiCall, action: str, value: Object) -> list[Cron]:
-    scope = await call.caller.scope("crons", action, value)
-    return [
-        cron for cron in await all_crons(call.service.due) if scope.admits(cron.owner, cron.metadata.copy)
-    ]
-
-
 async def _matching(call: ApiCall, wanted: CronFilter) -> list[Object]:
     own = wanted.assistant_id and call.service.site.assistants.get(wanted.assistant_id)
     assistant_id = own.id if own else wanted.assistant_id
     asked = {"assistant_id": assistant_id, "thread_id": wanted.thread_id, "enabled": wanted.enabled}
     value = {**msgspec.structs.asdict(wanted), **asked}
-    views = map(_view, await _within(call, "search", value))
+    scope = await call.caller.scope("crons", "search", value)
+    found = await crons_among(call.service.due, scope.owner, wanted.thread_id, assistant_id)
+    views = (_view(cron) for cron in found if scope.admits(cron.owner, cron.metadata.copy))
     asked = {name: each for name, each in asked.items() if each is not None}
     return [view for view in views if contains(view, {**asked, "metadata": value["metadata"]})]
 
@@ -168,8 +163,9 @@ async def count_crons(call: ApiCall, body: CronFilter) -> int:
 
 async def _get(call: ApiCall, cron_id: str, action: str, value: Object) -> Cron:
     value["cron_id"] = cron_id
-    for cron in await _within(call, action, value):
-        if cron.cron_id == cron_id:
+    scope = await call.caller.scope("crons", action, value)
+    for cron in await crons_with(call.service.due, "cron_id", cron_id):
+        if scope.admits(cron.owner, cron.metadata.copy):
             return cron
     raise Problem(404, f"There is no cron {cron_id!r}.")
 
@@ -199,4 +195,4 @@ async def update_cron(call: ApiCall, cron_id: str, body: Object) -> Object:
 @routes.add("DELETE", "/runs/crons/{cron_id}", returns=None)
 async def delete_cron(call: ApiCall, cron_id: str) -> None:
     """Remove a cron. Its runs stay."""
-    await call.service.due.remove(*(await _get(call, cron_id, "delete", {})).item()[:2])
+    await remove_cron(call.service.due, await _get(call, cron_id, "delete", {}))

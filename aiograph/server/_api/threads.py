@@ -51,7 +51,7 @@ async def _view(
         given = views.arguments(await service.threads.last_order(row.thread_id))
         view.update(config=given.get("config", {}), context=given.get("context", {}))
     if "ttl" in more:
-        ttl = await service.expiry.of(row.thread_id)
+        ttl = await service.expiry.of(row)
         view["ttl"] = ttl and {
             "strategy": ttl.strategy,
             "ttl_minutes": ttl.ttl,

@@ -147,12 +147,11 @@ def page(sql: Sql, selection: Selection, limit: int, offset: int) -> list[Served
     return [*map(_read, sql.all(f"{statement} LIMIT ? OFFSET ?", *owners, *ids or (), limit, offset))]
 
 
-def unchanged_since(sql: Sql, time: float, after: str, limit: int) -> list[str]:
-    statement = "SELECT thread_id FROM aiograph_server_threads WHERE thread_id > ? AND updated_at < ?"
-    return [
-        id
-        for (id,) in sql.all(f"{statement} AND transient = 0 ORDER BY thread_id LIMIT ?", after, time, limit)
-    ]
+def unchanged_since(sql: Sql, time: float, made_from: float, after: str, limit: int) -> list[str]:
+    statement = """SELECT thread_id FROM aiograph_server_threads
+        WHERE thread_id > ? AND updated_at < ? AND created_at >= ? AND transient = 0
+        ORDER BY thread_id LIMIT ?"""
+    return [id for (id,) in sql.all(statement, after, time, made_from, limit)]
 
 
 def made_by(sql: Sql, owner: str) -> list[ServedThread]:
