@@ -8,12 +8,13 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from aiograph.cache._owners import KnowsOwners, owner
 from aiograph.cache.base import BaseCache, FullKey, Namespace, ValueT
 
 __all__ = ["InMemoryCache"]
 
 
-class InMemoryCache(BaseCache[ValueT]):
+class InMemoryCache(BaseCache[ValueT], KnowsOwners):
     """A cache in memory. Values are kept encoded, so no run can change what another one gets.
 
     Args:
@@ -27,7 +28,8 @@ class InMemoryCache(BaseCache[ValueT]):
 
     def __init__(self, *, serde: Any = None) -> None:
         super().__init__(serde=serde)
-        self._entries: dict[FullKey, tuple[Any, float]] = {}
+        self._entries: dict[FullKey, tuple[Any, float, str]] = {}
+        """The encoded value, when it expires, and its owner."""
         self._lock = threading.Lock()
         self._sweep_size = 64
 
@@ -39,7 +41,7 @@ class InMemoryCache(BaseCache[ValueT]):
     def set(self, pairs: Mapping[FullKey, tuple[ValueT, float | None]]) -> None:
         now = self._now()
         new = {
-            key: (self.serde.dumps_typed(value), math.inf if ttl is None else now + ttl)
+            key: (self.serde.dumps_typed(value), math.inf if ttl is None else now + ttl, owner.get())
             for key, (value, ttl) in pairs.items()
         }
         with self._lock:
@@ -53,6 +55,12 @@ class InMemoryCache(BaseCache[ValueT]):
         with self._lock:
             kept = () if namespaces is None else self._entries.items()
             self._entries = {key: entry for key, entry in kept if key[0] not in doomed}
+
+    async def _erase(self, name: str) -> int:
+        with self._lock:
+            before = len(self._entries)
+            self._entries = {key: entry for key, entry in self._entries.items() if entry[2] != name}
+            return before - len(self._entries)
 
     async def aget(self, keys: Sequence[FullKey]) -> dict[FullKey, ValueT]:
         return self.get(keys)

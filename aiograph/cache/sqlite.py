@@ -12,6 +12,7 @@ from aiograph._db.base import Schema, Sql
 from aiograph._db.lookups import Lookups
 from aiograph._db.sqlite import SqliteDatabase
 from aiograph._waits import blocks
+from aiograph.cache._owners import KnowsOwners, owner
 from aiograph.cache.base import BaseCache, FullKey, Namespace, ValueT
 
 __all__ = ["SqliteCache"]
@@ -27,14 +28,18 @@ _MIGRATIONS = [
             PRIMARY KEY (namespace, key)
         )""",
         "CREATE INDEX aiograph_cache_expiry ON aiograph_cache (expires_at) WHERE expires_at IS NOT NULL",
-    ]
+    ],
+    [
+        "ALTER TABLE aiograph_cache ADD COLUMN owner TEXT NOT NULL DEFAULT ''",
+        "CREATE INDEX aiograph_cache_owner ON aiograph_cache (owner) WHERE owner <> ''",
+    ],
 ]
 _FIND = """SELECT key, tag, value FROM aiograph_cache
     WHERE namespace = ? AND (expires_at IS NULL OR expires_at > ?) AND key IN {}"""
 _Records = Mapping[FullKey, tuple[str, bytes]]
 
 
-class SqliteCache(BaseCache[ValueT]):
+class SqliteCache(BaseCache[ValueT], KnowsOwners):
     """A cache in a SQLite file, which a saver, a store and other processes may use too.
 
     Args:
@@ -79,6 +84,10 @@ class SqliteCache(BaseCache[ValueT]):
             return await super().aclear(namespaces)
         await self._database.awrite(_delete, namespaces)
 
+    async def _erase(self, name: str) -> int:
+        statement = "DELETE FROM aiograph_cache WHERE owner = ? AND owner <> ''"  # The index needs both.
+        return await self._database.awrite(lambda sql: sql.count(statement, name))
+
     def close(self) -> None:
         """Close the file. Every write was committed when its call returned."""
         self._database.close()
@@ -90,6 +99,7 @@ class SqliteCache(BaseCache[ValueT]):
                 key,
                 None if ttl is None else self._now() + ttl,
                 *self.serde.dumps_typed(value),
+                owner.get(),
             )
             for (namespace, key), (value, ttl) in pairs.items()
         ]

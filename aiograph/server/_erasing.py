@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from contextlib import suppress
+
+from aiograph.cache._owners import erase_results
+from aiograph.checkpoint._records import new_id
+from aiograph.errors import DamagedDataError, UnknownClassError
 from aiograph.server._access import Caller
 from aiograph.server._crons import crons_with, remove_cron
 from aiograph.server._ledger import assistants, runs, threads
-from aiograph.server._orders import Order
-from aiograph.server._problems import Problem
+from aiograph.server._orders import Order, Outcome
+from aiograph.server._problems import Problem, logger
 from aiograph.server._service import Service
+from aiograph.server._site import Graph, Site
 from aiograph.store._private import store_for
 from aiograph.store.base import BaseStore, Item
 
@@ -35,9 +42,8 @@ async def erase(service: Service, name: str, asking: Caller | None = None) -> di
         await remove_cron(service.due, cron)
     for assistant_id in made:
         await ledger.awrite(assistants.remove, assistant_id)
-    guests = await _in_other_threads(service, name)
-    await service.cancel_and_wait(guests, "interrupt")
-    run_ids = [*await ledger.aread(runs.ids_of, name), *(row.run_id for row in guests)]
+    run_ids = [*await ledger.aread(runs.ids_of, name), *await _leave_other_threads(service, name)]
+    graphs = await _graphs(service, name)
     gone: set[str] = set()
     while rows := await ledger.aread(threads.made_by, name):  # Before the store, which their runs write to.
         for row in rows:
@@ -47,25 +53,81 @@ async def erase(service: Service, name: str, asking: Caller | None = None) -> di
     items = await _items(service, name)
     for store, item in items:
         await store.adelete(item.namespace, item.key)
-    return {"threads": len(gone), "assistants": len(made), "crons": len(crons), "store_items": len(items)}
+    caches = {id(graph.cache): graph.cache for graph in graphs}
+    return {
+        "threads": len(gone),
+        "assistants": len(made),
+        "crons": len(crons),
+        "store_items": len(items),
+        "cached_results": sum([await erase_results(cache, name) for cache in caches.values()]),
+    }
 
 
-async def _in_other_threads(service: Service, name: str) -> list[runs.ServedRun]:
-    """Their unfinished runs in threads that others share with them. Those would store more in their name."""
-    site, found = service.site, []
-    for row in await site.ledger.aread(runs.unfinished, None, None, delayed=True) if service.rules else ():
-        order = None if row.owner == name else Order.stored(site, row.place, row.graph_id, row.body)
-        if order is not None and order.claims is not None and order.claims["identity"] == name:
-            found.append(row)
-    return found
+async def _leave_other_threads(service: Service, name: str) -> list[str]:
+    """End their runs in threads that others share with them, and forget who gave them. Returns their ids."""
+    run_ids: list[str] = []
+    while service.rules:  # Again, since one of their waits may have started a run meanwhile.
+        await service.cancel_and_wait(unfinished := await _unfinished_elsewhere(service, name), "interrupt")
+        if not (found := [*(row.run_id for row in unfinished), *await _forget_orders(service, name)]):
+            break
+        run_ids += found
+    return run_ids
+
+
+async def _forget_orders(service: Service, name: str) -> list[str]:
+    """An order has its caller's roles, config and context. A wait would go on with those."""
+    site, last_runs = service.site, service.threads.last_runs
+    after, found = "", list[tuple[runs.ServedRun, Outcome]]()
+    while page := await site.ledger.aread(runs.finished_for_others, name, after, _PAGE):
+        for row in page:
+            if _is_given_by(site, row, name):
+                found.append((row, Outcome.load(site.envelope.unwrap(row.body))))
+        after = page[-1].run_id
+    for thread_id in {*(row.thread_id for row, _ in found), *await last_runs.kept_threads()}:
+        with suppress(DamagedDataError, UnknownClassError):  # No run can go on from such an order.
+            await last_runs.erase(thread_id, name)
+    for row, outcome in found:
+        outcome.order = b""
+        await site.ledger.awrite(runs.replace_outcome, row.run_id, site.envelope.wrap(outcome.dump()))
+    return [row.run_id for row, _ in found]
+
+
+def _is_given_by(site: Site, row: runs.ServedRun, name: str) -> bool:
+    try:
+        order = Order.stored(site, row.place, row.graph_id, row.body)
+    except (DamagedDataError, UnknownClassError):
+        return False
+    return order is not None and order.identity == name
+
+
+async def _unfinished_elsewhere(service: Service, name: str) -> list[runs.ServedRun]:
+    rows = await service.site.ledger.aread(runs.unfinished, None, None, delayed=True)
+    return [row for row in rows if row.owner != name and _is_given_by(service.site, row, name)]
+
+
+def _with_subgraphs(graphs: Iterable[Graph]) -> list[Graph]:
+    return [
+        each for graph in graphs for each in (graph, *(sub for _, sub in graph.get_subgraphs(recurse=True)))
+    ]
+
+
+async def _graphs(service: Service, name: str) -> list[Graph]:
+    """The served graphs. A factory builds its own as for one of their threads, or else without a config."""
+    site, graphs = service.site, [*service.site.assistants.graphs.values()]
+    rows = {row.graph_id: row for row in await site.ledger.aread(threads.made_by, name)}
+    for assistant in (each for each in site.assistants if each.factory is not None):
+        row = rows.get(assistant.name) or service.threads.new(name, new_id(), {}, assistant.name)
+        try:
+            async with service.threads.graph(row) as graph:
+                graphs.append(graph)
+        except Exception:
+            logger.exception("The graph %r could not be built, so its cache is not erased.", assistant.name)
+    return _with_subgraphs(graphs)
 
 
 async def _items(service: Service, name: str) -> list[tuple[BaseStore, Item]]:
     """Under an `Auth`, a caller's items are those whose namespace begins with their name."""
-    graphs = service.site.assistants.graphs.values()
-    every = [
-        inner for graph in graphs for inner in (graph, *(sub for _, sub in graph.get_subgraphs(recurse=True)))
-    ]
+    every = _with_subgraphs(service.site.assistants.graphs.values())
     stores = {
         id(store): store
         for store in (service.site.store, *(each.store for each in every))

@@ -18,6 +18,7 @@ import msgspec
 
 from aiograph._facade import GraphCall, with_interrupts
 from aiograph._json import encode
+from aiograph.cache._owners import owner
 from aiograph.checkpoint._upkeep import delete_thread
 from aiograph.checkpoint.base import threads_of
 from aiograph.errors import GraphDrained, StorageError, UnstorableValueError, is_invalid_resume
@@ -150,6 +151,7 @@ class Execution:
             await self._site.ledger.write_with_others(runs.begin, row.run_id)
         order = self._order = self._order or await self._recall()
         config = order.config_for(row, self._assistant)
+        owner.set(order.identity or row.owner)
         building = self._site.graph(self._assistant, RUNNING, lambda: config, order.options.get("context"))
         async with building as graph:
             if self._assistant.factory is not None:

@@ -60,6 +60,11 @@ class Order:
             code = Outcome.load(code).order
         return Order.load(code, site.assistants.get(graph_id)) if code else None
 
+    @property
+    def identity(self) -> str | None:
+        """The name of the caller who gave it, if the auth hook gave more than a name."""
+        return None if self.claims is None else User(self.claims).identity
+
     def without_input(self) -> Order:
         return replace(self, input=None, checkpoint={}, wakes=None, webhook=None)
 

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from aiograph._due import TEMPORAL_CALL
 from aiograph._facade import Wake
+from aiograph.checkpoint._due import is_alarm
+from aiograph.checkpoint.backend import Rows
 from aiograph.checkpoint.base import threads_of
 from aiograph.server._access import Caller
 from aiograph.server._ledger import runs
@@ -28,6 +32,8 @@ class Waker:
         if (row := await self._threads.lookup(thread_id)) is None:
             return
         last = await self._threads.last_runs.of(thread_id)
+        if await self._threads.last_runs.is_erased(thread_id, last):
+            return await threads_of(self._site.saver).write(partial(_silence, thread_id, wake))
         own = None if last is None else self._site.assistants.get(last.graph_id)
         if (assistant := own or self._threads.assistant(row)) is None:
             return
@@ -42,3 +48,10 @@ class Waker:
             background=True,
         )
         await self._runs.start(assistant, order, terms)
+
+
+def _silence(thread_id: str, wake: Wake, rows: Rows) -> None:
+    """Leave the thread paused until somebody starts a run on it, unless one has changed it meanwhile."""
+    if any(thread.epoch == wake.epoch for thread in rows.threads([thread_id])):
+        for alarm in filter(is_alarm, rows.due_of(thread_id)):
+            rows.swap_due(alarm, alarm._replace(at=None))

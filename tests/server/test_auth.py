@@ -1,5 +1,6 @@
 """Hooks that say more than a name, `langgraph_sdk.Auth`, and erasing a caller."""
 
+import asyncio
 import json
 import socket
 import sqlite3
@@ -10,9 +11,15 @@ from langgraph_sdk import Auth
 from starlette.testclient import TestClient
 from starlette.websockets import WebSocketDisconnect
 
+from aiograph import pause_for, wait_for_event
+from aiograph.cache.memory import InMemoryCache
+from aiograph.cache.sqlite import SqliteCache
 from aiograph.server import Server
+from aiograph.testing import Clock
+from aiograph.types import CachePolicy
 from tests.server import graphs
-from tests.server.running import GRAPHS, Process
+from tests.server.running import GRAPHS, Process, in_process
+from tests.support import line
 
 TEAMS = {"ada": "red", "amy": "red", "bob": "blue"}
 
@@ -183,7 +190,7 @@ def test_erasing_leaves_nothing_of_one_caller_and_all_of_another(tmp_path, auth)
             "log": ["ada", "red", ["delete"]]
         }
         assert http.get(f"/assistants/{bobs['assistant_id']}").status_code == 404
-        each = {"threads": 1, "assistants": 1, "crons": 1, "store_items": 1}
+        each = {"threads": 1, "assistants": 1, "crons": 1, "store_items": 1, "cached_results": 0}
         assert http.delete("/caller").json() == each
         left = stored()
         assert "of-bob" in left and not any(text in left for text in ("of-ada", "'ada'", *adas.values()))
@@ -223,6 +230,81 @@ def test_erasing_ends_what_a_caller_had_asked_for_later(tmp_path, closed_host):
         assert [run["run_id"] for run in runs] == [kept]
     with closing(sqlite3.connect(tmp_path / "db")) as db:
         assert "of-ada" not in str(db.execute("SELECT * FROM aiograph_due").fetchall())
+
+
+@pytest.mark.parametrize("auth", [with_team, by_team()], ids=["hook", "Auth"])
+@pytest.mark.parametrize("where", ["memory", "file", "subgraph", "factory"])
+def test_erasing_removes_a_callers_cached_results_and_no_others(tmp_path, auth, where):
+    def build(config=None):
+        cache = InMemoryCache() if where == "memory" else SqliteCache(tmp_path / "cache")
+        graph = line(("paid", paid), cache_policy=CachePolicy()).compile(cache=cache)
+        return line(("outer", graph)).compile() if where == "subgraph" else graph
+
+    def ask():
+        PAID.clear()
+        for name in ("ada", "bob"):
+            run = {**RUN, "input": {"log": [name]}, "on_completion": "keep"}
+            http.post("/runs/wait", json=run, headers={"x-user": name}).raise_for_status()
+        return PAID
+
+    served = {"who": build if where == "factory" else build()}
+    with TestClient(Server(served, db=tmp_path / "db", auth=auth)) as http:
+        assert ask() == ["ada", "bob"]
+    with TestClient(Server(served, db=tmp_path / "db", auth=auth)) as http:
+        assert ask() == []
+        assert http.delete("/caller", headers={"x-user": "ada"}).json()["cached_results"] == 1
+        assert ask() == ["ada"]
+
+
+PAID = []
+
+
+def paid(state):
+    PAID.append(state["log"][0])
+    return {"log": ["paid"]}
+
+
+@pytest.mark.parametrize("run_deleted", [False, True])
+@pytest.mark.parametrize(
+    "wait", [lambda: pause_for(3600), lambda: wait_for_event("e")], ids=["time", "event"]
+)
+async def test_a_wait_that_an_erased_caller_left_in_a_shared_thread_does_not_go_on(
+    tmp_path, monkeypatch, wait, run_deleted
+):
+    async def node(state, runtime):
+        wait()
+        ended.put_nowait((state["log"][-1], runtime.server_info.user.identity))
+
+    def query(statement):
+        with closing(sqlite3.connect(tmp_path / "db")) as db:
+            return db.execute(statement).fetchall()
+
+    monkeypatch.setattr("aiograph._due.POLL_SECONDS", 0.02)
+    ended, ada, amy = asyncio.Queue(), {"headers": {"x-user": "ada"}}, {"headers": {"x-user": "amy"}}
+    async with in_process({"g": line(("wait", node))}, tmp_path / "db", auth=by_team()) as client:
+        for thread, who in (("left", ada), ("own", amy)):
+            await client.threads.create(thread_id=thread, **amy)
+            await client.runs.wait(
+                thread, "g", input={"log": [thread]}, context={"of": f"of-{thread}"}, **who
+            )
+        if run_deleted:
+            await client.runs.delete("left", (await client.runs.list("left", **ada))[0]["run_id"], **ada)
+        await client.http.delete("/caller", **ada)
+        assert "of-left" not in str([query(f"SELECT * FROM aiograph_{t}") for t in ("server_runs", "due")])
+        with Clock() as clock:
+            clock.advance(7200)
+            for thread in ("left", "own"):
+                await client.http.post(f"/threads/{thread}/events", json={"name": "e"}, **amy)
+            assert await ended.get() == ("own", "amy")
+            while query("SELECT 1 FROM aiograph_due WHERE kind LIKE 'wake:%' AND at IS NOT NULL"):
+                await asyncio.sleep(0.02)
+            assert ended.empty() and (await client.threads.get("left", **amy))["status"] == "interrupted"
+            await client.runs.wait("left", "g", **amy)
+            assert await ended.get() == ("left", "amy")
+            await client.runs.wait("left", "g", input={"log": ["again"]}, **amy)
+            clock.advance(7200)
+            await client.http.post("/threads/left/events", json={"name": "e"}, **amy)
+            assert await ended.get() == ("again", "amy")
 
 
 def test_a_handler_can_replace_the_config_and_context_of_a_run():

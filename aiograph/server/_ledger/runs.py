@@ -126,6 +126,17 @@ def ids_of(sql: Sql, owner: str) -> list[str]:
     return [id for (id,) in sql.all("SELECT run_id FROM aiograph_server_runs WHERE owner = ?", owner)]
 
 
+def finished_for_others(sql: Sql, owner: str, after: str, limit: int) -> list[ServedRun]:
+    """A page of the finished runs in threads that `owner` did not make, by their ids."""
+    return select(
+        sql, "run_id > ? AND place = 0 AND owner <> ? ORDER BY run_id LIMIT ?", [after, owner, limit]
+    )
+
+
+def replace_outcome(sql: Sql, run_id: str, outcome: bytes) -> None:
+    sql.run("UPDATE aiograph_server_runs SET body = ? WHERE run_id = ? AND place = 0", outcome, run_id)
+
+
 def counts(sql: Sql) -> dict[str, int]:
     return dict(sql.all("SELECT status, count(*) FROM aiograph_server_runs WHERE place > 0 GROUP BY status"))
 
