@@ -5,9 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
-from contextlib import closing, suppress
-from itertools import starmap
-from typing import Any
+from contextlib import suppress
 
 from aiograph._inspection.history import History
 from aiograph._suggest import suggest
@@ -23,6 +21,7 @@ from aiograph.cli._loading import Graph
 from aiograph.cli._options import DEFAULT_DB
 from aiograph.errors import DamagedDataError, UnknownClassError
 from aiograph.store._beside import is_foreign, store_beside
+from aiograph.store._sql import copy_items
 
 
 def open_db(
@@ -125,44 +124,22 @@ async def position(history: History, at: str | None) -> dict[str, object]:
     return {"thread_id": history.thread_id, "checkpoint_ns": history.ns, "checkpoint_id": checkpoint.id}
 
 
-_TABLE = "aiograph_server_threads"
-
-
-def copy_threads(source: BaseCheckpointSaver, target: BaseCheckpointSaver) -> list[str]:
-    """The server's rows go first, so that no thread is ever there without its owner."""
-    entered = []
-    if served := _served(source):
-        with need_extra():
-            from aiograph.server._ledger import threads
-            from aiograph.server._site import ledger_beside
-
-        there = {info.thread_id for info in target.list_threads()}
-        rows = [
-            row._replace(
-                metadata=threads_of(target).envelope.wrap(threads_of(source).envelope.unwrap(row.metadata))
-            )
-            for row in starmap(threads.ServedThread, served)
-            if row.thread_id not in there
-        ]
-        with closing(ledger_beside(target)) as ledger:
-            owners = ledger.read(threads.owners, [row.thread_id for row in rows])
-            for row in rows:
-                if owners.get(row.thread_id, row.owner) != row.owner:
-                    raise CommandError(
-                        f"Another caller has the id {row.thread_id!r} in {threads_of(target).backend.name}, "
-                        "so nothing was copied. Delete one of the two threads.",
-                        Exit.FAILED,
-                    )
-            ledger.write(threads.create, rows)
-        entered = [row.thread_id for row in rows if row.thread_id not in owners]
-    return [*dict.fromkeys([*source.copy_threads(to=target), *entered])]
-
-
-def _served(saver: BaseCheckpointSaver) -> list[Any]:
-    """Read through the saver's own connection, which neither makes tables nor writes."""
-    columns = (
-        "thread_id, owner, graph_id, transient, created_at, updated_at, metadata"  # Every format has them.
-    )
-    backend, query = threads_of(saver).backend, f"SELECT {columns} FROM {_TABLE} WHERE transient = 0"
+def copy_all(source: BaseCheckpointSaver, target: BaseCheckpointSaver) -> tuple[list[str], dict[str, int]]:
+    """The ids of the threads that were copied, and how many things of each other kind."""
+    backend, counts = threads_of(source).backend, {}
     assert isinstance(backend, SqlBackend)
-    return backend.database.read(lambda sql: sql.all(query) if sql.has(_TABLE) else [])
+    if backend.database.read(lambda sql: sql.has("aiograph_server_threads")):
+        with need_extra():
+            from aiograph.server._copying import IdTakenError, copy_served
+        try:
+            thread_ids, counts["assistant"], counts["cron"] = copy_served(source, target)
+        except IdTakenError as error:
+            raise CommandError(str(error), Exit.FAILED) from None
+    else:
+        thread_ids = source.copy_threads(to=target)
+    if backend.database.read(lambda sql: sql.has("aiograph_store")):
+        store = store_beside(target)
+        assert store is not None
+        with store:
+            counts["store item"] = copy_items(backend.database, store)
+    return thread_ids, counts

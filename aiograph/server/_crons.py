@@ -53,6 +53,10 @@ def _kind(label: _Label, value: str) -> str:
     return f"{KIND}:{label}:{blake2b(ascii(value).encode(), digest_size=16).hexdigest()}"
 
 
+def is_label(kind: str) -> bool:
+    return kind.startswith(f"{KIND}:")
+
+
 def _items(cron: Cron) -> list[Item]:
     item = cron.item()
     return [item, *(item.label(name, _kind(name, getattr(cron, name))) for name in get_args(_Label))]

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 from abc import abstractmethod
 from array import array
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from aiograph._db.base import Database, Sql
@@ -21,6 +23,7 @@ _T = TypeVar("_T")
 COLUMNS = "namespace, key, value, created_at, updated_at, ttl, expires_at"
 """`dims` and `vectors` follow these."""
 _EMBEDDED_AT_ONCE = 256
+_COPIED_AT_ONCE = 500
 _LIVE = "(expires_at IS NULL OR expires_at > ?)"
 
 
@@ -124,15 +127,9 @@ class SqlStore(RowStore):
         for row in rows:
             row.data = self._dump(row.data)
 
-        def copy(table: Table) -> int:
-            new = [row for row in rows if table.get(row.namespace, row.key, 0.0) is None]
-            for row in new:
-                table.put(row)
-            return len(new)
-
         if source is None:
             database.schema = database.schema._replace(before_creating=None)
-        return self._transact(True, copy)
+        return self._transact(True, partial(_add_new, rows))
 
     async def aimport_langgraph(self, source: str | os.PathLike[str] | None = None) -> int:
         """The async twin of `import_langgraph`."""
@@ -181,3 +178,21 @@ class AsyncSetup(SqlStore):
     async def sweep_ttl(self) -> int:  # type: ignore[override]
         """Delete the items that have expired, and return how many there were."""
         return await self.asweep_ttl()
+
+
+def _add_new(rows: list[Row], table: Table) -> int:
+    new = [row for row in rows if table.get(row.namespace, row.key, 0.0) is None]
+    for row in new:
+        table.put(row)
+    return len(new)
+
+
+def copy_items(source: Database, target: SqlStore) -> int:
+    """Add the items of the store in `source` that `target` lacks, with their times and vectors."""
+    statement = f"""SELECT {COLUMNS}, dims, vectors FROM aiograph_store
+        WHERE (namespace, key) > (?, ?) AND {_LIVE} ORDER BY namespace, key LIMIT {_COPIED_AT_ONCE}"""
+    after, now, count = ("", ""), time.time(), 0
+    while page := source.read(lambda sql, after: sql.all(statement, *after, now), after):
+        count += target._transact(True, partial(_add_new, [*map(_row, page)]))
+        after = page[-1][:2]
+    return count

@@ -3,14 +3,18 @@
 import os
 import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import TypedDict
 from xml.etree import ElementTree
 
 import pytest
 from starlette.testclient import TestClient
 
+from aiograph import wait_for_event
+from aiograph.checkpoint import open_saver
+from aiograph.checkpoint.codec import AESCipher
 from aiograph.server import Server
+from aiograph.testing import Clock
 from tests.cli.commands import ORDER, Shell, graph
 from tests.cli.graphs import ODD
 from tests.postgres_server import shared_server
@@ -120,6 +124,73 @@ def test_copy_keeps_a_servers_threads_with_their_callers(shell):
 
     with serving(shell.folder / "taken.db") as http:
         http.post("/threads", json={"thread_id": "asks"}, headers={"x-user": "bob"})
+    assert "Another caller" in shell.refused("copy", "--to", "taken.db", code=1)
+    assert shell.json("threads", "--db", "taken.db") == []
+
+
+def test_copy_moves_all_that_a_server_keeps(shell, monkeypatch):
+    def serving(db, key):
+        saver = stack.enter_context(open_saver(db, cipher=AESCipher(key)))
+        served = {"typed": graphs.typed, "waits": graphs.line(wait)}
+        return TestClient(Server(served, db=saver, auth=graphs.caller), headers={"x-user": "ada"})
+
+    async def wait(state, config):
+        return {"log": [wait_for_event("go"), config["configurable"]["model"]]}
+
+    def shown():
+        crons = [{**cron, "now": None} for cron in http.post("/runs/crons/search", json={}).json()]
+        return {
+            "assistant": http.get(f"/assistants/{made}").json(),
+            "versions": http.post(f"/assistants/{made}/versions", json={}).json(),
+            "crons": crons,
+            "by id": [http.get(f"/runs/crons/{cron['cron_id']}").status_code for cron in crons],
+            "thread": http.get("/threads/t", params={"include": "ttl"}).json(),
+            "runs": http.get("/threads/t/runs").json(),
+            "items": http.post("/store/items/search", json={"namespace_prefix": []}).json(),
+            "threads": http.post("/threads/count", json={}).json(),
+        }
+
+    old, new, url = b"o" * 16, b"n" * 16, shared_server().new_database()
+    monkeypatch.setenv("AIOGRAPH_ENCRYPTION_KEY", f"{new.hex()},{old.hex()}")
+    with ExitStack() as stack:
+        with serving(shell.folder / "aiograph.db", old) as http:
+            made = http.post("/assistants", json={"graph_id": "typed"}).json()["assistant_id"]
+            http.patch(f"/assistants/{made}", json={"name": "second"})
+            run = {"assistant_id": made, "input": {"amount": 1}}
+            for thread in ("t", "waits", "deleted"):
+                http.post("/threads", json={"thread_id": thread, "ttl": {"ttl": 10**6}})
+            for path in ("/runs/crons", "/threads/t/runs/crons", "/threads/deleted/runs/crons"):
+                http.post(path, json={**run, "schedule": "0 0 29 2 *"}).raise_for_status()
+            for thread in ("t", "deleted"):
+                http.post(f"/threads/{thread}/runs/wait", json=run)
+            later = {**run, "input": {"amount": 5}, "after_seconds": 3600}
+            later = http.post("/threads/t/runs", json=later).json()["run_id"]
+            waits = {"assistant_id": "waits", "input": {}, "config": {"configurable": {"model": "small"}}}
+            http.post("/threads/waits/runs/wait", json=waits)
+            http.put("/store/items", json={"namespace": ["notes"], "key": "k", "value": {"n": 1}})
+            http.app.saver.delete_thread("deleted")
+            http.app.saver.backup(shell.folder / "same.db")
+        with serving(shell.folder / "same.db", old) as http:
+            before = shown()
+        assert [len(before[name]) for name in ("versions", "crons", "runs")] == [2, 2, 2]
+        assert shell("copy", "--to", url) == "Copied 2 threads, 1 assistant, 2 crons and 1 store item.\n"
+        assert shell("copy", "--to", url) == "Copied 0 threads.\n"
+        shell("copy", "--db", url, "--to", "back.db")
+        for db in (url, shell.folder / "back.db"):
+            with serving(db, new) as http, Clock() as clock:
+                assert shown() == before
+                assert http.get(f"/assistants/{made}", headers={"x-user": "bob"}).status_code == 404
+                clock.advance(7200)
+                assert http.get(f"/threads/t/runs/{later}/join").json() == {"amount": 10}
+                http.post("/threads/waits/events", json={"name": "go", "value": "went"})
+                while len(found := http.get("/threads/waits/runs").json()) < 2:
+                    pass
+                woken = http.get(f"/threads/waits/runs/{found[0]['run_id']}/join")
+                assert woken.json() == {"log": ["went", "small"]}
+        with serving(shell.folder / "taken.db", new) as http:
+            http.post(
+                "/assistants", json={"graph_id": "typed", "assistant_id": made}, headers={"x-user": "bob"}
+            )
     assert "Another caller" in shell.refused("copy", "--to", "taken.db", code=1)
     assert shell.json("threads", "--db", "taken.db") == []
 

@@ -8,6 +8,7 @@ from langgraph_sdk.errors import NotFoundError
 
 from aiograph.cache.sqlite import SqliteCache
 from aiograph.checkpoint import open_saver
+from tests.cli.commands import Shell
 from tests.postgres_server import execute, shared_server
 from tests.server import graphs
 from tests.server.running import everything, in_process
@@ -27,7 +28,13 @@ def old_url():
     return url
 
 
-@pytest.mark.parametrize("old", ["old_file", "old_url"])
+@pytest.fixture
+def old_copied(old_file, tmp_path):
+    Shell(tmp_path)("copy", "--db", old_file, "--to", url := shared_server().new_database())
+    return url
+
+
+@pytest.mark.parametrize("old", ["old_file", "old_url", "old_copied"])
 async def test_threads_runs_events_and_the_store(old, request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("gate").touch()

@@ -13,7 +13,7 @@ from aiograph._inspection.history import History
 from aiograph._waits import run_blocking
 from aiograph.cli._databases import (
     check_readable,
-    copy_threads,
+    copy_all,
     equip,
     find_thread,
     open_db,
@@ -183,7 +183,7 @@ def import_(file: str, *threads: str, db: Db = DEFAULT_DB, json: Json = False) -
 
 
 def copy(*, to: str, db: Db = DEFAULT_DB, json: Json = False) -> None:
-    """Copy all threads to another database. Those that it has already are skipped.
+    """Copy all threads, the store and a server's data to another database. What that has is skipped.
 
     Parameters
     ----------
@@ -194,8 +194,9 @@ def copy(*, to: str, db: Db = DEFAULT_DB, json: Json = False) -> None:
     with open_db(db, read_only=True) as source, open_db(to, create=True) as target:
         check_readable(source)
         check_readable(target)
-        copied = copy_threads(source, target)
+        copied, others = copy_all(source, target)
     if json:
         print_json(copied)
     else:
-        print(f"Copied {counted(len(copied), 'thread')}.")
+        *first, last = counted(len(copied), "thread"), *(counted(n, kind) for kind, n in others.items() if n)
+        print(f"Copied {', '.join(first)} and {last}." if first else f"Copied {last}.")
