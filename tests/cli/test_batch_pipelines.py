@@ -15,6 +15,7 @@ from tests.cli.commands import graph
 from tests.cli.graphs import invoices
 
 DAY = date(2026, 11, 2)
+WEST = timezone(timedelta(hours=-11))
 
 
 @pytest.fixture
@@ -68,6 +69,27 @@ def read(tmp_path):
         ("at", "2.30 PM", None, time(14, 30)),
         ("sent", "46328", None, "count of days"),
         ("at", "2:30 pm", None, time(14, 30)),
+        *(
+            (key, day + text, None, "could be a range of times, or one time in the zone UTC-11:00")
+            for key, day in (("at", ""), ("sent", "2 Nov 2026 "), ("sent", "2026-11-02 "))
+            for text in ("10:00-11:00", "10:00-11", "9:30 am -11:00")
+        ),
+        ("sent", "02.11.2026 10.00-11.00", None, "write the zone as in 10:00 UTC-11:00"),
+        ("sent", "2 Nov 2026 1000-1100", None, "could be a range of times"),
+        ("at", "22:00-00:00", None, "could be a range of times"),
+        *(
+            (key, day + text, None, "has more than one time")
+            for key, day in (("at", ""), ("sent", "2 Nov 2026 "))
+            for text in ("9am-5pm", "10:00 - 11:00", "10:00 to 11:00", "10:00, 11:00", "10:00-11:00+01:00")
+        ),
+        *(
+            ("at", text, None, time(10, tzinfo=WEST))
+            for text in ("10:00 UTC-11:00", "10:00:00-11:00", "10:00:00 AM -11:00", "10:00 -1100")
+        ),
+        *(
+            ("sent", text, None, datetime(2026, 11, 2, 10, tzinfo=WEST))
+            for text in ("2026-11-02T10:00-11:00", "2026-11-02 10:00:00-11", "20261102T100000-1100")
+        ),
     ],
 )
 def test_dates_are_read_as_people_write_them(read, key, text, order, expected):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from typing import Literal
 
@@ -14,6 +15,17 @@ _NUMBERS = re.compile(r"(?<![\d:])(\d{1,4}) ?([-/.]) ?(\d{1,2}) ?\2 ?(\d{1,4})(?
 _FILLERS = datetime(2000, 1, 1), datetime(2004, 3, 2)
 """What a text leaves out comes from these, so two readings differ if it does."""
 _LONGEST = 100
+_HALF = r"[ ]?[ap]\.?m\b\.?"
+_CLOCK = re.compile(rf"\d\d?(?::\d\d){{1,2}}|(?<![\d:])\d\d?{_HALF}", re.IGNORECASE)
+_ZONE = re.compile(
+    rf"""(?:UTC|GMT|Z)(?![a-z])(?:\ ?[-+][\d:]+)?
+    | \+\d[\d:]*
+    # A minus begins an offset only where the end of a range would be written otherwise.
+    | (?P<time>(?::\d\d:\d\d|\d{{6}})(?:[.,]\d+)?(?:{_HALF})?|\dT\d\d:?\d\d)
+      \ ?-\d\d?(?::?\d\d)?(?![\d:])
+    | (?P<short>:\d\d(?:{_HALF})?)\ ?-\d{{4}}""",
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
 def read_moment(text: str, kind: type, order: DateOrder | None) -> date | time:
@@ -85,16 +97,36 @@ def _in_words(text: str, order: DateOrder | None) -> datetime:
 
 
 def _parse(text: str, filler: datetime, *, year_first: bool = False) -> datetime:
-    text = re.sub(r"(?:UTC|GMT) ?(?=[-+]\d)", "", text)  # dateutil would turn the sign of GMT+1 round.
-    text = re.sub(r"(?<![\d.:])(\d\d?)\.(\d\d)(?![\d.])", r"\1:\2", text)  # And drop the minutes of 2.30 pm.
-    try:
-        if len(text) <= _LONGEST:
-            return parser.parse(text, default=filler, yearfirst=year_first, tzinfos=_zone)
-    except _UnknownZone as zone:
-        raise ValueError(f"names the time zone {zone}. Write its offset instead, such as +01:00") from None
-    except (ValueError, ArithmeticError):
-        pass
-    raise ValueError("cannot be read as a date or time, such as 2026-11-02 14:30 or 2 Nov 2026")
+    text = re.sub(
+        r"(?<![\d.:])(\d\d?)\.(\d\d)(?![\d.])", r"\1:\2", text
+    )  # Or 2.30 pm would lose its minutes.
+    plain = re.sub(r"(?:UTC|GMT) ?(?=[-+]\d)", "", text)  # dateutil would turn the sign of GMT+1 round.
+    found = None
+    if len(text) <= _LONGEST:
+        try:
+            with suppress(ValueError, ArithmeticError):
+                found = parser.parse(plain, default=filler, yearfirst=year_first, tzinfos=_zone)
+        except _UnknownZone as zone:
+            raise ValueError(
+                f"names the time zone {zone}. Write its offset instead, such as +01:00"
+            ) from None
+        _refuse_several_times(text, found)
+    if found is None:
+        raise ValueError("cannot be read as a date or time, such as 2026-11-02 14:30 or 2 Nov 2026")
+    return found
+
+
+def _refuse_several_times(text: str, found: datetime | None) -> None:
+    """dateutil takes the end of 10:00-11:00 for a zone, and keeps only the last time of 10:00, 11:00."""
+    rest, zones = _ZONE.subn(r"\g<time>\g<short> ", text)
+    took_a_zone = found is not None and found.tzinfo is not None and not zones
+    if found is not None and took_a_zone and not re.search(rf"-[\d:]+{_HALF}", text, re.IGNORECASE):
+        raise ValueError(
+            f"could be a range of times, or one time in the zone {found.tzinfo}. Give a range's start and end "
+            f"a key each, or write the zone as in {found:%H:%M} {found.tzinfo}"
+        )
+    if took_a_zone or len(_CLOCK.findall(rest)) > 1:
+        raise ValueError("has more than one time, but its key takes one. Give each time a key of its own")
 
 
 class _UnknownZone(Exception):
