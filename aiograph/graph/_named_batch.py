@@ -86,12 +86,13 @@ class NamedBatch:
                     raise TypeError(f"key= must return a string or a whole number, not {key!r:.100}.")
                 which += f", {key!r},"
             own = item_config(self._name, index, digest_of(input), key)
-            return await self._bring_up_to_date(input, merge_configs(self._config, own))
+            return await self.bring_up_to_date(input, merge_configs(self._config, own))
         except Exception as error:
             add_note(error, f"In {which} of the batch {self._name!r}")
             raise
 
-    async def _bring_up_to_date(self, input: Any, config: Any) -> Any:
+    async def bring_up_to_date(self, input: Any, config: Any) -> Any:
+        """The result of the item whose thread `config` names."""
         thread_id, node, today = thread_of(config), self._choice.rerun_from, self._today
         if self._choice.only_failed:
             info = await self._plan.saver.aget_thread(thread_id)
@@ -116,13 +117,16 @@ class NamedBatch:
         ran = await past.nodes_run(start)
         stale = {name: made.code[name] for name in ran if made.code.get(name) not in (None, code.get(name))}
         if names := [name for name in stale if name in self._plan.nodes]:
-            warnings.warn(
-                f"The code of {', '.join(map(repr, names))} has changed since results of the batch "
-                f"{self._name!r} were made. They are kept. To make them again, pass rerun_from={names[0]!r}.",
-                StaleResultsWarning,
-                stacklevel=1,
-            )
+            self.tell_of_changes(names)
         return made._replace(code={**code, **stale})
+
+    def tell_of_changes(self, nodes: list[str]) -> None:
+        warnings.warn(
+            f"The code of {', '.join(map(repr, nodes))} has changed since results of the batch "
+            f"{self._name!r} were made. They are kept. To make them again, pass rerun_from={nodes[0]!r}.",
+            StaleResultsWarning,
+            stacklevel=1,
+        )
 
     async def _rerun(self, past: Past, start: Checkpoint, config: Any, made: Making) -> Any:
         if start.id == past.newest_id:  # Naming the newest checkpoint would only continue it.

@@ -134,11 +134,116 @@ def test_columns_are_carried_into_output_and_error_lines(shell, read, name):
 def test_a_batch_stops_at_its_budget_and_goes_on_without_paying_twice(shell):
     (shell.folder / "in.csv").write_text("id\na\nb\nc\nd\n")
     command = "batch", graph("invoices"), "in.csv", "--output", "out", "--concurrency", 1, "--budget", 500
-    assert "needs --db" in shell.refused(*command)
     assert shell(*command, "--db", "t.db", code=3) == "4 rows: 2 done, 0 failed, 2 left.\n"
     assert shell.err.count("checked") == 5 and "budget of 500 total_tokens is spent" in shell.err
     assert shell(*command, "--db", "t.db") == "4 rows: 4 done, 0 failed.\n"
     assert shell.err.count("checked") == 3
+
+
+def test_a_budget_without_a_database_keeps_its_work_in_the_default_one(shell):
+    (shell.folder / "in.csv").write_text("id\na\nb\n")
+    command = "batch", graph("invoices"), "in.csv", "--output", "out", "--concurrency", 1
+    assert shell(*command, "--budget", 300, code=3) == "2 rows: 1 done, 0 failed, 1 left.\n"
+    assert shell.err.count("checked") == 3 and "aiograph.db" in shell.err
+    assert shell(*command) == "2 rows: 2 done, 0 failed.\n"
+    assert shell.err.count("checked") == 1
+
+
+STAGES = """
+from typing import TypedDict
+from aiograph import START, StateGraph
+from aiograph.config import record_usage
+
+class Document(TypedDict, total=False):
+    text: str
+    summary: str
+
+def read(state):
+    print("ran read", state["text"])
+
+def summarise(state):
+    print("ran summarise", state["text"])
+    record_usage(total_tokens=1)
+    return {"summary": "PROMPT " + state["text"][1]}
+
+graph = StateGraph(Document).add_sequence([read, summarise]).add_edge(START, "read")
+"""
+
+
+@pytest.fixture
+def stages(shell, monkeypatch):
+    """Runs a batch on these lines of a table, and gives the nodes that ran."""
+
+    def run(rows, *flags, prompt="old", code=0):
+        (shell.folder / "stages.py").write_text(STAGES.replace("PROMPT", prompt))
+        (shell.folder / "in.csv").write_text("\n".join(["id,text", *rows.split()]))
+        shell("batch", "stages.py:graph", "in.csv", "--output", "out", "--concurrency", 1, *flags, code=code)
+        return [line[4:] for line in shell.err.splitlines() if line.startswith("ran ")]
+
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    return run
+
+
+def output(shell):
+    lines = sorted(map(json.loads, (shell.folder / "out").read_bytes().splitlines()), key=lambda x: x["row"])
+    return [(x["row"], x["line"], x.get("key"), x.get("output", {}).get("summary")) for x in lines]
+
+
+def test_with_a_key_only_new_and_changed_rows_run(shell, stages):
+    stages("1,aa 2,bb 3,cc", "--key", "id")
+    ran = stages("0,zz 3,cc ,nn 1,aa 2,BB", "--key", "id", code=1)
+    assert ran == ["read zz", "summarise zz", "read BB", "summarise BB"]
+    assert "Its 'id' is '', but --key needs" in shell.err and "Left out" not in shell.err
+    expected = [(1, 2, "0", "old z"), (2, 3, "3", "old c"), (3, 4, None, None)]
+    expected += [(4, 5, "1", "old a"), (5, 6, "2", "old B")]
+    assert output(shell) == expected
+    for rows, flags, named in (
+        ("1,aa 2,BB 3,cc", ["--key", "id"], "a result for the key '0', which no row has"),
+        ("0,zz 0,yy", ["--key", "id"], "lines 2 and 3 both have the key '0'"),
+        ("0,zz", ["--key", "ib"], "--key names 'ib'"),
+        ("0,zz", [], "was written with --key"),
+    ):
+        assert stages(rows, *flags, code=2) == [] and named in shell.err
+    assert output(shell) == expected and not [*shell.folder.glob("out.*")]
+
+
+def test_a_key_is_the_same_from_a_table_and_from_json(tmp_path):
+    for name, text in (("in.csv", "Ref,days\n7,1"), ("in.jsonl", '{"Ref": 7, "days": 1}')):
+        (tmp_path / name).write_text(text)
+        (row,) = Source(tmp_path / name, invoices, None, Habits(), key="Ref").rows()
+        assert (row.key, row.carried, row.input) == ("7", {}, {"days": 1})
+
+
+@pytest.mark.parametrize("key", [(), ("--key", "id")])
+def test_a_finished_batch_runs_again_from_a_node_and_pays_once(shell, stages, key):
+    rows, flags = "1,aa 2,bb 3,cc", ("--db", "rows.db", *key)
+    stages(rows, *flags)
+    rerun = *flags, "--rerun-from", "summarise"
+    assert stages(rows, *rerun, "--budget", 1, prompt="new", code=3) == ["summarise aa"]
+    assert stages(rows, *rerun, prompt="new") == ["summarise bb", "summarise cc"]
+    assert stages(rows, *rerun, prompt="new") == []
+    assert [line[3] for line in output(shell)] == ["new a", "new b", "new c"]
+
+
+def test_a_rerun_that_cannot_be_made_changes_nothing(shell, stages):
+    stages("1,aa")
+    before = output(shell)
+    for flags, named in (
+        (["sumarise"], "Did you mean 'summarise'"),
+        (["summarise"], "There is no database"),
+    ):
+        assert stages("1,aa", "--rerun-from", *flags, code=2) == [] and named in shell.err
+    shell("run", "stages.py:graph", "--input", '{"text": "other"}')
+    assert stages("1,aa", "--rerun-from", "summarise", code=2) == []
+    assert "has none for the row at line 2" in shell.err and output(shell) == before
+
+
+def test_only_the_failed_rows_run(shell, stages):
+    stages("1,aa 2,b", "--db", "rows.db", code=1)
+    rows, flags = "1,aa 2,b 3,cc", ("--db", "rows.db", "--only-failed")
+    assert stages(rows, *flags, code=3) == ["summarise b"]
+    assert stages(rows, *flags, "--rerun-from", "read", code=3) == ["read b", "summarise b"]
+    assert shell.out == "3 rows: 1 done, 1 failed, 1 left.\n"
 
 
 def test_a_run_stops_at_its_budget(shell):

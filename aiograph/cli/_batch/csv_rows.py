@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import re
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any, TextIO
 
@@ -23,9 +23,12 @@ Lines = Iterable[tuple[int, str]]
 
 
 def read_table(
-    file: TextIO, hints: Mapping[str, Any] | None, habits: Habits, carry: Sequence[str], unused: set[str]
+    file: TextIO, hints: Mapping[str, Any] | None, habits: Habits, carry: Mapping[str, str], unused: set[str]
 ) -> Iterator[Row]:
-    """`hints` has the type of each key. Columns that are no key are added to `unused`."""
+    """`hints` has the type of each key. `carry` has the flag that names each column to carry.
+
+    Columns that are neither are added to `unused`.
+    """
     csv.field_size_limit(ROW_LIMIT + 1)
     keys = {_plain(key): key for key in hints or ()}
     head = [*islice((pair for pair in numbered_lines(file) if pair[1].strip(" \n" + _DELIMITERS)), _HEAD)]
@@ -38,7 +41,7 @@ def read_table(
     for key, count in Counter(filter(None, columns)).items():
         if count > 1:
             raise CommandError(f"{file.name} has {count} columns for the key {key!r}. Rename all but one.")
-    places = {name: _place_of(name, header, file) for name in carry}
+    places = {name: _place_of(name, flag, header, file) for name, flag in carry.items()}
     unused.update(
         name for at, name in enumerate(header) if name and not columns[at] and at not in places.values()
     )
@@ -73,13 +76,13 @@ def read_table(
             yield read._replace(carried={name: carried(read, cells, at) for name, at in places.items()})
 
 
-def _place_of(name: str, header: list[str], file: TextIO) -> int:
+def _place_of(name: str, flag: str, header: list[str], file: TextIO) -> int:
     places = [at for at, each in enumerate(header) if each == name]
     places = places or [at for at, each in enumerate(header) if _plain(each) == _plain(name)]
     if len(places) != 1:
         fix = "Rename all but one." if places else suggest(name, filter(None, header))
         count = len(places) or "no"
-        raise CommandError(f"--carry names {name!r}, but {file.name} has {count} such columns. {fix}")
+        raise CommandError(f"{flag} names {name!r}, but {file.name} has {count} such columns. {fix}")
     return places[0]
 
 

@@ -122,8 +122,8 @@ def _refuse_several_times(text: str, found: datetime | None) -> None:
     took_a_zone = found is not None and found.tzinfo is not None and not zones
     if found is not None and took_a_zone and not re.search(rf"-[\d:]+{_HALF}", text, re.IGNORECASE):
         raise ValueError(
-            f"could be a range of times, or one time in the zone {found.tzinfo}. Give a range's start and end "
-            f"a key each, or write the zone as in {found:%H:%M} {found.tzinfo}"
+            f"could be a range of times, or one time in the zone {found.tzinfo}. Give a range's start and "
+            f"end a key each, or write the zone as in {found:%H:%M} {found.tzinfo}"
         )
     if took_a_zone or len(_CLOCK.findall(rest)) > 1:
         raise ValueError("has more than one time, but its key takes one. Give each time a key of its own")

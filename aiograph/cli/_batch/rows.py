@@ -26,6 +26,8 @@ class Row(NamedTuple):
     """The columns that its line in the output repeats."""
     written: Any = None
     """For JSON, the input as it identifies the row: before its values were given their keys' types."""
+    key: str | None = None
+    """What identifies it wherever it stands, if a column for that is named."""
 
     @property
     def digest(self) -> str:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+import shlex
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import aclosing
 from typing import Any
 
@@ -17,21 +18,44 @@ from aiograph.cli._loading import Graph
 from aiograph.cli._printing import brief, print_traceback, tell
 from aiograph.cli._running import new_runner, spent
 from aiograph.errors import BudgetExceededError, ClaimLostError
-from aiograph.graph._batch_history import REQUEST_KEY
-from aiograph.graph._named_batch import item_config
+from aiograph.graph._named_batch import Choice, NamedBatch, item_config
 from aiograph.graph._shapes import printable
 from aiograph.limits import Budget
+from aiograph.types import Interrupt
 
 _REPORTED = 20
+
+
+class _Named(NamedBatch):
+    _has_told = False
+
+    def tell_of_changes(self, nodes: list[str]) -> None:
+        if not self._has_told:
+            self._has_told = True
+            tell(
+                f"The code of {', '.join(map(repr, nodes))} has changed since rows ran it. Their work is "
+                f"kept. To do it again, pass --rerun-from {shlex.quote(nodes[0])}."
+            )
+
+
+def _paused(questions: Sequence[Interrupt[Any]], fix: str) -> dict[str, Any]:
+    why = f"It asks {brief([question.value for question in questions])}" if questions else "It paused"
+    return {"error": {"type": "Paused", "message": f"{why}. {fix}."}}
 
 
 class BatchRunner:
     def __init__(
         self, graph: Graph, results: Results, config: Any, context: Any, budget: Budget | None
     ) -> None:
-        self._budget = budget
-        self._graph, self._results, self._config, self._context = graph, results, config, context
-        self._board = Board(results.total - results.done - results.failed, is_batch=True)
+        self._graph, self._results, self._config = graph, results, config
+        self._board = Board(results.to_run, is_batch=True)
+        self._options = {"context": context, "budget": budget}
+        self._named = None
+        if graph.checkpointer is not None:
+            choice = Choice(None, False, results.wanted.rerun_from)
+            self._named = _Named(
+                graph, results.name, config, {**self._options, "_observers": (self._board,)}, choice
+            )
         self._has_shown_traceback = False
 
     def run(self, rows: Iterable[Row], concurrency: int) -> None:
@@ -51,7 +75,7 @@ class BatchRunner:
     async def _run(self, rows: Iterable[Row], concurrency: int) -> None:
         async def waiting() -> AsyncIterator[tuple[int, Row]]:
             for number, row in enumerate(rows, 1):
-                if not self._results.has(number):
+                if self._results.wants(number):
                     yield number, row
                 elif number % 1000 == 0:
                     await asyncio.sleep(0)  # So that Ctrl-C is heard.
@@ -63,6 +87,8 @@ class BatchRunner:
 
     async def _run_row(self, number: int, row: Row) -> None:
         line: dict[str, Any] = {"row": number, "line": row.line, "input_hash": row.digest}
+        if row.key is not None:
+            line["key"] = row.key
         if row.carried:
             line["input"] = row.carried
         if row.problem is not None:
@@ -71,7 +97,7 @@ class BatchRunner:
             config = self._config
             if self._graph.checkpointer is not None:
                 config = merge_configs(
-                    config, item_config(self._results.name, number - 1, line["input_hash"])
+                    config, item_config(self._results.name, number - 1, line["input_hash"], row.key)
                 )
                 line["thread_id"] = config["configurable"]["thread_id"]
             try:
@@ -87,21 +113,23 @@ class BatchRunner:
         self._count(line)
 
     async def _call(self, input: Any, config: Any, thread_id: str | None) -> dict[str, Any]:
-        saver = self._graph.checkpointer
-        options: dict[str, Any] = {"context": self._context, "budget": self._budget}
-        if thread_id is not None:
-            assert isinstance(saver, BaseCheckpointSaver)
-            # A thread that `resume` or the inspector has taken to its end only has to give its result.
-            if self._results.is_continued and (info := await saver.aget_thread(thread_id)):
-                input = None if info.status == "done" else input
-            options["request_key"] = None if input is None else REQUEST_KEY
-        call = GraphCall(self._graph, config, options, board=self._board)
+        saver, results = self._graph.checkpointer, self._results
+        if self._named is None or not isinstance(saver, BaseCheckpointSaver):
+            return await self._invoke(input, config, "With --db it could be resumed")
+        fix = "Resume its thread, then pass --retry-failed"
+        may_be_done = results.is_continued and not results.wanted.rerun_from
+        # A thread that `resume` or the inspector has taken to its end only has to give its result.
+        if may_be_done and (info := await saver.aget_thread(thread_id)) and info.status == "done":
+            return await self._invoke(None, config, fix)
+        output = await self._named.bring_up_to_date(input, config)
+        if (info := await saver.aget_thread(thread_id)) and info.status == "paused":
+            return _paused((await self._graph.aget_state(config)).interrupts, fix)
+        return {"output": output}
+
+    async def _invoke(self, input: Any, config: Any, fix: str) -> dict[str, Any]:
+        call = GraphCall(self._graph, config, self._options, board=self._board)
         output = await call.invoke(input)
-        if call.status != "paused":
-            return {"output": output}
-        why = f"It asks {brief([q.value for q in call.interrupts])}" if call.interrupts else "It paused"
-        fix = "Resume its thread, then pass --retry-failed" if thread_id else "With --db it could be resumed"
-        return {"error": {"type": "Paused", "message": f"{why}. {fix}."}}
+        return _paused(call.interrupts, fix) if call.status == "paused" else {"output": output}
 
     def _count(self, line: dict[str, Any]) -> None:
         if (error := line.get("error")) is None:

@@ -21,6 +21,7 @@ from aiograph.cli._values import input_keys
 _PEEK = 1 << 16
 _NAMED = 12
 _DEPTH = 100
+_LONGEST_KEY = 200
 _BINARY = {
     b"PK\3\4": "a workbook",
     b"\xd0\xcf\x11\xe0": "a workbook",
@@ -31,12 +32,20 @@ _BINARY = {
 
 class Source:
     def __init__(
-        self, path: Path, graph: Graph, encoding: str | None, habits: Habits, carry: Sequence[str] = ()
+        self,
+        path: Path,
+        graph: Graph,
+        encoding: str | None,
+        habits: Habits,
+        carry: Sequence[str] = (),
+        key: str | None = None,
     ) -> None:
         if not path.is_file():
             raise CommandError(f"There is no file {path}. A batch reads its input twice, so not from a pipe.")
-        self._path, self._habits, self._carry = path, habits, carry
-        self._absent = {*carry}
+        self._path, self._habits, self._shown, self._key = path, habits, carry, key
+        self._carry = dict.fromkeys(carry, "--carry") | ({} if key is None else {key: "--key"})
+        """The columns to read whether or not the graph takes them, each with the flag that names it."""
+        self._absent = {*self._carry}
         """The names to carry that no row has had so far."""
         schema, keys = plan_of(graph).schema, input_keys(graph)
         self._hints = None if keys is None else {k: schema.keys[schema.aliases.get(k, k)] for k in keys}
@@ -60,10 +69,11 @@ class Source:
             with self._path.open(encoding=self._encoding, errors="surrogateescape") as file:
                 for row in self._read(file):
                     self._last = row
-                    yield self._finished(row)
+                    yield self._keyed(self._finished(row))
                 if self._absent and self._last.line:
+                    name = min(self._absent)
                     raise CommandError(
-                        f"--carry names {min(self._absent)!r}, which no row of {self._path} has."
+                        f"{self._carry[name]} names {name!r}, which no row of {self._path} has."
                     )
         except UnicodeError:
             raise CommandError(
@@ -91,6 +101,21 @@ class Source:
         values = {**given, **checked.input} if isinstance(checked.input, dict) else given
         carried = {name: values.get(name) for name in self._carry}
         return checked._replace(carried=None if _is_deep(carried) else carried)
+
+    def _keyed(self, row: Row) -> Row:
+        """A key is text, so that 7 in JSON and 7 in a table are the same."""
+        if self._key is None:
+            return row
+        read = row.carried or {}
+        value, row = read.get(self._key), row._replace(carried=read and {n: read[n] for n in self._shown})
+        key = "" if value is None or isinstance(value, list | dict) else str(value)
+        if key and key.isprintable() and len(key) <= _LONGEST_KEY:
+            return row._replace(key=key)
+        problem = (
+            f"Its {self._key!r} is {value!r:.60}, but --key needs a number, or printable text of 1 to "
+            f"{_LONGEST_KEY} characters."
+        )
+        return row._replace(input=None, problem=row.problem or problem)
 
     def _checked(self, row: Row) -> Row:
         keys = self._hints

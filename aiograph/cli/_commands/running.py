@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
+from aiograph._facade import plan_of
 from aiograph._inspection.history import History
+from aiograph._suggest import suggest
 from aiograph._waits import run_blocking
 from aiograph.checkpoint._records import new_id
 from aiograph.checkpoint.base import threads_of
 from aiograph.cli._batch.cells import Habits
 from aiograph.cli._batch.dates import DateOrder
-from aiograph.cli._batch.results import Results
+from aiograph.cli._batch.results import Results, Wanted, is_in_default_db
 from aiograph.cli._batch.runner import BatchRunner
 from aiograph.cli._batch.source import Source
 from aiograph.cli._databases import check_thread_id, equip, own_saver, position, saver_for
@@ -144,7 +146,10 @@ def batch(
     output: Path,
     db: str | None = None,
     concurrency: int = 16,
+    key: str | None = None,
     retry_failed: bool = False,
+    only_failed: bool = False,
+    rerun_from: str | None = None,
     encoding: str | None = None,
     decimal: Literal[".", ","] | None = None,
     date_order: DateOrder | None = None,
@@ -165,10 +170,17 @@ def batch(
         The JSON Lines file that gets one line for each row.
     db
         A path or URL at which each row gets a thread, so that a stopped row keeps its finished steps.
+        With --budget or --rerun-from, the default is aiograph.db.
     concurrency
         How many rows run at once.
+    key
+        A column or key of the file that identifies each row, so that rows can be inserted, moved and changed.
     retry_failed
         Run the rows that failed last time again.
+    only_failed
+        Run those again, and no other row.
+    rerun_from
+        A node. Each row runs again from the first step that ran it, as after a changed prompt.
     encoding
         The file's encoding, if it is not Unicode, such as cp1252.
     decimal
@@ -184,18 +196,32 @@ def batch(
     allowed = read_budget(budget)
     loaded = load_one(graph, compat=compat)
     settings, given = read_call(loaded, config, context)
-    source = Source(file, loaded, encoding, Habits(decimal, date_order), carry or ())
+    source = Source(file, loaded, encoding, Habits(decimal, date_order), carry or (), key)
+    if rerun_from is not None and rerun_from not in (nodes := plan_of(loaded).nodes):
+        raise CommandError(
+            f"--rerun-from names the unknown node {rerun_from!r}. {suggest(rerun_from, nodes)}"
+        )
     if output.exists() and output.samefile(file):
         raise CommandError("--output is the input file. Choose another.")
     with ExitStack() as stack, redirect_stdout(sys.stderr):
-        if db is None and own_saver(loaded) is None and not is_foreign(loaded.checkpointer):
-            if allowed is not None:
-                raise CommandError("--budget needs --db, so that the rows that it stops keep their work.")
-            loaded = loaded.copy({"checkpointer": None})  # One in memory would grow with every row.
+        has_none = db is None and own_saver(loaded) is None and not is_foreign(loaded.checkpointer)
+        if has_none and allowed is None and rerun_from is None and not is_in_default_db(output):
+            saver, loaded = (
+                None,
+                loaded.copy({"checkpointer": None}),
+            )  # One in memory would grow with every row.
         else:
-            loaded = equip(loaded, stack.enter_context(saver_for(loaded, db, create=True)))
-        results = stack.enter_context(Results(output, keeps_threads=loaded.checkpointer is not None))
-        results.reconcile(source.rows(), retry_failed=retry_failed)
+            saver = stack.enter_context(
+                saver_for(loaded, db, create=rerun_from is None or not output.exists())
+            )
+            loaded = equip(loaded, saver)
+            if has_none:
+                tell(f"The rows' threads are kept in {threads_of(saver).backend.name}")
+        wanted = Wanted(key is not None, retry_failed, only_failed, rerun_from)
+        results = stack.enter_context(
+            Results(output, wanted, saver, in_default_db=has_none and saver is not None)
+        )
+        results.reconcile(source.rows())
         source.remark()
         BatchRunner(loaded, results, settings, given, allowed).run(source.rows(), concurrency)
     left = results.total - results.done - results.failed
