@@ -9,7 +9,6 @@ from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from aiograph._core.hints import Unresolved, fields_of, unwrap
 from aiograph._core.questions import is_by_id, is_for_a_person
 from aiograph._core.schema import builder_of
 from aiograph._core.wiring import Node
@@ -39,6 +38,7 @@ from aiograph._engine.runner import execute, new_run
 from aiograph._engine.snapshots import ThreadReader, shown_values, task_keys
 from aiograph._engine.stream import RETRY, Stream, call_result, check_version, modes_of, with_interrupts
 from aiograph._engine.waking import Wake, look, ringing
+from aiograph._hints import Unresolved, fields_of, unwrap
 from aiograph.checkpoint._records import Checkpoint, RunStatus
 from aiograph.constants import START
 from aiograph.errors import GraphBubbleUp, GraphInterrupt

@@ -9,7 +9,8 @@ from collections.abc import Callable, Container, Iterable
 from typing import Any, get_origin
 
 from aiograph import _foreign
-from aiograph._core.hints import Unresolved, defaults_of, fields_of, is_pydantic, unwrap
+from aiograph._excluded import Field, excluding, has_exclusions
+from aiograph._hints import Unresolved, defaults_of, fields_of, is_pydantic, unwrap
 from aiograph._marks import stamp_of
 from aiograph.constants import END, INTERRUPT, ROOT, START
 from aiograph.managed import Computed, Formerly, IsLastStep, Lifetime, RemainingSteps
@@ -45,16 +46,21 @@ class Schema:
         self.unstored: set[str] = set()
         self.unstorable: set[str] = set()
         """Keys that must not be stored, and that have no default to load as."""
+        self.partly_stored: dict[str, Field] = {}
+        """Keys with an excluded field inside their value, or that are excluded for some values."""
         self.renamed: dict[str, str] = {}
         self.aliases: dict[str, str] = {}
         self._fields = {id(cls): fields_of(cls) for cls in self.classes}
         self.is_root = self._fields[id(self.classes[0])] is None
         if self.is_root:
             self._add_key(ROOT, self.classes[0])
+            if has_exclusions(self.classes[0]):
+                self.partly_stored[ROOT] = Field(self.classes[0], None, False)
         else:
             for cls in self.classes:
                 self._add_class(cls)
         self.writable = frozenset(self.keys)
+        self.stores_all = not (self.unstored or self.partly_stored)
         for old, new in self.renamed.items():
             if old in self.keys:
                 raise ValueError(f"{old!r} is a key and also a former name of {new!r}. Drop one of the two.")
@@ -71,8 +77,11 @@ class Schema:
             for name, info in cls.model_fields.items():
                 if isinstance(alias := info.validation_alias or info.alias, str):
                     self.aliases[alias] = name
-                if info.exclude is True:
-                    (self.unstorable if info.is_required() else self.unstored).add(name)
+        for name, field in excluding(cls).items():
+            if field.info is None or not field.info.exclude:
+                self.partly_stored.setdefault(name, field)
+            else:
+                (self.unstorable if field.is_required and builder_of(cls) else self.unstored).add(name)
 
     def _add_key(self, name: str, hint: Any) -> None:
         (bare, extras), reducer = unwrap(hint), None

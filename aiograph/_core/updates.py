@@ -6,12 +6,12 @@ import dataclasses
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
-from aiograph._core.hints import fields_of, is_pydantic
 from aiograph._core.position import Target, Write
 from aiograph._core.wiring import Router, Wiring
 from aiograph._foreign import adopt
+from aiograph._hints import fields_of, is_pydantic
 from aiograph._suggest import suggest
 from aiograph.constants import END, INTERRUPT, ROOT, START
 from aiograph.errors import InvalidUpdateError, UnknownKeyWarning
@@ -68,12 +68,16 @@ def check_commands_from_below(wiring: Wiring, name: str, commands: Sequence[Comm
         warnings.warn(f"{problem} Only the last is kept. {fix}", RuntimeWarning, stacklevel=1)
 
 
+def is_pairs(update: Any) -> TypeGuard[Sequence[Write]]:
+    return isinstance(update, list | tuple) and all(
+        isinstance(pair, tuple) and len(pair) == 2 and isinstance(pair[0], str) for pair in update
+    )
+
+
 def command_writes(wiring: Wiring, command: Command[Any], writer: str) -> list[Write]:
     """A command's `update`, which may also be a list of (key, value) pairs."""
     update = command.update
-    if isinstance(update, list | tuple) and all(
-        isinstance(pair, tuple) and len(pair) == 2 and isinstance(pair[0], str) for pair in update
-    ):
+    if is_pairs(update):
         if not wiring.schema.is_root:
             return _known(wiring, update, writer, wiring.schema.writable)
         if all(key == ROOT for key, _ in update):

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from aiograph._core.position import EMPTY, Finished, Outcome, Position, with_due
+from aiograph._core.position import EMPTY, Finished, Outcome, Position, Write, with_due
 from aiograph._core.schema import Schema, Values
-from aiograph._core.step import replayed
+from aiograph._core.step import OWN_WRITES, replayed
+from aiograph._core.updates import is_pairs
 from aiograph._core.wiring import Join, Wiring
+from aiograph._excluded import LEFT_OUT
 from aiograph._marks import fold_of
 from aiograph.checkpoint._records import (
     UNREDUCED,
@@ -25,8 +29,8 @@ from aiograph.checkpoint._records import (
     new_id,
 )
 from aiograph.constants import START
-from aiograph.errors import CheckpointNotFoundError, UnstorableValueError
-from aiograph.types import Interrupt, Send
+from aiograph.errors import CheckpointNotFoundError, StorageError, UnstorableValueError
+from aiograph.types import Command, Interrupt, Send
 
 if TYPE_CHECKING:
     from aiograph.checkpoint._log import ThreadLog
@@ -154,7 +158,7 @@ class Recorder:
         assert self.checkpoint is not None
         self._append()
         values = current_values(self._schema, self._journal.recorded(), self.checkpoint.metadata)[0]
-        return {**values, **{k: v for k, v in position.values.items() if k in self._schema.unstored}}
+        return with_unstored(self._schema, values, position.values)
 
     def _append(self, *entries: Entry) -> None:
         if entries or self._input:
@@ -166,19 +170,19 @@ class Recorder:
     ) -> Checkpoint:
         names: list[str] = []
         sends: list[Send] = []
-        unstored = self._schema.unstored
+        stores_all = self._schema.stores_all
         for _, key, send, _ in position.due:
             if send is None:
                 names.append(key)
             else:
-                sends.append(self._storable_send(send) if unstored else send)
+                sends.append(send if stores_all else self._storable(send))
         values = position.values
         return Checkpoint(
             id or new_id(),
             None if parent is None else parent.id,
             position.step - 1,
             source,
-            self._values(values, position.hidden) if unstored or position.hidden else values,
+            values if stores_all and not position.hidden else self._values(values, position.hidden),
             names,
             sends or (),
             [(j.target.name, sorted(j.sources), sorted(arrived)) for j, arrived in position.joins.items()]
@@ -191,26 +195,45 @@ class Recorder:
         )
 
     def _values(self, values: Values, hidden: Mapping[str, Any]) -> Values:
-        return {**self._storable(values), **hidden}
+        if self._schema.stores_all:
+            return {**values, **hidden}
+        own = {OWN_WRITES: self._storable_writes(hidden[OWN_WRITES])} if OWN_WRITES in hidden else {}
+        return {**self._storable(values), **hidden, **own}
 
-    def _storable(self, state: Any) -> Any:
-        unstored = self._schema.unstored
-        return {k: v for k, v in state.items() if k not in unstored} if type(state) is dict else state
+    def _storable_writes(self, writes: Iterable[Write]) -> list[Write]:
+        unstored, partly = self._schema.unstored, self._schema.partly_stored
+        kept = ((k, partly[k].stored(v) if k in partly else v) for k, v in writes if k not in unstored)
+        return [write for write in kept if write[1] is not LEFT_OUT]
 
-    def _storable_send(self, send: Send) -> Send:
-        arg = send.arg
-        if type(arg) is dict and arg.get("__type") == "tool_call_with_context":
-            arg = {**arg, "state": self._storable(arg["state"])}
-        return Send(send.node, self._storable(arg), timeout=send.timeout)
+    def _storable(self, value: Any) -> Any:
+        """A state, or a `Send` or `Command` that holds one, without what is not to be stored."""
+        if isinstance(value, Send):
+            return Send(value.node, self._storable(value.arg), timeout=value.timeout)
+        if isinstance(value, Command):
+            goto = value.goto
+            goto = [*map(self._storable, goto)] if isinstance(goto, list | tuple) else self._storable(goto)
+            pairs = value.update if is_pairs(value.update) else None
+            update = self._storable(value.update) if pairs is None else self._storable_writes(pairs)
+            return replace(value, update=update, goto=goto)
+        if type(value) is dict and value.get("__type") == "tool_call_with_context":
+            return {**value, "state": self._storable(value["state"])}
+        return dict(self._storable_writes(value.items())) if type(value) is dict else value
+
+    def _storable_commands(self, parts: Any) -> Any:
+        if type(parts) is not list:
+            return parts
+        return [self._storable(part) if isinstance(part, Command) else part for part in parts]
 
     def _record(self, key: str, outcome: Outcome) -> TaskRecord:
         status, writes, goto, routes, started_at, finished_at, notes, result, asked, at, answers, errors = (
             outcome
         )
         targets = [*goto, *routes] if routes else goto
-        if unstored := self._schema.unstored:
-            writes = writes and [write for write in writes if write[0] not in unstored]
-            targets = [each if isinstance(each, str) else self._storable_send(each) for each in targets]
+        if not self._schema.stores_all:
+            writes, targets = writes and self._storable_writes(writes), [*map(self._storable, targets)]
+            result = self._storable_commands(result)
+            if "parent" in notes:
+                notes = {**notes, "parent": self._storable_commands(notes["parent"])}
         return TaskRecord(
             key,
             status,
@@ -224,6 +247,19 @@ class Recorder:
             started_at,
             finished_at,
         )
+
+
+def with_unstored(schema: Schema, stored: Values, live: Values) -> Values:
+    """`stored`, with what storing left out of `live`. A key that has since changed stays as it was stored."""
+    from aiograph.checkpoint._codec.encode import dumps
+
+    values = {**stored, **{key: value for key, value in live.items() if key in schema.unstored}}
+    for key in schema.partly_stored.keys() & live.keys():
+        with suppress(StorageError):
+            kept = schema.partly_stored[key].stored(live[key])
+            if kept is LEFT_OUT or (key in stored and dumps(kept) == dumps(stored[key])):
+                values[key] = live[key]
+    return values
 
 
 def position_of(wiring: Wiring, saved: Saved) -> Position:

@@ -10,7 +10,7 @@ from aiograph._core import waits
 from aiograph._core.copies import afresh
 from aiograph._core.position import Position
 from aiograph._core.questions import with_answers
-from aiograph._engine.recorder import Recorder, position_of
+from aiograph._engine.recorder import Recorder, position_of, with_unstored
 from aiograph._engine.run import Run
 from aiograph.checkpoint._records import Alarm, Taken, WakeEntry
 from aiograph.errors import GraphDrained
@@ -54,9 +54,9 @@ async def go_on(run: Run, asked: Sequence[Interrupt[Any]]) -> bool:
     saved = await log.load("", None)  # Without what the paused tasks have changed in place.
     assert saved is not None
     loaded = position_of(plan, saved)
-    unstored = {key: value for key, value in run.position.values.items() if key in plan.schema.unstored}
+    values = with_unstored(plan.schema, loaded.values, run.position.values)
     finished = {due.key: outcome for due, outcome in run.position.finished()}
-    loaded = loaded._replace(values={**loaded.values, **unstored}).with_outcomes(finished)
+    loaded = loaded._replace(values=values).with_outcomes(finished)
     position = with_answers(loaded, answers)
     shared.answering, shared.woken, shared.rewind = True, "in_call", {}
     shared.passes_breakpoints = False

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from aiograph._core.hints import fields_of
 from aiograph._core.schema import Schema
 from aiograph._engine.options import pause_targets
 from aiograph._engine.plan import HasPlan, Plan, plan_of
+from aiograph._hints import fields_of
 from aiograph.channels import EphemeralValue, UntrackedValue
 from aiograph.compat._channels import BinaryOperatorAggregate, DeltaChannel, LastValue
 from aiograph.graph._node import CompiledNode

@@ -8,9 +8,9 @@ from typing import Any
 
 from aiograph._core.access import visible
 from aiograph._core.copies import data_apart
-from aiograph._core.hints import defaults_of
 from aiograph._core.schema import Reader, Schema, builder_of
 from aiograph._core.wiring import Access, Action
+from aiograph._hints import defaults_of
 from aiograph._suggest import suggest
 from aiograph.constants import END
 from aiograph.graph._specs import Blueprint, annotations_of, command_targets

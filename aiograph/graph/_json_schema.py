@@ -7,7 +7,7 @@ from typing import Any
 
 import typing_extensions
 
-from aiograph._core.hints import fields_of, unwrap
+from aiograph._hints import fields_of, unwrap
 
 
 def json_schema(schema: Any) -> dict[str, Any]:

@@ -7,12 +7,12 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import Any, NamedTuple
 
-from aiograph._core.hints import fields_of
 from aiograph._engine import batching, caching
 from aiograph._engine.fingerprints import fingerprint, rough_fingerprint
 from aiograph._engine.options import merge_configs, thread_of
 from aiograph._engine.plan import plan_of
 from aiograph._engine.revisions import revisions
+from aiograph._hints import fields_of
 from aiograph._marks import add_note
 from aiograph._suggest import suggest
 from aiograph.checkpoint._records import Checkpoint

@@ -9,9 +9,9 @@ from enum import Enum
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
-from aiograph._core.hints import fields_of, hints_of
 from aiograph._core.schema import Schema
 from aiograph._engine.actions import NO_POLICIES, Policies, function_of
+from aiograph._hints import fields_of, hints_of
 from aiograph.types import Command, TracePolicy
 
 

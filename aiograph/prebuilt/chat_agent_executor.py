@@ -12,7 +12,7 @@ from aiograph.prebuilt.tool_node import ToolNode  # isort: skip  # First: it say
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from pydantic import BaseModel, create_model
 
-from aiograph._core.hints import fields_of
+from aiograph._hints import fields_of
 from aiograph._marks import inline
 from aiograph.checkpoint.base import BaseCheckpointSaver
 from aiograph.constants import END, START

@@ -2,12 +2,13 @@
 
 import operator
 from dataclasses import dataclass, field
-from typing import Annotated, TypedDict
+from typing import Annotated, Literal, NotRequired
 
 import pytest
 from pydantic import BaseModel, Field
+from typing_extensions import TypedDict
 
-from aiograph import Command, RetryPolicy, interrupt
+from aiograph import START, Command, Overwrite, RetryPolicy, Send, SqliteSaver, StateGraph, interrupt
 from aiograph.errors import UnstorableValueError
 from aiograph.func import task
 from tests.support import line, side_by_side, thread
@@ -137,3 +138,97 @@ def test_an_excluded_field_of_the_state_is_not_stored(saver):
 
     with pytest.raises(UnstorableValueError, match="'password' has exclude=True"):
         line(("n", lambda _: None), schema=Required).compile(saver).invoke({"password": "x"}, thread("2"))
+
+
+Hidden = Annotated[str, Field(exclude=True)]
+
+
+class Account(TypedDict):
+    user: str
+    password: NotRequired[Hidden]
+    others: NotRequired["list[Account]"]
+
+
+class Defaulted(TypedDict):
+    password: Annotated[str, Field(default="none", exclude=True)]
+
+
+class Public(TypedDict):
+    kind: Literal["public"]
+    password: str
+
+
+class Private(TypedDict):
+    kind: Literal["private"]
+    password: NotRequired[Hidden]
+
+
+class Member(BaseModel):
+    user: str
+    password: str = Field("", exclude=True, alias="pass")
+
+
+class Holder(BaseModel):
+    account: Account
+
+
+@dataclass
+class Box:
+    accounts: dict[str, Account]
+
+
+ANN, SAFE = {"user": "ann", "password": "hush"}, {"user": "ann"}
+EXCLUDED = {
+    "typed dict": (Account, ANN, SAFE),
+    "with a default": (Defaulted, {"password": "hush"}, {"password": "none"}),
+    "recursive": (Account | None, {**ANN, "others": [ANN]}, {**SAFE, "others": [SAFE]}),
+    "collections": (dict[str, tuple[int, list[Account]]], {"a": (1, [ANN])}, {"a": (1, [SAFE])}),
+    "reduced": (Annotated[list[Account], operator.add], [ANN], [SAFE]),
+    "union": (
+        list[Public | Private],
+        [{"kind": "public", "password": "open"}, {"kind": "private", "password": "hush"}],
+        [{"kind": "public", "password": "open"}, {"kind": "private"}],
+    ),
+    "model as a dict": (Member, {"user": "ann", "pass": "hush"}, SAFE),
+    "in a model": (Holder, Holder(account=ANN), Holder(account=SAFE)),
+    "in a dataclass": (Box, Box({"a": ANN}), Box({"a": SAFE})),
+    "key": (Hidden, "hush", None),
+    "key, if": (Annotated[str, Field(exclude_if=lambda text: text == "hush")], "hush", None),
+}
+
+
+@pytest.mark.parametrize("case", EXCLUDED)
+def test_an_excluded_field_is_not_stored_at_any_depth(tmp_path, case):
+    hint, value, loaded = EXCLUDED[case]
+    schema, seen = TypedDict("State", {"value": hint}), []
+
+    def write(state):
+        seen.append(state["value"] == value)
+        return {"value": Overwrite(value)}
+
+    child = side_by_side(("up", lambda _: Command(graph=Command.PARENT, update=write(_))), schema=schema)
+    builder = StateGraph(schema).add_node("child", child.compile()).add_node("ask", lambda _: interrupt("?"))
+    builder.add_conditional_edges(START, lambda state: [Send("child", state), "ask"])
+    with SqliteSaver(tmp_path / "threads.db") as saver:
+        graph = builder.compile(saver)
+        graph.invoke({"value": value}, T)
+        assert (seen, graph.get_state(T).values.get("value")) == ([True], loaded)
+    assert b"hush" not in b"".join(file.read_bytes() for file in tmp_path.iterdir())
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("case", ["typed dict", "in a model"])
+def test_a_pause_takes_no_excluded_field_for_a_change_in_place(saver, case):
+    hint, value, _ = EXCLUDED[case]
+    nodes = ("done", lambda _: None), ("ask", lambda _: interrupt("?"))
+    graph = side_by_side(*nodes, schema=TypedDict("State", {"value": hint})).compile(saver)
+    assert graph.invoke({"value": value}, T)["value"] == value
+
+
+def test_an_excluded_key_that_is_required_is_refused(saver):
+    class Required(TypedDict):
+        password: Hidden
+
+    graph = line(("n", lambda _: None), schema=TypedDict("State", {"value": Required})).compile(saver)
+    with pytest.raises(UnstorableValueError, match=r"'password' of Required.*NotRequired"):
+        graph.invoke({"value": {"password": "hush"}}, T)

@@ -7,7 +7,6 @@ names of the parts. It is checked against the class once, and then builds every 
 from __future__ import annotations
 
 import dataclasses
-import inspect
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -15,10 +14,11 @@ from copy import deepcopy
 from enum import Enum, Flag
 from functools import cached_property, lru_cache, partial
 from types import MemberDescriptorType, SimpleNamespace
-from typing import Any, get_args, get_type_hints
+from typing import Any, get_args
 
 import msgspec
 
+from aiograph._excluded import Field, excluding, trimmed
 from aiograph.checkpoint._codec import classes, libraries
 from aiograph.checkpoint._codec.wire import Refused
 from aiograph.errors import UnknownClassError
@@ -98,38 +98,30 @@ def _derived(cls: type) -> frozenset[str]:
 
 
 @lru_cache(maxsize=1024)
-def _excluded(cls: Any) -> dict[str, Any]:
-    """Pydantic's description of each field that says `exclude` or `exclude_if`, in a class of any kind."""
+def _excluded(cls: Any) -> dict[str, Field]:
+    """Each field that says `exclude` or `exclude_if`, or that may hold a dict with such a key."""
     if kind_of(cls) == "old model":
-        marks = (cls.__exclude_fields__ or {}).items()
-        return {name: SimpleNamespace(exclude=True) for name, mark in marks if mark is True or mark is ...}
-    info = getattr(sys.modules.get("pydantic.fields"), "FieldInfo", None)
-    if info is None:
-        return {}
-    described = getattr(cls, "__pydantic_fields__", None)
-    if described is None:
-        described = {}
-        for base in reversed(cls.__mro__):
-            for name, hint in inspect.get_annotations(base).items():
-                with suppress(Exception):  # An annotation in quotes may name what is not there.
-                    holder = SimpleNamespace(__annotations__={name: hint})
-                    scope = vars(sys.modules[base.__module__])
-                    hint = get_type_hints(holder, scope, include_extras=True)[name]
-                for mark in (*getattr(hint, "__metadata__", ()), vars(base).get(name)):
-                    if isinstance(mark, info):
-                        described[name] = mark
-    return {name: f for name, f in described.items() if f.exclude or getattr(f, "exclude_if", None)}
+        marks, field = (
+            (cls.__exclude_fields__ or {}).items(),
+            Field(Any, SimpleNamespace(exclude=True), False),
+        )
+        return {name: field for name, mark in marks if mark is True or mark is ...}
+    return excluding(cls)
 
 
 def _without_excluded(cls: type, kind: str, fields: dict[str, Any]) -> dict[str, Any]:
     fields = dict(fields)
     for name, field in _excluded(cls).items():
-        if name in fields and (field.exclude or field.exclude_if(fields[name])):
-            if _defaults(cls, kind)[name] is None:
-                raise Refused(
-                    f"has the field {name!r}, which is marked `exclude` and so is not stored. Give it a "
-                    "default to load it with, or keep the value out of the state (pass it in `context`)"
-                )
+        if name not in fields:
+            continue
+        if not field.excludes(fields[name]):
+            fields[name] = trimmed(field.hint, fields[name])
+        elif _defaults(cls, kind)[name] is None:
+            raise Refused(
+                f"has the field {name!r}, which is marked `exclude` and so is not stored. Give it a "
+                "default to load it with, or keep the value out of the state (pass it in `context`)"
+            )
+        else:
             del fields[name]
     return fields
 
