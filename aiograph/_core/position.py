@@ -42,6 +42,7 @@ class Outcome(NamedTuple):
     - `redone`: its calls that a rewind made again, each with a name for that rewind;
     - `requests`: the request key that brought each answer;
     - `traceback`: that of its last error, with the error's index and whether a router raised it;
+    - `awaited`: the ids of the waits for events that it has paused on;
     - `early`: it began before its step;
     - `waited_for`: under overlap, the last task that it had to wait for, and for which keys;
     - `limit_wait`: the seconds for which it waited for a place under its limits.
@@ -64,7 +65,9 @@ class Outcome(NamedTuple):
 
     def rejected(self, error: BaseException) -> Outcome:
         """Its writes cannot be applied or stored. Forget them, so that a resume runs the node again."""
-        notes = {name: value for name, value in self.notes.items() if name in ("redone", "requests")}
+        notes = {
+            name: value for name, value in self.notes.items() if name in ("awaited", "redone", "requests")
+        }
         return self._replace(writes=None, goto=(), notes=notes, result=None).failing(error)
 
 

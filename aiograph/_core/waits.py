@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from aiograph._core.position import Position
+from aiograph._core.position import Outcome, Position
 from aiograph._core.questions import unanswered
+from aiograph._core.wiring import Due
+from aiograph._ids import task_id
 from aiograph.types import Interrupt, Wait
 
 
@@ -24,6 +26,23 @@ def open_waits(position: Position) -> list[Wait[Any]]:
 def awaited(waits: Iterable[Wait[Any]]) -> Counter[str]:
     """How many events of each name they can take."""
     return Counter(wait.value for wait in waits if wait.kind == "event")
+
+
+def noting_awaited(outcome: Outcome, others: Collection[str]) -> Outcome:
+    """A task has paused. The events that end its waits will be its own, except those for the ids `others`."""
+    ids = [wait.id for wait in among(outcome.questions) if wait.kind == "event" and wait.id not in others]
+    return outcome.noting("awaited", sorted({*outcome.notes.get("awaited", ()), *ids})) if ids else outcome
+
+
+def takers(id: str, outcome: Outcome) -> set[str]:
+    """The ids under which the task with this id has taken events."""
+    return {id, *outcome.notes.get("awaited", ())}
+
+
+def unfinished_takers(position: Position, tasks: Iterable[Due]) -> set[str]:
+    """The `takers` of those of these due tasks that have not finished."""
+    outcomes = ((task_id(position.origin, due.key), position.outcome_of(due)) for due in tasks)
+    return {taker for id, outcome in outcomes if outcome.status != "done" for taker in takers(id, outcome)}
 
 
 def first_deadline(waits: Iterable[Wait[Any]]) -> float | None:

@@ -64,6 +64,8 @@ class Attempt:
     """Writes that its code made before returning, with `push_message`."""
     waits: Sequence[Wait[Any]] = ()
     """The waits that its code has begun. `gather` passes on only one, but the time of each is running."""
+    kept_below: frozenset[str] = frozenset()
+    """The ids of the questions of its `checkpointer=True` subgraphs, whose work outlasts it."""
     usage: dict[str, int | float] | None = None
     """The tokens that it has reported, if it runs under a limit."""
     holds: Sequence[object] = ()

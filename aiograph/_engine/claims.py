@@ -158,6 +158,8 @@ async def release(run: Run, error: BaseException | None, *, has_worked: bool) ->
         return
     if run.shared.in_use and run.shared.in_use.get(run.ns) is run:
         del run.shared.in_use[run.ns]
+        for task in run.parent.enclosing() if run.interrupts else ():
+            task.attempt.kept_below |= {question.id for question in run.interrupts}
     if run.settings.durability == "sync" and (error is None or isinstance(error, GraphBubbleUp)):
         await log.flush()  # Its caller acts on the result.
     if isinstance(error, HALTS) and not blocks():  # A sync call may be blocking the loop of the others.

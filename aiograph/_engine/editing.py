@@ -11,7 +11,7 @@ from aiograph._core.position import Outcome, Position, Target
 from aiograph._core.step import Rejected
 from aiograph._core.updates import to_update
 from aiograph._core.wiring import Due
-from aiograph._engine import claims, opening, payloads
+from aiograph._engine import claims, opening, payloads, waiting
 from aiograph._engine.discovery import mentions, plan_at
 from aiograph._engine.options import TASK_KEY, Options, checkpoint_of, thread_of
 from aiograph._engine.perform import perform_outside_step
@@ -19,7 +19,7 @@ from aiograph._engine.plan import Plan
 from aiograph._engine.recorder import Recorder, position_of
 from aiograph._engine.run import Place, Run, Task
 from aiograph._waits import blocks
-from aiograph.checkpoint._records import Saved, Source, new_id
+from aiograph.checkpoint._records import Saved, Source, WakeEntry, new_id
 from aiograph.constants import END, START
 from aiograph.errors import CheckpointNotFoundError, GraphInterrupt, InvalidUpdateError
 from aiograph.types import RunnableConfig, Send, StateUpdate
@@ -85,7 +85,7 @@ async def _edit(run: Run, log: ThreadLog, supersteps: list[list[StateUpdate]]) -
     if ns:
         run.plan, metadata = _subgraph_at(root, ns, saved)
         run.move_to(ns)
-    position = None if saved is None else position_of(run.plan, saved)
+    first = position = None if saved is None else position_of(run.plan, saved)
     asked = _asked(position.outcomes.values() if position else ())
     if saved is not None and position is not None:
         position = position if saved.is_head else edits.rewind(position)
@@ -98,7 +98,12 @@ async def _edit(run: Run, log: ThreadLog, supersteps: list[list[StateUpdate]]) -
     run.tasks_for(made[-1][0])  # The nodes that are due must be able to read the state.
     recorder = Recorder(log, ns, run.plan.schema, saved, metadata)
     heads = {name: await log.load(name, None) for name in metadata.get("parents", ())}
-    recorder.save_edits(made)
+    returned: list[WakeEntry] = []
+    if saved is not None and saved.is_head and first is not None and first.origin != made[-1][0].origin:
+        stood_for = {update.as_node for updates in supersteps for update in updates}
+        dropped = (due for due in first.due if due.node.name not in stood_for)
+        returned = await waiting.returning(log, first, dropped)
+    recorder.save_edits(made, *returned)
     run.recorder, run.position = recorder, made[-1][0]
     gone = asked - _asked(run.position.outcomes.values())
     for name, head in reversed(heads.items()):  # They list the subgraph's questions too. The root is last.

@@ -258,6 +258,7 @@ async def _take_input(
     run: Run, log: ThreadLog, saved: Saved | None, input: Any, branch: str, metadata: dict[str, Any]
 ) -> None:
     plan, before = run.plan, None
+    returned: list[WakeEntry] = []
     if saved is not None:
         before = position_of(plan, saved)
         if not saved.is_head:
@@ -267,10 +268,12 @@ async def _take_input(
                 f"This thread stopped before {', '.join(repr(due.node.name) for due in before.due[:5])}, "
                 "and takes no new input. Resume it, or pass on_unfinished='restart'."
             )
+        elif before.due:
+            returned = await waiting.returning(log, before, before.due)
         run.last_step += before.step + 1
     position = take_input(plan, before, input, branch)
     recorder = Recorder(log, run.ns, plan.schema, saved, metadata)
-    recorder.hold_input(position)
+    recorder.hold_input(position, returned)
     run.position, run.tasks, run.recorder = position, run.tasks_for(position), recorder
     if run.parent is None:
         await log.encode_ahead(recorder.input)
@@ -325,7 +328,7 @@ async def _resume(
         recorder.knows(stored)
         recorder.save_outcomes({key: o._replace(status="pending") for key, o in answered.items()}, *woke)
     if taken:
-        log.inbox.took(taken)
+        log.inbox.moved(taken)
     run.position, run.tasks, run.recorder, run.loaded_origin = position, tasks, recorder, position.origin
     if not tasks:
         run.stop = Stop("done", position.values)

@@ -21,6 +21,7 @@ from aiograph._core.questions import asking
 from aiograph._core.schema import Values
 from aiograph._core.step import Rejected, reduce
 from aiograph._core.updates import check_commands_from_below, route, to_update
+from aiograph._core.waits import noting_awaited
 from aiograph._core.wiring import Action, Router
 from aiograph._engine import tracebacks
 from aiograph._engine.attempt import NODE, QUESTION, strand
@@ -310,7 +311,7 @@ def _classify(task: Task, error: BaseException) -> None:
         ]
         if waits := task.attempt.waits:
             questions = [*{question.id: question for question in (*questions, *waits)}.values()]
-        task.outcome = asking(outcome, questions, time.time())
+        task.outcome = noting_awaited(asking(outcome, questions, time.time()), task.attempt.kept_below)
         return
     if is_invalid_resume(error):
         outcome = outcome._replace(status="interrupted")

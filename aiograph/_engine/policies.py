@@ -13,6 +13,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from aiograph import _threads
+from aiograph._core.waits import takers
 from aiograph._core.wiring import Action
 from aiograph._engine import batching, logs, tracebacks
 from aiograph._engine.attempt import Attempt, begun
@@ -21,6 +22,7 @@ from aiograph._engine.perform import NodeCall, call_action, call_async, save
 from aiograph._engine.run import Task
 from aiograph._sync_loop import SyncLoop
 from aiograph._waits import sleep
+from aiograph.checkpoint._records import WakeEntry
 from aiograph.errors import GraphBubbleUp, NodeError, NodeTimeoutError, StorageError, is_invalid_resume
 from aiograph.types import RetryPolicy, TimeoutPolicy
 
@@ -281,11 +283,7 @@ def with_handler(call: NodeCall, handler: NodeCall, handler_name: str) -> NodeCa
             failed, task.attempt = task.attempt, Attempt()
             task.attempt.counts = failed.counts if task.is_format_1 else None
             task.outcome = task.outcome.noting("failure", None)
-            if task.run.recorder is not None and (log := task.run.log) is not None:
-                task.outcome = task.outcome.noting("failure", None if task.is_format_1 else remember(error))
-                save(task)
-                if task.run.settings.durability == "sync":
-                    await log.flush()
+            await _store_failure(task, error)
         if (halt := halt_of(task.run, drains=False)) is not None:
             raise halt
         task.outcome = task.outcome._replace(result=NodeError(task.node.name, error))
@@ -295,6 +293,24 @@ def with_handler(call: NodeCall, handler: NodeCall, handler_name: str) -> NodeCa
         return result
 
     return handled
+
+
+async def _store_failure(task: Task, error: Exception) -> None:
+    """The events that the node took go back to the inbox in the same commit."""
+    if (recorder := task.run.recorder) is None or (log := task.run.log) is None:
+        return
+    may_have_taken = task.outcome.answers or not task.outcome.notes.keys().isdisjoint(("awaited", "subgraph"))
+    events = await log.inbox.returning(takers(task.id, task.outcome)) if may_have_taken else []
+    # Without its events, the node must not run again: it would get them from its stored answers.
+    failure = None if task.is_format_1 else remember(error, partly=bool(events))
+    task.outcome = task.outcome.noting("failure", failure)
+    if events:
+        with log.inbox.lock:
+            recorder.save_outcomes({task.due.key: task.outcome}, WakeEntry(events))
+            log.inbox.moved(events)
+    save(task)
+    if task.run.settings.durability == "sync":
+        await log.flush()
 
 
 def _forget_failure(task: Task) -> None:

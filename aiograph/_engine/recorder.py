@@ -44,7 +44,7 @@ _EDITS = ("update", "fork")
 class Recorder:
     """Stores the positions of one graph's run. Each method stores all that it is given, or nothing."""
 
-    __slots__ = ("_input", "_is_subgraph", "_journal", "_schema", "_stored", "checkpoint")
+    __slots__ = ("_input", "_is_subgraph", "_journal", "_returned", "_schema", "_stored", "checkpoint")
 
     def __init__(
         self, log: ThreadLog, ns: str, schema: Schema, base: Saved | None, metadata: dict[str, Any]
@@ -59,6 +59,7 @@ class Recorder:
         self._journal = log.journal(ns, base, metadata or None)
         self._schema, self._is_subgraph = schema, bool(ns)
         self._input: tuple[CheckpointEntry, ...] = ()
+        self._returned: Sequence[WakeEntry] = ()
         self._stored: dict[str, Outcome] = {}
         self.checkpoint = None if base is None else base.checkpoint
         """Where the run stands."""
@@ -67,8 +68,12 @@ class Recorder:
     def holds_input(self) -> bool:
         return bool(self._input)
 
-    def hold_input(self, position: Position) -> None:
-        """An input is stored with whatever comes next, so one that the graph refuses leaves no trace."""
+    def hold_input(self, position: Position, returned: Sequence[WakeEntry]) -> None:
+        """An input is stored with whatever comes next, so one that the graph refuses leaves no trace.
+
+        With it go the events that are `returned` from the tasks that it replaces.
+        """
+        self._returned = returned
         self.checkpoint = self._describe(position, "input", self.checkpoint)
         self._input = (CheckpointEntry(self.checkpoint),)
 
@@ -103,11 +108,15 @@ class Recorder:
                 records.append(self._record(due.key, outcome))
         if written is not None and position.hidden:
             written = [*written, *position.hidden]
-        untouched = bool(self._input) and not self._is_subgraph and self._ran_only_ours(position, finished)
         entry = CheckpointEntry(checkpoint, written, records)
         early = [TaskEntry(checkpoint.id, self._record(*pair)) for pair in begun.items()] if begun else ()
-        self._journal.append(*self._input, entry, *early, wake=wake, untouched=untouched)
-        self._input, self.checkpoint = (), checkpoint
+        if self._input:
+            untouched = not self._is_subgraph and self._ran_only_ours(position, finished)
+            self._journal.append(*self._input, entry, *early, *self._returned, wake=wake, untouched=untouched)
+            self._input = ()
+        else:
+            self._journal.append(entry, *early, wake=wake)
+        self.checkpoint = checkpoint
         stored.clear()
         if begun:
             stored.update(begun)
@@ -161,9 +170,12 @@ class Recorder:
         return with_unstored(self._schema, values, position.values)
 
     def _append(self, *entries: Entry) -> None:
-        if entries or self._input:
-            self._journal.append(*self._input, *entries)
+        if self._input:  # Events come last, and those that are returned may be taken again at once.
+            ordered = sorted((*self._returned, *entries), key=lambda entry: isinstance(entry, WakeEntry))
+            self._journal.append(*self._input, *ordered)
             self._input = ()
+        elif entries:
+            self._journal.append(*entries)
 
     def _describe(
         self, position: Position, source: Source, parent: Checkpoint | None, id: str | None = None

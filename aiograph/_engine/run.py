@@ -583,19 +583,24 @@ class Task:
             keeper.run.early.postpone(self)
             raise asyncio.CancelledError
         if id not in keeper.outcome.answers:
-            rows = await log.inbox.read(name)
+            rows, takers = await log.inbox.read(name), self._takers()
             with log.inbox.lock:
                 if self.abandoned or keeper.ended:
                     raise asyncio.CancelledError
-                taken = [*map(log.inbox.open, log.inbox.still_there(rows))]
+                taken = [log.inbox.open(row, takers) for row in log.inbox.still_there(rows)]
                 answers = {**keeper.outcome.answers, id: [event.value for event in taken]}
                 keeper.outcome = outcome = keeper.outcome._replace(answers=answers)
                 keeper.run.recorder.save_outcomes({keeper.due.key: outcome}, WakeEntry(taken))
-                log.inbox.took(taken)
+                log.inbox.moved(taken)
             if taken and self.run.settings.durability != "exit":
                 await log.flush()
         values: list[Any] = afresh(keeper.outcome.answers[id])
         return values
+
+    def _takers(self) -> list[str]:
+        """Its work is lost if any of the tasks with these ids is replaced."""
+        outer = self.owner or (None if self.run.plan.checkpointer is True else self.run.parent)
+        return [self.id] if outer is None else [self.id, *outer._takers()]
 
     def _as_imported(self, number: int, value: Any) -> str | None:
         """The id of a tool's question that was answered as its node's, which is how LangGraph stores it."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from aiograph import _clock
@@ -10,6 +10,7 @@ from aiograph._core import waits
 from aiograph._core.copies import afresh
 from aiograph._core.position import Position
 from aiograph._core.questions import with_answers
+from aiograph._core.wiring import Due
 from aiograph._engine.recorder import Recorder, position_of, with_unstored
 from aiograph._engine.run import Run
 from aiograph.checkpoint._records import Alarm, Taken, WakeEntry
@@ -31,11 +32,19 @@ async def answers_now(log: ThreadLog, position: Position) -> tuple[dict[str, Any
     taken = []
     for wait in pending:
         if (index := over.get(wait.id)) is not None:
-            taken.append(log.inbox.open(rows[wait.value][index]))
+            taken.append(log.inbox.open(rows[wait.value][index], [wait.id]))
             answers[wait.id] = taken[-1].value
         elif wait.id in over:
             answers[wait.id] = afresh(wait)
     return answers, taken
+
+
+async def returning(log: ThreadLog, position: Position, dropped: Iterable[Due]) -> list[WakeEntry]:
+    """What puts back the events of these due tasks, if they are unfinished. Store it with what drops them."""
+    if not (takers := waits.unfinished_takers(position, dropped)):
+        return []
+    log.inbox.moved(events := await log.inbox.returning(takers))
+    return [WakeEntry(events)] if events else []
 
 
 async def go_on(run: Run, asked: Sequence[Interrupt[Any]]) -> bool:
@@ -66,7 +75,7 @@ async def go_on(run: Run, asked: Sequence[Interrupt[Any]]) -> bool:
     recorder.save_outcomes(
         {key: outcome._replace(status="pending") for key, outcome in answered.items()}, WakeEntry(taken)
     )
-    log.inbox.took(taken)
+    log.inbox.moved(taken)
     run.position, run.tasks, run.recorder = position, run.tasks_for(position), recorder
     run.loaded_origin, run.call_outcomes = position.origin, {}
     if run.settings.durability != "exit":

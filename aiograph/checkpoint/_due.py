@@ -1,6 +1,7 @@
 """A thread's rows in the table of things that are due: its events, and when to look at it again.
 
 - An *event* row is in the thread's inbox until a run takes it. That commits with the answer that it gave.
+  If the task that took it is replaced, it returns there, in the commit that replaces the task.
 - An *alarm* row only says when the thread may be able to go on; its tasks say whether it can. A thread has
   two: runs write one, and senders of events the other, so that neither undoes what the other wrote.
 """
@@ -9,7 +10,7 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 
 from msgspec import Struct
 
@@ -44,6 +45,10 @@ class _Event(Struct, array_like=True, gc=False):
     sent_at: float
     value: bytes
     taken_by: int = 0
+    takers: tuple[str, ...] = ()
+    """The id of the wait that it ended, or those of the tasks that have to finish for it to count."""
+    earlier: tuple[tuple[int, tuple[str, ...], int], ...] = ()
+    """For each time that it was returned: its `taken_by`, its `takers`, and the run that returned it."""
 
 
 def _wrapped(envelope: Envelope, key: str, body: Struct) -> bytes:
@@ -120,34 +125,53 @@ class Inbox:
         self, lease: Lease, types: Sequence[object], flush: Callable[[], Awaitable[None]] | None
     ) -> None:
         self._lease, self._types, self._flush = lease, types, flush
-        self._taken: set[str] = set()
+        self._moved: dict[str, DueRow] = {}
+        """The rows that this run has taken or returned, by key. The database may not have them yet."""
         self.lock = threading.Lock()
         """Held from choosing events until their rows are appended."""
 
     async def read(self, name: str, limit: int | None = None) -> list[DueRow]:
         """The oldest events of this name. Give a `limit` only while no task runs."""
-        if self._taken and limit is not None:  # They may have rows still.
+        if self._moved and limit is not None:
             if self._flush is None:
-                limit += len(self._taken)
+                limit += len(self._moved)
             else:
                 await self._flush()
+        return sorted(await self._rows(_EVENT + name, limit), key=lambda row: row.at or 0.0)
+
+    async def _rows(self, kind: str, limit: int | None) -> list[DueRow]:
         thread_id = self._lease.thread_id
-        return self.still_there(await self._lease.read(lambda it: untaken(it.rows, thread_id, name, limit)))
+        stored = await self._lease.read(lambda it: it.rows.due_of(thread_id, kind, limit))
+        return [row for row in ({row.key: row for row in stored} | self._moved).values() if row.kind == kind]
 
     def still_there(self, rows: Iterable[DueRow]) -> list[DueRow]:
-        return [row for row in rows if row.key not in self._taken]
+        return [row for old in rows if (row := self._moved.get(old.key, old)).kind != _TAKEN]
 
-    def open(self, row: DueRow) -> Taken:
+    def open(self, row: DueRow, takers: Sequence[str]) -> Taken:
         lease = self._lease
         assert lease.run is not None
         with Reading(lease.backend.name, lease.thread_id):
             event = parse(_opened(lease.envelope, row), _Event)
-            event.taken_by = lease.run.number
+            event.taken_by, event.takers = lease.run.number, (*takers,)
             taken = _event_row(lease.envelope, row.thread_id, row.key, event)
             return Taken(loads(event.value, self._types), taken)
 
-    def took(self, events: Iterable[Taken]) -> None:
-        self._taken.update(event.row.key for event in events)
+    async def returning(self, takers: Collection[str]) -> list[Taken]:
+        """The events that any of these has taken, each with its row for the inbox and without its value."""
+        lease, back = self._lease, []
+        assert lease.run is not None
+        with Reading(lease.backend.name, lease.thread_id):
+            for row in await self._rows(_TAKEN, None):
+                event = parse(_opened(lease.envelope, row), _Event)
+                if any(taker in takers for taker in event.takers):
+                    event.earlier += ((event.taken_by, event.takers, lease.run.number),)
+                    event.taken_by, event.takers = 0, ()
+                    back.append(Taken(None, _event_row(lease.envelope, row.thread_id, row.key, event)))
+        return back
+
+    def moved(self, events: Iterable[Taken]) -> None:
+        """These rows, from `open` or `returning`, go into the log."""
+        self._moved.update({event.row.key: event.row for event in events})
 
 
 def copied(rows: Iterable[DueRow], source: Envelope, target: Envelope, thread_id: str | None) -> list[DueRow]:
@@ -162,12 +186,18 @@ def copied(rows: Iterable[DueRow], source: Envelope, target: Envelope, thread_id
 
 
 def given_back(rows: Rows, envelope: Envelope, thread_id: str, runs: Iterable[int]) -> list[DueRow]:
-    """The events that these runs took, as they were before."""
+    """The events that these runs took or returned, as they were before."""
     numbers, back = {*runs}, []
-    for row in rows.due_of(thread_id, _TAKEN):
-        if (event := parse(_opened(envelope, row), _Event)).taken_by in numbers:
-            event.taken_by = 0
-            back.append(_event_row(envelope, thread_id, row.key, event))
+    for row in rows.due_of(thread_id):
+        if row.kind == _TAKEN or row.kind.startswith(_EVENT):
+            event = parse(_opened(envelope, row), _Event)
+            before = event.taken_by, event.earlier
+            while event.earlier and event.earlier[-1][2] in numbers:
+                (event.taken_by, event.takers, _), event.earlier = event.earlier[-1], event.earlier[:-1]
+            if event.taken_by in numbers:
+                event.taken_by, event.takers = 0, ()
+            if (event.taken_by, event.earlier) != before:
+                back.append(_event_row(envelope, thread_id, row.key, event))
     return back
 
 

@@ -139,7 +139,7 @@ class ViewEntry:
 
 @dataclass(slots=True)
 class WakeEntry:
-    """For a journal: the events that the tasks beside it have taken."""
+    """For a journal: the events that the entries beside it take, or return to the inbox."""
 
     taken: Sequence[Taken]
     keeps_waking: bool = False
@@ -154,7 +154,7 @@ class Taken(NamedTuple):
 
     value: Any
     row: DueRow
-    """How it is stored once it is taken."""
+    """How it is stored from now on."""
 
 
 class Alarm(NamedTuple):

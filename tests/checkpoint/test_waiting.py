@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from aiograph import atake_events, pause_for, pause_until, take_events, wait_for_event
+from aiograph import START, atake_events, pause_for, pause_until, take_events, wait_for_event
 from aiograph.checkpoint import InMemorySaver, open_saver
 from aiograph.checkpoint.base import threads_of
 from aiograph.checkpoint.codec import AESCipher
@@ -216,6 +216,96 @@ def test_taken_events_come_again_on_a_retry_and_on_a_resume(saver, nested):
     graph.invoke({}, thread())
     assert graph.invoke(Command(resume="yes"), thread()) == {"log": [1, 2, 3]}
     assert seen == [[["a", "b", "changed"], []]] * 3
+
+
+def steered(state):
+    return {"log": take_events("paid")}
+
+
+def taking(take, depth, then):
+    """A node that takes an event and never finishes. In a subgraph, an earlier node has taken it."""
+    if not depth:
+        return lambda state: then(take(state))
+    inner = line(("take", take), ("then", then)).compile()
+    return inner if depth == 1 else line(("deeper", inner)).compile()
+
+
+def fails(state):
+    raise LookupError
+
+
+TAKERS = pytest.mark.parametrize(("take", "depth"), [(t, n) for t in (paid, steered) for n in range(3)])
+
+
+@TAKERS
+@pytest.mark.parametrize("by", ["input", "input that is rolled back", "edit"])
+def test_the_events_of_a_node_that_is_replaced_can_be_taken_again(saver, take, depth, by):
+    first = taking(take, depth, lambda _: interrupt("ok?"))
+    builder = line(("first", first)).add_node("kept", lambda _: {"value": take_events("other")})
+    builder.add_edge(START, "kept").add_node("turn", lambda _: None).add_node("second", steered)
+    builder.add_edge("turn", "second")
+    before = builder.compile(saver)
+    after = line(("turn", lambda _: None), ("second", steered)).compile(saver)
+    for name, value in (("paid", 1), ("other", 0)):
+        before.send_event(thread(), name, value, key="k")
+    before.invoke({}, thread())
+    before.send_event(thread(), "paid", 2)
+    if by == "edit":
+        before.update_state(thread(), None, as_node="turn")
+        assert before.invoke(None, thread())["log"] == [1, 2]
+    else:
+        assert after.invoke({}, thread())["log"] == [1, 2]
+    if by == "input that is rolled back":
+        saver.rollback_run("1", saver.list_runs("1")[0].run_id)
+        untaken = [row.kind for row in due_rows(saver) if row.kind.startswith("event")]
+        assert (untaken, len(before.get_state(thread()).interrupts)) == (["event:paid"], 1)
+    assert after.invoke({}, thread())["log"] == [1, 2]
+    assert not [row for row in due_rows(saver) if row.kind.startswith("event")]
+    assert not before.send_event(thread(), "paid", 1, key="k")
+
+
+@TAKERS
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+@pytest.mark.parametrize("taker", ["handler", "next turn"])
+def test_the_events_of_a_node_that_failed_go_back_before_its_handler(saver, take, depth, taker, durability):
+    def handler(state):
+        got = paid(state) if taker == "handler" else None
+        interrupt("ok?")
+        return got
+
+    graph = line(("first", taking(take, depth, fails)), error_handler=handler)
+    graph = (line(("outer", graph.compile())) if depth == 2 else graph).compile(saver)
+    graph.send_event(thread(), "paid", 1)
+    graph.invoke({}, thread(), durability=durability)
+    assert graph.invoke(Command(resume="yes"), thread(), durability=durability)["log"] == [1] * (
+        taker == "handler"
+    )
+    assert line(("next", steered)).compile(saver).invoke({}, thread())["log"] == [1]
+
+
+@pytest.mark.parametrize("take", [paid, steered])
+def test_an_event_stays_taken_if_its_effect_is_kept(saver, take):
+    remembering = line(("take", take), ("ask", lambda _: interrupt("ok?"))).compile(checkpointer=True)
+    graph, later_turn = line(("child", remembering)).compile(saver), line(("next", steered)).compile(saver)
+    graph.send_event(thread(), "paid", 1)
+    graph.invoke({}, thread())
+    assert later_turn.invoke({}, thread())["log"] == []
+
+    graph = line(("first", taking(take, 0, lambda _: interrupt("ok?")))).compile(saver)
+    graph.send_event(thread(), "paid", 2)
+    graph.invoke({}, thread())
+    graph.update_state(thread(), {"log": ["by hand"]}, as_node="first")
+    assert later_turn.invoke({}, thread())["log"] == ["by hand"]
+
+
+def test_an_input_that_is_refused_gives_no_event_back(saver):
+    graph = line(("first", lambda state: {"log": [*steered(state)["log"], interrupt("ok?")]})).compile(saver)
+    graph.send_event(thread(), "paid", 1)
+    graph.invoke({}, thread())
+    with pytest.raises(TypeError):
+        graph.invoke({"log": 5}, thread())
+    assert not [row for row in due_rows(saver) if row.kind.startswith("event")]
+    assert graph.invoke(Command(resume="yes"), thread())["log"] == [1, "yes"]
 
 
 def test_waits_in_the_functional_api_and_in_racing_code(saver, clock):

@@ -7,7 +7,8 @@ from aiograph.errors import GraphInterrupt, UnknownInterruptError
 from aiograph.types import Command, interrupt
 from tests.simulation.checks import check, config_of
 from tests.simulation.clients import CLIENTS, Call, on_loop
-from tests.simulation.operations import Request, expect_unchanged, go_on, operation, take_stock
+from tests.simulation.model import turn_of
+from tests.simulation.operations import Request, expect_unchanged, go_on, new_input, operation, take_stock
 from tests.simulation.program import Sync, act
 from tests.simulation.world import answer_to, here, world
 
@@ -67,9 +68,14 @@ async def event_with_deadline(style, label):
     _ended(f"{label}e", _began(label), _event(f"{label}e", timeout=_HOURS, default="expired"))
 
 
+def _has_finished(thread, label):
+    """Whether the thread's state has the writes of the task in which this act ran."""
+    return any(label.startswith(f"{entry}/") for entry in thread.ahead[0].log_with(thread.view.finished))
+
+
 @act
 async def steering(style, label):
-    """Each event is taken by one task, in order, and that task gets it whenever it runs."""
+    """An event goes to one task, which gets it whenever it runs. Only new input passes it on to another."""
     visit = here()
     thread = visit.thread
     is_first = label not in thread.takers
@@ -79,6 +85,7 @@ async def steering(style, label):
         return
     world.expect(got == [each for each in thread.events if each in got], "events", f"{label} took {got}.")
     others = [other for other, had in thread.endings.items() if other != label and had and had[0] in got]
+    others = [other for other in others if turn_of(other) == turn_of(label) or _has_finished(thread, other)]
     world.expect(not others, "events", f"{label} took {got}, and so did {others}.")
     keep = thread.endings.setdefault if got and visit.is_durable else thread.endings.get
     world.expect(keep(label, [*got]) == got, "events", f"{label} took {got}, unlike before.")
@@ -182,3 +189,28 @@ def steer(life, op, thread):
     go_on(life, op, thread)
     if not any(call.struck for call in world.calls[first_call:]) and any(new for new, _ in world.steered):
         world.expect(any(hint in got for _, got in world.steered), "events", f"Nobody took {hint}.")
+
+
+@operation(2, acts=("steering",))
+def steer_and_start_over(life, op, thread):
+    """New input replaces a task that has taken events. The next task that looks for events gets them."""
+    steer(life, op, thread)
+    tasks = zip(thread.ahead[0].tasks, thread.view.finished, strict=True)
+    dropped = tuple(
+        f"{each}/" for task, done in tasks if not done and not _remembers(task.node) for each in task.writes
+    )
+    hints = {
+        hint
+        for label, had in thread.endings.items()
+        if label.startswith(dropped)
+        for hint in had
+        if hint.startswith("hint")
+    }
+    world.steered = []
+    new_input(life, replace(op, faults=()), thread)
+    lost = hints - {hint for _, got in world.steered for hint in got}
+    world.expect(not (world.steered and lost), "events", f"{lost} went with the task that took them.")
+
+
+def _remembers(node):
+    return bool(node.child) and (node.child_is == "remembering" or any(map(_remembers, node.child)))
