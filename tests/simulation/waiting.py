@@ -70,7 +70,8 @@ async def event_with_deadline(style, label):
 
 def _has_finished(thread, label):
     """Whether the thread's state has the writes of the task in which this act ran."""
-    return any(label.startswith(f"{entry}/") for entry in thread.ahead[0].log_with(thread.view.finished))
+    log = thread.ahead[0].log_with(thread.view.finished)
+    return label.rpartition("/")[0] in log or label.partition("/in/")[0] in log
 
 
 @act
