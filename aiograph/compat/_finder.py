@@ -34,7 +34,7 @@ _EXTRA = {
     "checkpoint.memory": {"compat._savers": "InMemorySaver MemorySaver"},
     "config": {"compat._config": "get_config get_store"},
     "constants": {"compat._config": "CONF CONFIG_KEY_CHECKPOINTER TASKS", "types": "Interrupt Send"},
-    "errors": {"compat._names": "EmptyChannelError"},
+    "errors": {"compat._names": "EmptyChannelError ErrorCode create_error_message"},
     "graph": {"compat._builder": "StateGraph"},
     "graph.state": {"compat._builder": "StateGraph", "compat._names": "StateNode", "types": "Command Send"},
     "prebuilt": {"compat._names": "ToolCallTransformer", ".prebuilt.tool_validator": "ValidationNode"},

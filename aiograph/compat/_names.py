@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC
 from collections.abc import Sequence
+from enum import Enum
 from typing import Any, Generic, TypeVar
 
 from aiograph.graph.state import CompiledStateGraph
@@ -16,6 +17,20 @@ StateSchemaType = type[Any]
 
 class EmptyChannelError(Exception):
     """Programs catch it around a read of a channel. Nothing here raises it."""
+
+
+class ErrorCode(Enum):
+    """Kinds of error, for programs that word their own. aiograph's errors are told apart by class."""
+
+    GRAPH_RECURSION_LIMIT = "GRAPH_RECURSION_LIMIT"
+    INVALID_CHAT_HISTORY = "INVALID_CHAT_HISTORY"
+    INVALID_CONCURRENT_GRAPH_UPDATE = "INVALID_CONCURRENT_GRAPH_UPDATE"
+    INVALID_GRAPH_NODE_RETURN_VALUE = "INVALID_GRAPH_NODE_RETURN_VALUE"
+    MULTIPLE_SUBGRAPHS = "MULTIPLE_SUBGRAPHS"
+
+
+def create_error_message(*, message: str, error_code: ErrorCode) -> str:
+    return f"{message}\nError code: {error_code.value}"
 
 
 class Pregel(ABC):  # noqa: B024

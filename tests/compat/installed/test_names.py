@@ -6,6 +6,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langgraph.channels import AnyValue, BaseChannel, BinaryOperatorAggregate, DeltaChannel, LastValue, Topic
+from langgraph.errors import ErrorCode, create_error_message
 from langgraph.graph import START, StateGraph
 from langgraph.pregel import Pregel
 from langgraph.types import Command, RetryPolicy, interrupt
@@ -109,3 +110,9 @@ def test_a_memory_saver_uses_the_serde_that_it_is_given():
 
     graph = line("a").compile(InMemorySaver(serde=Noting()))
     assert graph.invoke({}, T) == graph.get_state(T).values == {"log": ["a"]} and ["a"] in dumped
+
+
+def test_a_program_can_word_an_error_with_a_code():
+    code = ErrorCode("INVALID_CHAT_HISTORY")
+    text = create_error_message(message="A call has no result.", error_code=code)
+    assert text == "A call has no result.\nError code: INVALID_CHAT_HISTORY"
