@@ -301,8 +301,9 @@ async def _store_failure(task: Task, error: Exception) -> None:
         return
     may_have_taken = task.outcome.answers or not task.outcome.notes.keys().isdisjoint(("awaited", "subgraph"))
     events = await log.inbox.returning(takers(task.id, task.outcome)) if may_have_taken else []
-    # Without its events, the node must not run again: it would get them from its stored answers.
-    failure = None if task.is_format_1 else remember(error, partly=bool(events))
+    # Part of the error is better than a second run, if the node has lost its events or a budget stops it now.
+    partly = bool(events) or halt_of(task.run, drains=False) is not None
+    failure = None if task.is_format_1 else remember(error, partly=partly)
     task.outcome = task.outcome.noting("failure", failure)
     if events:
         with log.inbox.lock:

@@ -201,13 +201,16 @@ def test_no_retry_starts_once_the_budget_is_spent():
     assert graph.invoke(None, thread())["log"] == [3]
 
 
-def test_no_error_handler_starts_once_the_budget_is_spent(saver):
+@pytest.mark.parametrize("response", ["can be stored", object()])
+def test_no_error_handler_starts_once_the_budget_is_spent(saver, response):
     calls = []
 
     def fails(_):
         calls.append("node")
         record_usage(total_tokens=100)
-        raise LookupError("no such order")
+        error = LookupError("no such order")
+        error.response = response
+        raise error
 
     def handler(_, error):
         calls.append("handler")

@@ -9,13 +9,13 @@ from tests.simulation.checks import check, config_of
 from tests.simulation.clients import CLIENTS, Call, on_loop
 from tests.simulation.model import turn_of
 from tests.simulation.operations import Request, expect_unchanged, go_on, new_input, operation, take_stock
-from tests.simulation.program import Sync, act
+from tests.simulation.program import Sync, act, ask
 from tests.simulation.world import answer_to, here, world
 
 _HOURS = 7200
 """More than a whole life takes, unless the clock is moved."""
 _TIMED = "question_with_deadline", "pause", "event_with_deadline"
-WAITING_ACTS = (*_TIMED, "event", "steering")
+WAITING_ACTS = (*_TIMED, "event", "steering", "steering_and_question")
 
 
 def _ended(label, began, how):
@@ -92,6 +92,12 @@ async def steering(style, label):
     world.expect(keep(label, [*got]) == got, "events", f"{label} took {got}, unlike before.")
     world.steered.append((is_first, [*got]))
     got.append("changed in place")
+
+
+@act
+async def steering_and_question(style, label):
+    await steering(style, label)
+    await ask(style, f"{label}?")
 
 
 @check
@@ -192,7 +198,7 @@ def steer(life, op, thread):
         world.expect(any(hint in got for _, got in world.steered), "events", f"Nobody took {hint}.")
 
 
-@operation(2, acts=("steering",))
+@operation(2, acts=("steering_and_question",))
 def steer_and_start_over(life, op, thread):
     """New input replaces a task that has taken events. The next task that looks for events gets them."""
     steer(life, op, thread)
