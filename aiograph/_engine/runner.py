@@ -15,6 +15,7 @@ from operator import attrgetter
 from typing import Any
 
 from aiograph._core.copies import containers_apart
+from aiograph._core.handoffs import left_behind
 from aiograph._core.position import EMPTY, is_breakpoint
 from aiograph._core.schema import Values
 from aiograph._core.step import Rejected, advance, reduce, with_finished_work, writers_of
@@ -314,9 +315,11 @@ async def _stop_short(run: Run, launcher: Launcher | Overlap) -> None:
         return
     commands = [command for task in run.tasks for command in task.outcome.notes.get("parent", ())]
     upward = ParentCommand(commands[0])
-    upward.args = tuple(commands)
-    if run.caller is None:
+    if (caller := run.caller) is None:
         upward.add_note("A node returned Command(graph=Command.PARENT), but this graph has no parent.")
+    else:
+        commands += left_behind(run.plan, run.position, caller.run.plan, caller.position.values, commands)
+    upward.args = tuple(commands)
     raise upward
 
 

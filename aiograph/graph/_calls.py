@@ -27,9 +27,7 @@ from aiograph._engine.plan import HasPlan, OnBusy, OnUnfinished
 from aiograph._engine.run import Run
 from aiograph._engine.runner import execute, new_run
 from aiograph._engine.stream import Stream, call_result, check_version
-from aiograph._engine.subgraphs import complete_handoff
 from aiograph._waits import run_blocking
-from aiograph.errors import ParentCommand
 from aiograph.limits import Budget
 from aiograph.runtime import RunControl
 from aiograph.types import All, Command, Durability, GraphOutput, StreamMode
@@ -223,11 +221,7 @@ class Invocable(HasPlan, Generic[StateT, ContextT, InputT, OutputT]):
                 return [chunk async for chunk in stream]
         check_version(version)
         run = self._run(input, config, options)
-        try:
-            await execute(run, input)
-        except ParentCommand as upward:
-            complete_handoff(run, upward)
-            raise
+        await execute(run, input)
         return call_result(run, version)
 
     if TYPE_CHECKING:
@@ -327,11 +321,7 @@ class Invocable(HasPlan, Generic[StateT, ContextT, InputT, OutputT]):
         check_version(version)
         run = self._run(input, config, options)
         run.alone = True
-        try:
-            run_blocking(execute(run, input))
-        except ParentCommand as upward:
-            complete_handoff(run, upward)
-            raise
+        run_blocking(execute(run, input))
         return call_result(run, version)
 
     if TYPE_CHECKING:  # The modes choose the parts. `subgraphs` and `output_keys` bring other states.

@@ -53,8 +53,10 @@ def compiled(scene, kit, saver):
 
 def begin(scene, library, saver):
     graph = compiled(scene, kit := Kit(library, broken=True), saver)
+    # LangGraph sometimes loses the writes of a node that ends just after its sibling has failed.
+    in_turn = {"max_concurrency": 1} if scene == "failure" else {}
     try:
-        graph.invoke({"log": ["in"]}, thread(metadata={"user": "ann"}), durability="sync")
+        graph.invoke({"log": ["in"]}, thread(metadata={"user": "ann"}, **in_turn), durability="sync")
     except ConnectionError:
         assert scene == "failure"
     if "second" in scene:

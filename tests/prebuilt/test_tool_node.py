@@ -242,7 +242,7 @@ def approved():
     return interrupt("sure?")
 
 
-@pytest.mark.parametrize("called", ["as a node", "invoke", "ainvoke"])
+@pytest.mark.parametrize("called", ["as a node", "invoke", "ainvoke", "stream"])
 @pytest.mark.parametrize("apart", [False, True])
 @pytest.mark.parametrize("passes_on_the_calls", [False, True])
 async def test_a_handoff_takes_along_the_results_that_its_conversation_needs(
@@ -269,7 +269,12 @@ async def test_a_handoff_takes_along_the_results_that_its_conversation_needs(
     async def call_async(state):
         return await child.ainvoke(state)
 
-    node = {"as a node": child, "invoke": lambda state: child.invoke(state), "ainvoke": call_async}[called]
+    node = {
+        "as a node": child,
+        "invoke": lambda state: child.invoke(state),
+        "ainvoke": call_async,
+        "stream": lambda state: [*child.stream(state, stream_mode="values")][-1],
+    }[called]
     graph = StateGraph(Noting).add_node("child", node).add_edge(START, "child")
     graph = graph.add_node("next", lambda _: {"notes": ["next"]}).compile(InMemorySaver(), strict=True)
     await graph.ainvoke({"topic": "old"}, THREAD)
