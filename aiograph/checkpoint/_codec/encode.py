@@ -33,6 +33,7 @@ _PLAIN = {str, bytes, list, dict}
 _QUICK = {*_PLAIN, *ATOMS}
 _EMPTY: dict[type, Raw] = {list: Raw(b"\x90"), dict: Raw(b"\x80")}
 _COLLECTIONS: dict[type, int] = {tuple: wire.TUPLE, set: wire.SET, frozenset: wire.FROZENSET}
+_BOXES = {list, dict, *_COLLECTIONS}
 _are_scalars = _SCALARS.issuperset
 _MIXER = 0x9E3779B97F4A7C15
 _WINDOW = 1 << 16
@@ -378,22 +379,27 @@ def _step(parent: Any, child: Any) -> str:
 
 def is_large(value: Any, memo: Memo) -> bool:
     """Whether encoding what `memo` lacks of it may take ten milliseconds. Finding out takes far less."""
-    left, parts = 2**20, [value]
-    for part in parts:
-        kind: Any = type(part)
-        if kind is str or kind is bytes:
-            left -= 0 if id(part) in memo.strings else len(part)
-        elif kind is dict or kind is list or kind in _COLLECTIONS:
-            new = part.values() if kind is dict else part
-            if len(part) > _SHORT_DICT:
-                new = memo.new_items([*chain.from_iterable(part.items())] if kind is dict else [*part])
-            if (left := left - 256 * len(new)) > 0:
-                parts += new
-        elif kind not in _NUMBERS and objects.kind_of(kind) in ("model", "dataclass"):
-            parts.append(getattr(part, "__dict__", None))
-        if left <= 0:
-            return True
-    return False
+    left, level = 2**20, [value]
+    while level and left > 0:
+        parts, level = level, []
+        for part in parts:
+            kind: Any = type(part)
+            if kind is str or kind is bytes:
+                if len(part) > 256 and id(part) not in memo.strings:
+                    left -= len(part)
+            elif kind in _BOXES:
+                if part:
+                    new = part.values() if kind is dict else part
+                    if len(part) > _SHORT_DICT:
+                        new = memo.new_items(
+                            [*chain.from_iterable(part.items())] if kind is dict else [*part]
+                        )
+                    if (left := left - 256 * len(new)) <= 0:
+                        return True
+                    level += new
+            elif kind not in _NUMBERS and objects.kind_of(kind) in ("model", "dataclass"):
+                level.append(getattr(part, "__dict__", None))
+    return left <= 0
 
 
 def dumps(value: Any, where: str = "The value") -> bytes:

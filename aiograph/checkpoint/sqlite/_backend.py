@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 from itertools import compress, starmap
 from operator import ne
 
+from aiograph._db.base import Sql
 from aiograph._db.sqlite import SqliteDatabase
 from aiograph._db.sqlite_connections import Source
 from aiograph.checkpoint._sql import RUNS, THREADS, SqlBackend, SqlRows, thread_row
@@ -44,6 +45,20 @@ def _update_if(changed: tuple[bool, ...]) -> str:
     return f"UPDATE aiograph_threads SET {settings} WHERE {held}"
 
 
+def _save_contents(sql: Sql, batch: Batch) -> None:
+    """All but the rows of the threads themselves."""
+    if batch.runs:
+        sql.for_rows(_SAVE_RUNS, batch.runs)
+    if batch.checkpoints:
+        sql.for_rows(_SAVE_CHECKPOINTS, batch.checkpoints)
+    if batch.tasks:
+        sql.for_rows(_SAVE_TASKS, batch.tasks)
+    if batch.pieces:
+        sql.for_rows(_SAVE_PIECES, [(thread << 32 | number, body) for thread, number, body in batch.pieces])
+    if batch.due:
+        sql.for_rows(_SAVE_DUE, batch.due)
+
+
 class SqliteRows(SqlRows):
     def threads(self, thread_ids: Collection[str]) -> list[ThreadRow]:
         return [*map(thread_row, self.sql.for_keys(THREADS + " WHERE thread_id IN {}", thread_ids))]
@@ -70,16 +85,8 @@ class SqliteRows(SqlRows):
         self.sql.for_rows("INSERT OR IGNORE INTO aiograph_threads (thread_id) VALUES {}", [*zip(thread_ids)])
 
     def save(self, batch: Batch) -> None:
-        for statement, rows in (
-            (_SAVE_THREADS, batch.threads),
-            (_SAVE_RUNS, batch.runs),
-            (_SAVE_CHECKPOINTS, batch.checkpoints),
-            (_SAVE_TASKS, batch.tasks),
-            (_SAVE_PIECES, [(thread << 32 | number, body) for thread, number, body in batch.pieces]),
-            (_SAVE_DUE, batch.due),
-        ):
-            if rows:
-                self.sql.for_rows(statement, rows)
+        self.sql.for_rows(_SAVE_THREADS, batch.threads)
+        _save_contents(self.sql, batch)
 
     def remove(self, batch: Batch) -> None:
         def delete(table: str, where: str, keys: Sequence[Sequence[object]]) -> None:
@@ -120,11 +127,11 @@ class SqliteBackend(SqlBackend):
         [old], [new] = expected, batch.threads
         if not any(changed := (*map(ne, old, new),)):
             return False
+        values = *compress(new, changed), old.thread, old.claim, old.epoch, old.last_run
         with self.write(durable) as rows:
             assert isinstance(rows, SqliteRows)
-            values = *compress(new, changed), old.thread, old.claim, old.epoch, old.last_run
             if held := rows.sql.count(_update_if(changed), *values) == 1:
-                rows.save(Batch([], batch.runs, batch.checkpoints, batch.tasks, batch.pieces, batch.due))
+                _save_contents(rows.sql, batch)
         return held
 
     def backup(self, path: str | os.PathLike[str]) -> bool:
