@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 UNSET = "__unset__"
 """In a checkpoint's metadata: keys with a default that its graph had. Any other such key was added since."""
+_SMALL = {int, float, bool, type(None)}
 _EDITS = ("update", "fork")
 """The sources of checkpoints that begin a branch under their own id."""
 
@@ -83,8 +84,11 @@ class Recorder:
         return self._input[0].checkpoint.sends[0].arg
 
     def stored_of(self, outcome: Outcome) -> list[object]:
-        """The written values that will be stored."""
-        return [value for key, value in outcome.writes or () if key not in self._schema.unstored]
+        """The written values that will be stored and can be large."""
+        unstored = self._schema.unstored
+        return [
+            value for key, value in outcome.writes or () if type(value) not in _SMALL and key not in unstored
+        ]
 
     def save_input(self) -> None:
         self._append()
