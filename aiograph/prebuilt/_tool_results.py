@@ -42,8 +42,11 @@ def normalise(result: Any) -> list[Any]:
 
 
 def check_answered(parts: list[Any], call: ToolCall, key: str) -> list[Any]:
-    """Refuse commands that leave `call` unanswered, because the next model call would fail."""
-    checked, answered = [], False
+    """Refuse commands that leave `call` unanswered, because the next model call would fail.
+
+    A lone command with no update is allowed. It only steers the graph, perhaps to a node that answers.
+    """
+    checked, answered = [], len(parts) == 1 and isinstance(parts[0], Command) and parts[0].update is None
     for part in parts:
         if isinstance(part, Command):
             update = part.update

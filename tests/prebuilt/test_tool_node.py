@@ -310,6 +310,17 @@ def test_a_command_must_answer_its_call():
         ToolNode([silent]).invoke(asking(("silent", {})))
 
 
+def test_a_command_without_an_update_only_steers():
+    def hang_up():
+        """End the call."""
+        return Command(goto="bye")
+
+    graph = StateGraph(Noting).add_node(ToolNode([note, hang_up])).add_edge(START, "tools")
+    graph = graph.add_node("bye", lambda _: {"notes": ["bye"]}).compile()
+    state = graph.invoke(asking(("note", {}), ("hang_up", {})))
+    assert (answers(state), state["notes"]) == (["noted"], ["note", "bye"])
+
+
 def test_langgraphs_interrupt_is_refused_even_when_errors_are_handled():
     def ask():
         """Ask."""
