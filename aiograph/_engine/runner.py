@@ -141,8 +141,11 @@ async def execute(run: Run, input: Any) -> None:
         error = raised
         if run.caller is not None and isinstance(raised, HALTS):
             run.caller.attempt.starved = True
-        if isinstance(launcher, Overlap) and run.stop is None and not isinstance(raised, GeneratorExit):
-            await _end_early_work(run, launcher)
+        if run.stop is None and not isinstance(raised, GeneratorExit):
+            if isinstance(launcher, Overlap):
+                await _end_early_work(run, launcher)
+            if not has_worked:
+                _show_found_work(run)
         raise
     finally:
         try:
@@ -281,6 +284,14 @@ async def _end_early_work(run: Run, launcher: Overlap) -> None:
         if any(task.ended for task in run.tasks):
             with suppress(Exception):  # The caller gets what ended the run.
                 _keep_finished(run)
+
+
+def _show_found_work(run: Run) -> None:
+    """A resume stops before its first step. A crash may have left finished tasks that no state shows yet."""
+    log = run.shared.log
+    if run.recorder is not None and log is not None and log.has_stored and run.position.finished():
+        with suppress(Exception):  # The caller gets what ended the run.
+            _keep_finished(run)
 
 
 async def _after_cancel(run: Run, launcher: Launcher | Overlap) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from aiograph import Command, SqliteSaver, interrupt
+from aiograph import Command, InMemorySaver, SqliteSaver, interrupt
 from aiograph.errors import GraphDrained, NodeError, UnstorableValueError
 from aiograph.func import task
 from aiograph.runtime import RunControl
@@ -92,6 +92,27 @@ def test_an_idempotency_key_outlives_the_checkpoints_that_a_crash_loses(tmp_path
     assert len(set("".join(keys).split())) == 1
     with SqliteSaver(tmp_path / "t.db") as saver:
         assert saver.get_thread("1").status == "done"
+
+
+async def test_an_answer_that_is_stopped_at_once_shows_the_work_that_a_crash_left():
+    slow, saver, left = Gate("slow"), InMemorySaver(), thread("left")
+
+    async def asks(state):
+        return {"log": [interrupt("?")]}
+
+    graph = side_by_side(("quick", Counted("quick")), ("asks", asks), ("slow", slow)).compile(saver)
+    running = asyncio.create_task(graph.ainvoke({"log": ["in"]}, T))
+    await slow.reached.wait()
+    await quiet()
+    await saver.acopy_thread("1", "left")  # In the middle of a step, as a crash would leave it.
+    slow.open.set()
+    await running
+    control = RunControl()
+    control.request_drain()
+    with pytest.raises(GraphDrained):
+        await graph.ainvoke(Command(resume="yes"), left, control=control)
+    assert (await graph.aget_state(left)).values == {"log": ["in", "quick"]}
+    assert await graph.ainvoke(None, left) == {"log": ["in", "quick", "yes", "slow"]}
 
 
 class DeclinedError(Exception):

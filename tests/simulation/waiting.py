@@ -37,35 +37,35 @@ def _began(label):
     return world.began.setdefault(label, world.now() - 1)
 
 
-@act
-async def question_with_deadline(style, label):
-    _ended(f"{label}?", _began(label), interrupt(f"{label}?", timeout=_HOURS, default="expired"))
-
-
-@act
-async def pause(style, label):
-    began = _began(label)
-    pause_for(_HOURS)
-    is_over = world.now() >= began + _HOURS or None in here().thread.answered
-    world.expect(is_over, "deadline", f"The pause {label} ended before its time.")
-
-
-def _event(label, **options):
+def _wait(call, *args, **options):
     try:
-        return wait_for_event(label, **options)
-    except GraphInterrupt:  # Its step pauses, even if the event is there and the call goes on.
+        return call(*args, **options)
+    except GraphInterrupt:  # Its step pauses, even if the wait is over already and the call goes on.
         here().may_drop_marks = True
         raise
 
 
 @act
+async def question_with_deadline(style, label):
+    _ended(f"{label}?", _began(label), _wait(interrupt, f"{label}?", timeout=_HOURS, default="expired"))
+
+
+@act
+async def pause(style, label):
+    began = _began(label)
+    _wait(pause_for, _HOURS)
+    is_over = world.now() >= began + _HOURS or None in here().thread.answered
+    world.expect(is_over, "deadline", f"The pause {label} ended before its time.")
+
+
+@act
 async def event(style, label):
-    _ended(f"{label}e", 0, _event(f"{label}e"))
+    _ended(f"{label}e", 0, _wait(wait_for_event, f"{label}e"))
 
 
 @act
 async def event_with_deadline(style, label):
-    _ended(f"{label}e", _began(label), _event(f"{label}e", timeout=_HOURS, default="expired"))
+    _ended(f"{label}e", _began(label), _wait(wait_for_event, f"{label}e", timeout=_HOURS, default="expired"))
 
 
 def _has_finished(thread, label):
