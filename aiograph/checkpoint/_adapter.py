@@ -85,8 +85,6 @@ class _Thread:
 
     def __init__(self, saver: LangGraphSaver, thread_id: str, types: Sequence[object]) -> None:
         self._saver, self._thread_id, self._types = saver, thread_id, types
-        self._turn = threading.Lock()
-        """A run's subgraphs read and write side by side, and LangGraph's `InMemorySaver` has no lock."""
         self._has_past: bool | None = None
         self._homes: dict[str, str] = {}
         """LangGraph's namespace of each checkpoint that was converted."""
@@ -106,10 +104,6 @@ class _Thread:
         return bool(self._has_past)
 
     def find(self, ns: str, id: str | None) -> Stored | None:
-        with self._turn:
-            return self._find(ns, id)
-
-    def _find(self, ns: str, id: str | None) -> Stored | None:
         head = self._get(ns, None)
         found = head if id is None or (head and head.checkpoint["id"] == id) else self._get(ns, id)
         if found is not None and is_own(found):
@@ -192,16 +186,15 @@ class _Thread:
         for ns, id, key, body in tasks:
             records.setdefault((ns, id), {})[key] = body
         inside = [records.pop((ns, id), {}) for ns, id, _ in checkpoints]
-        with self._turn:
-            for (ns, id), bodies in records.items():
-                if id in self._homes:
-                    vars(self).pop("_past", None)
-                write = OWN, _ENVELOPE.wrap(wire.pack(_Records(bodies)))
-                self._saver.call(
-                    "put_writes", address(self._thread_id, self._homes.get(id, ns), id), [write], new_id()
-                )
-            for (ns, id, body), own in zip(checkpoints, inside, strict=True):
-                self._put(ns, id, _Rest(parse(body, CheckpointBody), run, own, self.has_past))
+        for (ns, id), bodies in records.items():
+            if id in self._homes:
+                vars(self).pop("_past", None)
+            write = OWN, _ENVELOPE.wrap(wire.pack(_Records(bodies)))
+            self._saver.call(
+                "put_writes", address(self._thread_id, self._homes.get(id, ns), id), [write], new_id()
+            )
+        for (ns, id, body), own in zip(checkpoints, inside, strict=True):
+            self._put(ns, id, _Rest(parse(body, CheckpointBody), run, own, self.has_past))
 
     def _put(self, ns: str, id: str, rest: _Rest) -> None:
         body, codes = rest.body, _codes(rest.body.values)
@@ -249,6 +242,8 @@ class _Outbox:
         self.jobs: deque[Callable[[], None]] = deque()
         self.error: StorageError | None = None
         self.emptied = Signal(True)
+        self.turn = threading.Lock()
+        """Held by a job or a read. Subgraphs run side by side, and some savers have no lock."""
         self._name, self._lock = name, threading.Lock()
 
     def add(self, job: Callable[[], None]) -> None:
@@ -270,8 +265,9 @@ class _Outbox:
                     return
                 job = self.jobs.popleft()
             try:
-                if self.error is None:
-                    job()
+                with self.turn:
+                    if self.error is None:
+                        job()
             except BaseException as error:
                 self.error = StorageError(f"Cannot write to {self._name}: {error!r}")
                 self.error.__cause__ = error
@@ -290,7 +286,12 @@ class _AdaptedLog(ThreadLog):
 
     async def _read(self, ns: str, checkpoint_id: str | None) -> Stored | None:
         await self._outbox
-        return await in_thread(self._thread.find, ns, checkpoint_id)
+        return await in_thread(self._read_in_turn, ns, checkpoint_id)
+
+    def _read_in_turn(self, ns: str, checkpoint_id: str | None) -> Stored | None:
+        with self._outbox.turn:
+            self._check_open()  # A thread can outlive its run, whose caller may have closed the saver.
+            return self._thread.find(ns, checkpoint_id)
 
     def _queue(self, checkpoints: Checkpoints, tasks: Tasks) -> None:
         self._outbox.add(partial(self._thread.put, self._run.body, checkpoints, tasks))
@@ -314,6 +315,8 @@ class _AdaptedLog(ThreadLog):
         alarm: Alarm | None = None,
     ) -> Awaitable[None]:
         super().close(None)  # The saver has no place for how a run ended.
+        if self._outbox.turn.locked():
+            self._outbox.add(lambda: None)  # It waits its turn, so a read that is under way ends first.
         return self._outbox
 
 

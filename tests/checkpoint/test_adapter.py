@@ -98,6 +98,30 @@ def test_subgraphs_side_by_side_do_not_call_the_saver_in_the_middle_of_a_listing
     assert (result["log"][-1], intruded.is_set()) == ("yes to 11", False)
 
 
+async def test_a_run_outlasts_its_reads_and_its_abandoned_threads_make_no_more():
+    """The caller may close the saver's connection as soon as the call has ended."""
+    reading, answer, ended, reads = threading.Event(), threading.Event(), threading.Event(), []
+
+    class Slow(TheirMemory):
+        async def aget_tuple(self, config):
+            if config["configurable"]["checkpoint_ns"]:
+                reading.set()
+                await asyncio.to_thread(answer.wait)
+                reads.append("late" if ended.is_set() else "in time")
+            return self.get_tuple(config)
+
+    child = line("a").compile(checkpointer=True)
+    graph = side_by_side(("one", child), ("two", child)).compile(Slow())
+    running = asyncio.create_task(graph.ainvoke({}, thread()))
+    running.add_done_callback(lambda _: ended.set())
+    await asyncio.to_thread(reading.wait)
+    running.cancel()
+    await asyncio.wait([running], timeout=0.05)  # It must not end by itself.
+    answer.set()
+    await asyncio.wait([running])
+    assert reads == ["in time"]
+
+
 def test_two_answers_to_a_subgraph_that_langgraph_paused(theirs):
     begin("subgraph", "langgraph", theirs)
     kit = Kit("aiograph")
