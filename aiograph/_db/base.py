@@ -69,8 +69,6 @@ class Sql(ABC):
 
     def for_rows(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
         """Run `statement`, whose `VALUES {}` takes `rows`."""
-        if 0 < len(rows) <= _FEW_ROWS:
-            return self.run(_with_marks(statement, len(rows[0]), len(rows)), *chain.from_iterable(rows))
         for part, parameters in _in_parts(statement, rows):
             self.run(part, *parameters)
 

@@ -142,10 +142,7 @@ async def execute(run: Run, input: Any) -> None:
         if run.caller is not None and isinstance(raised, HALTS):
             run.caller.attempt.starved = True
         if run.stop is None and not isinstance(raised, GeneratorExit):
-            if isinstance(launcher, Overlap):
-                await _end_early_work(run, launcher)
-            if not has_worked:
-                _show_found_work(run)
+            await _end_between_steps(run, launcher, has_worked=has_worked)
         raise
     finally:
         try:
@@ -276,22 +273,18 @@ def _reject(run: Run, raised: Exception) -> Exception:
     return error
 
 
-async def _end_early_work(run: Run, launcher: Overlap) -> None:
-    """A run can also end between two steps, with tasks of the second running or finished."""
+async def _end_between_steps(run: Run, launcher: Launcher | Overlap, *, has_worked: bool) -> None:
+    """A run can end before a step that has finished tasks, which began early or were left by a crash."""
+    overlaps, log = isinstance(launcher, Overlap), run.shared.log
     try:
-        await launcher.stop()
+        if overlaps:
+            await launcher.stop()
     finally:
-        if any(task.ended for task in run.tasks):
+        early = overlaps and any(task.ended for task in run.tasks)
+        only_opened = not has_worked and run.recorder is not None and log is not None and log.has_stored
+        if early or (only_opened and run.position.finished()):
             with suppress(Exception):  # The caller gets what ended the run.
                 _keep_finished(run)
-
-
-def _show_found_work(run: Run) -> None:
-    """A resume stops before its first step. A crash may have left finished tasks that no state shows yet."""
-    log = run.shared.log
-    if run.recorder is not None and log is not None and log.has_stored and run.position.finished():
-        with suppress(Exception):  # The caller gets what ended the run.
-            _keep_finished(run)
 
 
 async def _after_cancel(run: Run, launcher: Launcher | Overlap) -> None:

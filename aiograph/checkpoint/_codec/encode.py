@@ -379,26 +379,23 @@ def _step(parent: Any, child: Any) -> str:
 
 def is_large(value: Any, memo: Memo) -> bool:
     """Whether encoding what `memo` lacks of it may take ten milliseconds. Finding out takes far less."""
-    left, level = 2**20, [value]
-    while level and left > 0:
-        parts, level = level, []
-        for part in parts:
-            kind: Any = type(part)
-            if kind is str or kind is bytes:
-                if len(part) > 256 and id(part) not in memo.strings:
-                    left -= len(part)
-            elif kind in _BOXES:
-                if part:
-                    new = part.values() if kind is dict else part
-                    if len(part) > _SHORT_DICT:
-                        new = memo.new_items(
-                            [*chain.from_iterable(part.items())] if kind is dict else [*part]
-                        )
-                    if (left := left - 256 * len(new)) <= 0:
-                        return True
-                    level += new
-            elif kind not in _NUMBERS and objects.kind_of(kind) in ("model", "dataclass"):
-                level.append(getattr(part, "__dict__", None))
+    left, parts = 2**20, [value]
+    for part in parts:
+        kind: Any = type(part)
+        if kind is str or kind is bytes:
+            if len(part) > 256 and id(part) not in memo.strings:
+                left -= len(part)
+        elif kind in _BOXES:
+            if not part:
+                continue
+            new = part.values() if kind is dict else part
+            if len(part) > _SHORT_DICT:
+                new = memo.new_items([*chain.from_iterable(part.items())] if kind is dict else [*part])
+            if (left := left - 256 * len(new)) <= 0:
+                return True
+            parts += new
+        elif kind not in _NUMBERS and objects.kind_of(kind) in ("model", "dataclass"):
+            parts.append(getattr(part, "__dict__", None))
     return left <= 0
 
 
