@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 
 _F = TypeVar("_F")
 Fold: TypeAlias = Callable[[Any, list[Any]], Any]
+FINISH = "_aiograph_finish"
 
 
 def inline(action: _F) -> _F:
@@ -16,7 +17,7 @@ def inline(action: _F) -> _F:
 
 def finish_on_cancel(action: _F) -> _F:
     """Once this node, task or tool has started, let it finish and commit even if its run is cancelled."""
-    return _mark(action, "_aiograph_finish")
+    return _mark(action, FINISH)
 
 
 def runs_inline(action: object) -> bool:
@@ -24,7 +25,7 @@ def runs_inline(action: object) -> bool:
 
 
 def finishes_on_cancel(action: object) -> bool:
-    return getattr(action, "_aiograph_finish", False) is True
+    return getattr(action, FINISH, False) is True
 
 
 def for_both_drivers(action: _F) -> _F:

@@ -18,7 +18,7 @@ from aiograph._engine.calls import Call, gather_calls
 from aiograph._engine.perform import NodeCall, call_action
 from aiograph._engine.plan import HasPlan, plan_of
 from aiograph._engine.run import PREVIOUS, Task
-from aiograph._engine.runnables import call_runnable, is_runnable
+from aiograph._engine.runnables import is_runnable, runnable_call
 from aiograph._engine.subgraphs import subgraph_action
 from aiograph._marks import finishes_on_cancel, runs_inline, serves_both_drivers
 from aiograph.types import CachePolicy, RetryPolicy, TimeoutPolicy
@@ -71,7 +71,7 @@ def to_action(
     if isinstance(action, HasPlan):
         return subgraph_action(plan_of(action), schema, echo=echo)
     if is_runnable(action):
-        return Action(lambda input, task: call_runnable(action, input, task.config), is_async=True)
+        return Action(runnable_call(action), is_async=True)
     if isinstance(action, Mapping):
         return _mapping_action(action)
     return function_action(action, _injecting(action, parameters))

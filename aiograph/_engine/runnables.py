@@ -8,8 +8,22 @@ from __future__ import annotations
 from collections.abc import Awaitable, Iterator
 from typing import Any
 
-from aiograph._engine.perform import async_code, sync_code
+from aiograph._engine.perform import NodeCall, async_code, sync_code
+from aiograph._engine.run import Task
 from aiograph._waits import in_sync_call
+
+
+class OwnRunnable:
+    """A runnable of ours. Where it is a node, the engine calls this method and builds no config for it."""
+
+    def _as_node(self, input: Any, task: Task) -> Awaitable[Any]:
+        raise NotImplementedError
+
+
+def runnable_call(runnable: Any) -> NodeCall:
+    if isinstance(runnable, OwnRunnable):
+        return runnable._as_node
+    return lambda input, task: call_runnable(runnable, input, task.config)
 
 
 def is_runnable(action: Any) -> bool:

@@ -48,6 +48,11 @@ def _config_here() -> Mapping[str, Any]:
 _TASK_CONFIG: Any = _TaskConfig()
 
 
+def is_ambient() -> bool:
+    """Whether LangChain's code would find the calling task's config by itself."""
+    return var_child_runnable_config.get() is _TASK_CONFIG
+
+
 class Attachment:
     """Makes a run ambient until `detach`. Make it in the run's own context, before its first task."""
 

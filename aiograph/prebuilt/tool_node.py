@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 from typing import Any, Self, TypeAlias
 
 from typing_extensions import TypedDict
@@ -27,7 +28,9 @@ from aiograph import _context, _foreign
 from aiograph._engine.calls import Call, gather_calls
 from aiograph._engine.perform import async_code, sync_code
 from aiograph._engine.run import Task
-from aiograph._marks import finishes_on_cancel
+from aiograph._engine.runnables import OwnRunnable, call_runnable
+from aiograph._langchain.context import is_ambient
+from aiograph._marks import FINISH, finishes_on_cancel
 from aiograph._waits import in_sync_call, run_blocking, run_sync, running_loop
 from aiograph.constants import TAG_NOSTREAM
 from aiograph.errors import GraphBubbleUp, is_invalid_resume
@@ -39,6 +42,7 @@ from aiograph.prebuilt._injection import (
     announce,
     hushed,
 )
+from aiograph.prebuilt._plain_tools import PlainTool
 from aiograph.prebuilt._routing import field_of, messages_of, tools_condition
 from aiograph.prebuilt._tool_errors import ToolInvocationError, bad_arguments_only, error_policy
 from aiograph.prebuilt._tool_results import as_commands, check_answered, check_no_conflict, combine, normalise
@@ -89,7 +93,7 @@ _LANGGRAPH_INTERNALS = (
 )
 
 
-class ToolNode(Runnable[Any, Any]):
+class ToolNode(Runnable[Any, Any], OwnRunnable):
     """Runs the tool calls of the last AI message concurrently, and writes their results in order.
 
     Each call is a task of its own: it has its own questions and idempotency key, and once it has finished
@@ -141,6 +145,11 @@ class ToolNode(Runnable[Any, Any]):
         converted = [each if isinstance(each, BaseTool) else make_tool(each) for each in tools]
         self.tools_by_name: dict[str, BaseTool] = {tool.name: tool for tool in converted}
         self._injections = {id(tool): (tool, Injections(tool)) for tool in converted}
+        self._plain = {
+            id(tool): plain
+            for tool, injections in self._injections.values()
+            if not injections.names and (plain := PlainTool.of(tool))
+        }
         self._caught, self._word = error_policy(handle_tool_errors)
         # langgraph-supervisor reads these two to copy a node.
         self._handle_tool_errors, self._messages_key = handle_tool_errors, messages_key
@@ -197,6 +206,22 @@ class ToolNode(Runnable[Any, Any]):
             return await sync_code(partial(self.invoke, input, config, **kwargs))
         return await self._run(input, config, in_sync_call(), **kwargs)
 
+    def _as_node(self, input: Any, task: Task) -> Awaitable[Any]:
+        if self._is_unobserved(task) and not in_sync_call():
+            return self._run(input, None, False)
+        return call_runnable(self, input, task.config)
+
+    def _is_unobserved(self, task: Task) -> bool:
+        """Whether it is this task's node, and no code of the program's stands between the run and the tools."""
+        return (
+            task.node.body.source is self
+            and task.run.tracer is None
+            and not (self.tags or self._wrap or self._awrap)
+            and _twins(type(self)) == _OWN_TWINS
+            and vars(self).keys().isdisjoint(_TWINS)
+            and is_ambient()
+        )
+
     def _overrides(self, method: str, *, but_not: str) -> bool:
         """A subclass that overrides only one of the twins is obeyed under both kinds of call."""
         cls = type(self)
@@ -240,19 +265,21 @@ class ToolNode(Runnable[Any, Any]):
         raise ValueError("No AIMessage found in input. Route to a ToolNode after a model has called tools.")
 
     async def _answer(self, call: ToolCall, state: Any, given: Any, runtime: Any, sync: bool) -> list[Any]:
+        tool, scope = self.tools_by_name.get(call["name"]), _context.current.get()
+        owner = scope.owner if isinstance(scope, Task) else None
+        plain = self._plain.get(id(tool)) if owner and call["id"] and self._is_unobserved(owner) else None
+        if owner and tool is not None and plain is not None and plain.is_unchanged:
+            work = partial(plain.call, call, _runs_in_thread(tool, sync))
+            tags = owner.run.config.get("tags", ()) if owner.run.stream else ()
+            return normalise(await self._call(tool, self._injections_of(tool), call, work, tags))
         config: Any = ensure_config(given)
         config["tags"] += self.tags or ()
-        if (
-            scope := _context.current.get()
-        ) is not None:  # A graph that the tool invokes belongs to this call.
+        if scope is not None:  # A graph that the tool invokes belongs to this call.
             own = scope.config["configurable"]
             config["configurable"].update((k, v) for k, v in own.items() if k.startswith("__aiograph"))
-        tool, is_wrapped = (
-            self.tools_by_name.get(call["name"]),
-            self._wrap is not None or self._awrap is not None,
-        )
+        is_wrapped = self._wrap is not None or self._awrap is not None
         if tool is not None and not is_wrapped and not (injections := self._injections_of(tool)).names:
-            return normalise(await self._call(tool, injections, call, {**call["args"]}, config, sync))
+            return normalise(await self._invoke(tool, injections, call, {**call["args"]}, config, sync))
         runtime = runtime or (
             scope.runtime if scope else config["configurable"].get("__pregel_runtime") or Runtime()
         )
@@ -310,12 +337,12 @@ class ToolNode(Runnable[Any, Any]):
         if request.state is not runtime.state:
             runtime = replace(runtime, state=request.state)
         args = injections.apply(call["args"], runtime)
-        return await self._call(tool, injections, call, args, runtime.config, sync)
+        return await self._invoke(tool, injections, call, args, runtime.config, sync)
 
     def _injections_of(self, tool: BaseTool) -> Injections:
         return self._injections[id(tool)][1] if id(tool) in self._injections else Injections(tool)
 
-    async def _call(
+    def _invoke(
         self,
         tool: BaseTool,
         injections: Injections,
@@ -323,23 +350,30 @@ class ToolNode(Runnable[Any, Any]):
         args: dict[str, Any],
         config: Any,
         sync: bool,
-    ) -> Any:
+    ) -> Awaitable[Any]:
+        """Call the tool through LangChain."""
         complete = {**call, "args": args, "type": "tool_call"}
+        if _runs_in_thread(tool, sync):
+            work = partial(sync_code, tool.invoke, complete, config)
+        else:
+            work = partial(async_code, partial(tool.ainvoke, complete, config), [tool])
+        tags = *config.get("tags", ()), *getattr(config.get("callbacks"), "inheritable_tags", ())
+        return self._call(tool, injections, call, work, tags)
+
+    async def _call(
+        self,
+        tool: BaseTool,
+        injections: Injections,
+        call: ToolCall,
+        work: Callable[[], Awaitable[Any]],
+        tags: Sequence[str],
+    ) -> Any:
         asked = {name: value for name, value in call["args"].items() if name not in injections.names}
-        callbacks = config.get("callbacks")
-        tags = (
-            *(tool.tags or ()),
-            *config.get("tags", ()),
-            *getattr(callbacks, "inheritable_tags", ()),
-        )
-        hushed.set(TAG_NOSTREAM in tags)
+        hushed.set(TAG_NOSTREAM in tags or TAG_NOSTREAM in (tool.tags or ()))
         announce("tool-started", call["id"], tool_name=tool.name, input=asked)
         try:
             try:
-                if _runs_in_thread(tool, sync):
-                    result = await sync_code(tool.invoke, complete, config)
-                else:
-                    result = await async_code(partial(tool.ainvoke, complete, config), [tool])
+                result = await work()
             except ValidationError as error:
                 problems = [p for p in error.errors() if not (p["loc"] and p["loc"][0] in injections.names)]
                 if problems and not is_invalid_resume(error):
@@ -369,16 +403,23 @@ class ToolNode(Runnable[Any, Any]):
         return _failure(call, self._word(error))
 
 
+_TWINS = "invoke", "ainvoke"
+_twins = attrgetter(*_TWINS)
+_OWN_TWINS = _twins(ToolNode)
+
+
 def _failure(call: ToolCall, content: Any) -> ToolMessage:
     return ToolMessage(content, name=call["name"], tool_call_id=call["id"], status="error")
 
 
 def _must_finish(tool: BaseTool | None) -> bool:
+    if type(tool) is StructuredTool:  # Asking a Pydantic model for a missing attribute is slow.
+        return FINISH in vars(tool) or finishes_on_cancel(tool.func) or finishes_on_cancel(tool.coroutine)
     return any(map(finishes_on_cancel, (tool, getattr(tool, "func", None), getattr(tool, "coroutine", None))))
 
 
 def _runs_in_thread(tool: BaseTool, sync: bool) -> bool:
     """Left to itself, LangChain would run a sync tool in the loop's small default pool."""
-    if isinstance(tool, StructuredTool | Tool):
+    if isinstance(tool, (StructuredTool, Tool)):
         return tool.func is not None and (sync or tool.coroutine is None)
     return type(tool)._arun is BaseTool._arun and type(tool).ainvoke is BaseTool.ainvoke
