@@ -92,7 +92,7 @@ class GraphCall(Observer):
         checked = replace(parse_options(plan, dict(options)), seen=seen, wakes=wakes)
         self._run = new_run(plan, config, checked, OUTSIDE)
         self._run.observers += (self,) if board is None else (self, board)
-        self._on_step = on_step
+        self._on_step, self.follows_input = on_step, on_step is not None
         self.took_input = False
         """True once a step of the graph's own nodes has begun."""
 

@@ -42,6 +42,8 @@ def uninstrument() -> None:
 class _Spans(Observer):
     """The open spans of one root run and its subgraphs."""
 
+    follows_input = False
+
     def __init__(self, tracer: trace.Tracer, record_state: bool) -> None:
         self._tracer = tracer
         self._record_state = record_state

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aiograph._context import current
@@ -77,32 +77,49 @@ def _consumer_of(run: Run) -> Consumer | None:
 
 
 async def claim(run: Run) -> ThreadLog:
-    plan, options, config = run.plan, run.options, run.given
-    thread_id, threads = thread_of(config), plan.threads
-    key = id(threads), thread_id
-    if (holder := _holders.get(key)) is not None:
+    plan, options = run.plan, run.options
+    thread_id, threads = thread_of(run.given), plan.threads
+    key, has_presumed = (id(threads), thread_id), run.shared.log is not None and run.shared.log.is_presumed
+    if not has_presumed and (holder := _holders.get(key)) is not None:
         await _make_way(run, thread_id, holder)
+    log = run.shared.log = await threads.claim(
+        thread_id,
+        run_id=run.shared.run_id,
+        wait=(options.on_busy or plan.on_busy) == "wait",
+        timeout=plan.busy_timeout if options.busy_timeout is None else options.busy_timeout,
+        metadata=_metadata(run, threads),
+        request_key=options.request_key,
+        hold=run.settings.durability == "exit",
+        graph=plan.name,
+        types=plan.schema.classes,
+        has_presumed=has_presumed,
+    )
+    _holders[key] = _Holder(run, threading.get_ident(), running_loop())
+    return log
+
+
+def presume(run: Run) -> ThreadLog | None:
+    """The thread as this process remembers it, to be claimed with the run's first commit."""
+    plan = run.plan
+    thread_id, threads = thread_of(run.given), plan.threads
+    log = threads.presume(
+        thread_id, run.shared.run_id, _metadata(run, threads), plan.name, plan.schema.classes
+    )
+    if log is not None:
+        run.shared.log = log
+        _holders[id(threads), thread_id] = _Holder(run, threading.get_ident(), running_loop())
+    return log
+
+
+def _metadata(run: Run, threads: StoredThreads) -> Mapping[str, object]:
+    config, key = run.given, run.options.request_key
     metadata = config.get("metadata") or {}
     if "parents" in metadata:  # That name says where a subgraph runs.
         metadata = {name: value for name, value in metadata.items() if name != "parents"}
     if threads.listed_keys:
         listed = {name: v for name, v in config["configurable"].items() if name in threads.listed_keys}
         metadata = {**listed, **metadata}
-    if options.request_key is not None:
-        metadata = {**metadata, "request_key": options.request_key}
-    log = run.shared.log = await threads.claim(
-        thread_id,
-        run_id=run.shared.run_id,
-        wait=(options.on_busy or plan.on_busy) == "wait",
-        timeout=plan.busy_timeout if options.busy_timeout is None else options.busy_timeout,
-        metadata=metadata,
-        request_key=options.request_key,
-        hold=run.settings.durability == "exit",
-        graph=plan.name,
-        types=plan.schema.classes,
-    )
-    _holders[key] = _Holder(run, threading.get_ident(), running_loop())
-    return log
+    return metadata if key is None else {**metadata, "request_key": key}
 
 
 async def _make_way(run: Run, thread_id: str, holder: _Holder) -> None:

@@ -15,7 +15,7 @@ from aiograph._core.updates import command_writes, to_targets
 from aiograph._core.wiring import Due, Node
 from aiograph._engine import claims, logs, waiting
 from aiograph._engine.attempt import shift_for
-from aiograph._engine.options import TASK_KEY, checkpoint_of, thread_of
+from aiograph._engine.options import DEFAULTS, POSITION_KEYS, TASK_KEY, checkpoint_of, thread_of
 from aiograph._engine.recorder import Recorder, current_values, not_found, position_of
 from aiograph._engine.run import Run, Stop, Task
 from aiograph._foreign import adopt
@@ -80,6 +80,25 @@ async def open_stored(run: Run, input: Any) -> None:
     except Rejected as rejected:
         error = rejected.error
     raise error
+
+
+def may_presume(run: Run, input: Any) -> bool:
+    """Whether the call only brings new input, whose step can be made twice without anybody noticing."""
+    plan, options, where = run.plan, run.options, run.given["configurable"]
+    return (
+        type(input) is dict
+        and plan.entry.name == START
+        and not (plan.entry.routers or plan.overlap or run.tracer or run.settings.durability == "exit")
+        and (
+            options is DEFAULTS or (options.request_key, options.wakes, options.adopts) == (None, None, False)
+        )
+        and where.keys().isdisjoint(POSITION_KEYS)
+        and not any(observer.follows_input for observer in run.observers)
+    )
+
+
+async def open_presumed(run: Run, log: ThreadLog, input: Any) -> None:
+    await _take_input(run, log, await log.load("", None), input, new_id(), {})
 
 
 async def load(run: Run, log: ThreadLog, ns: str, checkpoint_id: str | None) -> Saved | None:

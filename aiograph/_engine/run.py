@@ -68,6 +68,9 @@ class Observer:
 
     __slots__ = ()
 
+    follows_input = True
+    """If not, `step_finished` may be the first that it hears of the step that takes a run's input."""
+
     def run_started(self, run: Run, input: Any) -> None:
         """A graph or subgraph begins, in its caller's context."""
 
@@ -247,6 +250,11 @@ class Run:
         self.stop: Stop | None = None
         self._config: RunnableConfig | None = None
         self._ns: str | None = None
+
+    def start_over(self) -> None:
+        """Forget its first step, which nobody has heard of."""
+        self.position, self.tasks, self.recorder, self.stop = _NOWHERE, (), None, None
+        self.last_step = self.settings.recursion_limit
 
     @property
     def caller(self) -> Task | None:

@@ -9,7 +9,7 @@ import asyncio
 import reprlib
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any
@@ -89,6 +89,12 @@ async def execute(run: Run, input: Any) -> None:
             observer.run_started(run, input)
         if run.log is None and (parent is not None or not run.plan.checkpointer):
             opening.open_unstored(run, input)
+        elif (
+            parent is None
+            and opening.may_presume(run, input)
+            and await _begin_presuming(run, input, launcher)
+        ):
+            has_worked = True
         else:
             await opening.open_stored(run, input)
             if isinstance(launcher, Overlap):
@@ -162,6 +168,35 @@ async def execute(run: Run, input: Any) -> None:
                 tracer, run.tracer = run.tracer, None
                 if tracer is not None and not isinstance(error, GeneratorExit):
                     await tracer.finish(error)
+
+
+async def _begin_presuming(run: Run, input: Any, launcher: Launcher | Overlap) -> bool:
+    """Take the input on the state that this process remembers. One commit stores that and claims the thread.
+
+    False if the thread has changed, or the input fails on that state. Then nothing has happened.
+    """
+    if not isinstance(launcher, Launcher) or (log := claims.presume(run)) is None:
+        return False
+    observers, run.observers = run.observers, ()
+    try:
+        await opening.open_presumed(run, log, input)
+        (first,) = finished = run.tasks
+        await perform_here(first, launcher)
+        if first.status == "done":
+            first.reduced = reduce(run.plan.schema, run.values, [_FINISHED(first)], containers_apart)
+            _pass_barrier(run)
+            await log.flush()
+    except Exception:
+        if not log.is_presumed:
+            raise
+    finally:
+        run.observers = observers
+    if log.is_presumed:
+        run.start_over()
+        return False
+    assert first.reduced is not None
+    _tell_of_barrier(run, finished, first.reduced[1])
+    return True
 
 
 def _check_may_go_on(run: Run) -> None:
@@ -246,14 +281,19 @@ def _pass_barrier(run: Run) -> bool:
         if run.call_outcomes:
             for key in [key for key in [*run.call_outcomes] if key[0] < position.step]:
                 del run.call_outcomes[key]
-        for observer in run.observers:
-            observer.step_finished(run, tasks, written)
-            if recorder is not None and recorder.checkpoint is not None:
-                observer.checkpointed(run, recorder.checkpoint)
+        if run.observers:
+            _tell_of_barrier(run, tasks, written)
         return waits
     with suppress(Exception):
         _keep_finished(run)
     raise error
+
+
+def _tell_of_barrier(run: Run, finished: Sequence[Task], written: Collection[str]) -> None:
+    for observer in run.observers:
+        observer.step_finished(run, finished, written)
+        if run.recorder is not None and run.recorder.checkpoint is not None:
+            observer.checkpointed(run, run.recorder.checkpoint)
 
 
 def _reject(run: Run, raised: Exception) -> Exception:

@@ -55,6 +55,7 @@ class Stream(Observer):
         check_version(version)
         self.run = run
         self.modes = modes_of(stream_mode)
+        self.follows_input = "checkpoints" in self.modes or "debug" in self.modes
         self.subgraphs = subgraphs
         self.channel: Channel = channel or Channel()
         self.outer = run.stream

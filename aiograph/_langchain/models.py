@@ -68,6 +68,8 @@ class _Call:
 class TokenListener(UsageListener, Observer):
     """Sends tokens to the `messages` stream, or the whole message of a model that does not stream."""
 
+    follows_input = False
+
     def __init__(self) -> None:
         self._calls: dict[UUID, _Call] = {}
         self._tasks: dict[str, Task] = {}

@@ -18,6 +18,8 @@ from aiograph.constants import START
 class ReturnedMessages(Observer):
     """It comes before the stream among the observers, so that a node's messages precede its update."""
 
+    follows_input = False
+
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
 

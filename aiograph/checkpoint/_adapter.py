@@ -30,7 +30,7 @@ from aiograph.checkpoint._envelope import Envelope
 from aiograph.checkpoint._langgraph import Converter
 from aiograph.checkpoint._langgraph_file import DELTA_COUNTS
 from aiograph.checkpoint._langgraph_saver import OWN, LangGraphSaver, address, is_own
-from aiograph.checkpoint._lease import Lease, RunRows
+from aiograph.checkpoint._lease import Lease
 from aiograph.checkpoint._log import Checkpoints, Tasks, ThreadLog
 from aiograph.checkpoint._memory_backend import MemoryBackend
 from aiograph.checkpoint._reads import Reading
@@ -339,14 +339,15 @@ class AdaptedThreads(StoredThreads):
     def _thread(self, thread_id: str, types: Sequence[object]) -> _Thread:
         return _Thread(LangGraphSaver(self._saver()), thread_id, types)
 
-    async def acquire(
-        self, thread_id: str, wait: bool = True, timeout: float | None = None, run: RunRows | None = None
-    ) -> Lease:
-        if run is None or run.request_key is not None:
-            self._refuse("A request_key" if run else "This")
-        return await super().acquire(thread_id, wait, timeout, run)
+    async def acquire(self, thread_id: str, wait: bool = True, timeout: float | None = None) -> Lease:
+        self._refuse("This")
+
+    def presume(self, *_: Any, **__: Any) -> None:
+        """Only the saver knows what it holds."""
 
     async def claim(self, thread_id: str, **options: Any) -> ThreadLog:
+        if options.get("request_key") is not None:
+            self._refuse("A request_key")
         log = await super().claim(thread_id, **options)
         assert isinstance(log, _AdaptedLog)
         log.attach(self._thread(thread_id, options.get("types", ())), outbox := _Outbox(self.backend.name))

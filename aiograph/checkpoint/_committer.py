@@ -52,7 +52,7 @@ class Committer:
 
     def add(self, lease: Lease, batch: Batch, size: int) -> None:
         """With `lock` held: queue rows of about `size` bytes. They go with the lease's next commit."""
-        if lease.state == "held":
+        if lease.state == "held" or lease.state == "waiting":
             if (work := lease.queued) is None or work.save is None:
                 lease.queued = Work("save", batch, size=size)
             else:
@@ -82,6 +82,8 @@ class Committer:
         with self.lock:
             if lease.is_closed:
                 return lease
+            if lease.state == "waiting" and lease.queued is not None:
+                self._backlog, lease.queued = self._backlog - lease.queued.size, None
             lease.queued = lease.queued or (last if lease.state == "held" else None)
             lease.move("closed")
             lease.signal, self._queue[lease], self._awaited = self._next, None, True
@@ -188,7 +190,7 @@ class Committer:
                 queued = lease.queued
                 lease.settle(work)
                 self._backlog -= work.size + (queued.size if queued and not lease.queued else 0)
-                if work.kind == "ask" and lease.row is not None:
+                if work.kind == "ask" and work.held is not None:
                     self._holders.add(lease)
 
     def _commit(self, works: _Works) -> None:
@@ -217,19 +219,24 @@ class Committer:
                 work.tried = False
             batch = Batch()
         with backend.write(durable) as rows:
-            held = [lease.thread_id for lease, work in works if work.kind != "ask"]
+            # An attempt that broke off may still be committing, so its thread's row is waited for.
+            asked = {
+                it.thread_id for it, work in works if work.kind == "ask" and not (work.save and work.tried)
+            }
+            held = [lease.thread_id for lease, _ in works if lease.thread_id not in asked]
             threads = {row.thread_id: row for row in rows.threads(held)} if held else {}
-            if len(held) < len(works):
-                asked = [lease.thread_id for lease, work in works if work.kind == "ask"]
-                threads.update((row.thread_id, row) for row in rows.claimable(asked, self._is_free))
+            if asked:
+                threads.update((row.thread_id, row) for row in rows.claimable(sorted(asked), self._is_free))
             for lease, work in works:
                 found = threads.get(lease.thread_id)
                 tried, work.tried, work.held = work.tried, True, None
-                if found is None or not (work.kind == "ask" or lease.holds(found.claim, lease.commits)):
+                if found is None or not self._may_write(lease, work, found):
                     if tried and work.kind == "release" and _was_applied(rows, lease, work, found):
                         work.held = work.row or lease.row
+                    elif tried and work.presumes and _may_be_stored(rows, work, found):
+                        work.error = lease.lost()
                     continue
-                if work.kind == "ask":
+                if work.kind == "ask" and not work.presumes:
                     found = found if found.epoch else found._replace(epoch=new_epoch())
                     _read_for_run(lease, ThreadRows(rows, lease.envelope, found))
                 elif work.kind == "release" and (work.row or found).status is None:
@@ -241,6 +248,12 @@ class Committer:
                     rows.remove(work.remove)
                 _apply(lease, work, found, until, batch)
             rows.save(batch)
+
+    def _may_write(self, lease: Lease, work: Work, row: ThreadRow) -> bool:
+        if work.presumes:
+            is_as_known = lease.known is not None and lease.known.is_true_of(row) and self._is_free(row)
+            return is_as_known or lease.holds(row.claim, 1)
+        return work.kind == "ask" or lease.holds(row.claim, lease.commits)
 
     def _is_free(self, row: ThreadRow) -> bool:
         """This saver lets one lease at a thread at a time, so a claim of its own is a leftover."""
@@ -269,9 +282,8 @@ def _foreseen(works: _Works) -> list[ThreadRow] | None:
 def _apply(lease: Lease, work: Work, row: ThreadRow, until: float, batch: Batch) -> None:
     """Add the work's rows to `batch`, and the thread's row with the claim that it has afterwards."""
     row = work.row or row
-    claim = (
-        (None, 0.0) if work.kind == "release" else (lease.token if work.kind == "ask" else row.claim, until)
-    )
+    holder = lease.token if work.kind == "ask" and work.row is None else row.claim
+    claim = (None, 0.0) if work.kind == "release" else (holder, until)
     work.held = row = tuple.__new__(ThreadRow, (*row[:10], *claim, row.body))  # Quicker than `_replace`.
     if work.remove is None or not work.remove.threads:
         batch.threads.append(row)
@@ -289,6 +301,13 @@ def _read_for_run(lease: Lease, thread: ThreadRows) -> None:
             lease.known.head = thread.find("", None)
         if row.last_run and run.request_key is not None:
             run.previous = thread.rows.keyed_run(row.thread, run.request_key)
+
+
+def _may_be_stored(rows: Rows, work: Work, row: ThreadRow | None) -> bool:
+    """Whether a presumption that broke off was committed, before another took the thread."""
+    assert work.save is not None
+    last = work.save.checkpoints[-1]
+    return row is not None and rows.checkpoint(row.thread, last.ns, last.id) is not None
 
 
 def _was_applied(rows: Rows, lease: Lease, work: Work, row: ThreadRow | None) -> bool:

@@ -3,6 +3,9 @@
 A thread's row names its holder in `claim`, and counts the holder's commits there. Every commit and every
 read checks both, so a holder is stopped if another has taken the thread, and also if the database has gone
 back to an earlier state. Nothing here locks or writes: the committer drives it, under its own lock.
+
+A lease that still waits can queue rows that *presume* the thread is as this process left it. One commit then
+claims the thread and stores them, or finds that it has changed and does neither.
 """
 
 from __future__ import annotations
@@ -62,6 +65,10 @@ class Work(Struct, eq=False):
     held: ThreadRow | None = None
     """The outcome: the thread as it is stored now, unless another holds it."""
     error: BaseException | None = None
+
+    @property
+    def presumes(self) -> bool:
+        return self.kind == "ask" and self.save is not None
 
 
 class RunRows(Struct, eq=False):
@@ -170,12 +177,10 @@ class Lease(Struct, eq=False):
     def take(self) -> Work | None:
         """Its share of the next commit."""
         work, self.queued = self.queued, None
-        if self.state == "waiting":
-            work = Work("ask")
-        elif self.state == "closing":
-            work = work or Work("release")
-            work.kind = "release"
-        run = self.run if self.row else None
+        if self.state == "waiting" or self.state == "closing":
+            work = work or Work("ask")
+            work.kind = "ask" if self.state == "waiting" else "release"
+        run = self.run if self.row or (work and work.presumes) else None
         if work and run and (work.save or run.stored or run.body.status != "running"):
             work.run = run.body
         self.in_flight = work
@@ -183,7 +188,8 @@ class Lease(Struct, eq=False):
 
     def complete(self, work: Work) -> None:
         """Add the rows that describe the run. This may call the program's cipher, so no lock is held."""
-        if work.run is None or self.run is None or self.row is None:
+        row = self.row or (None if self.known is None else self.known.row)
+        if work.run is None or self.run is None or row is None:
             return
         if work.kind == "release":
             run = work.run = replace(work.run, finished_at=time.time())
@@ -194,7 +200,7 @@ class Lease(Struct, eq=False):
                     work.save = Batch(due=[self.run.if_broken])
             elif run.status == "running":
                 run.status, run.error = "failed", "The run was stopped before it ended."
-        self.run.add_to(work, self.row, f"{self.token}.{self.commits + 1}", self.envelope)
+        self.run.add_to(work, row, f"{self.token}.{self.commits + 1}", self.envelope)
         if self.error is not None and self.run.unsure_head and work.save is not None:
             body = self.envelope.wrap(
                 pack(replace(work.run, checkpoint_id=self.run.unsure_head)), self.run.number
@@ -207,12 +213,14 @@ class Lease(Struct, eq=False):
         if work.error is not None or (work.held is None and self.row is not None):
             if work.run is not None and self.run is not None and self.error is None:
                 self.run.unsure_head = work.run.checkpoint_id
+            if work.presumes and self.known is not None:  # It may hold the thread, so it has to release it.
+                self.row = self.known.row
             self.fail(work.error or self.lost())
         elif work.held is not None:
             self.row = work.held
             if work.kind == "ask":
                 self.move("granted")
-            elif work.run is not None and work.save is not None and self.run is not None:
+            if work.run is not None and work.save is not None and self.run is not None:
                 self.commits += 1
                 self.run.stored_head = work.run.checkpoint_id
                 if work.save.runs:

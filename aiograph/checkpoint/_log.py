@@ -75,8 +75,9 @@ class ThreadLog:
         types: Sequence[object],
         in_place: InPlace,
     ) -> None:
-        row, run, known = lease.row, lease.run, lease.known
-        assert row is not None and run is not None and known is not None
+        run, known = lease.run, lease.known
+        assert run is not None and known is not None
+        row = lease.row or known.row
         self._lease, self._committer, self._run, self._known = lease, committer, run, known
         self._metadata, self._types = metadata, types
         self._held = _Held({}, {}) if hold else None
@@ -109,6 +110,11 @@ class ThreadLog:
         if run.previous is not None:
             body = parse_row(lease.envelope, run.previous, RunBody)
             self.previous = _bodies.run_record(row.thread_id, run.request_key, body, False, types)
+
+    @property
+    def is_presumed(self) -> bool:
+        """Whether the thread has yet to be claimed. See `StoredThreads.presume`."""
+        return self._lease.state == "waiting"
 
     @property
     def has_stored(self) -> bool:

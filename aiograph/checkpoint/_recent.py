@@ -22,12 +22,20 @@ class Known(Struct):
     row: ThreadRow
     head: Found | None
     pieces: Pieces
+    runs_here: int = 0
+    """How many of the thread's last runs in a row were in this process."""
     promise: Promise | None = None
     """Under `in_place="check"`: the state that the last run ended with."""
 
     def is_true_of(self, row: ThreadRow) -> bool:
         """Whether nobody has written since. Each run is counted, and each change ends with a new epoch."""
         return self.row.epoch == row.epoch and self.row.last_run == row.last_run
+
+    @property
+    def can_be_presumed(self) -> bool:
+        """Whether it is likely to be true still, and is all that new input needs."""
+        stays_here = self.runs_here >= min(2, self.row.last_run)
+        return stays_here and self.row.status == "done" and self.head is not None and not self.promise
 
 
 class Recent:
@@ -37,6 +45,10 @@ class Recent:
         self._lock = threading.Lock()
         self._entries: OrderedDict[str, tuple[Known, int]] = OrderedDict()
         self._size = 0
+
+    def can_be_presumed(self, thread_id: str) -> bool:
+        entry = self._entries.get(thread_id)
+        return entry is not None and entry[0].can_be_presumed
 
     def take(self, thread_id: str) -> Known | None:
         with self._lock:

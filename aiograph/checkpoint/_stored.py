@@ -99,30 +99,71 @@ class StoredThreads:
         hold: bool = False,
         graph: str | None = None,
         types: Sequence[object] = (),
+        has_presumed: bool = False,
     ) -> ThreadLog:
-        """Become the thread's one writer, in order of arrival. Cancelling this leaves nothing held."""
+        """Become the thread's one writer, in order of arrival. Cancelling this leaves nothing held.
+
+        A caller that `has_presumed` wrongly keeps its turn.
+        """
         check_text(request_key or "", "request key")
-        body = RunBody(
-            run_id, "running", dump_metadata(metadata), None, {}, None, time.time(), None, None, graph
-        )
-        lease = await self.acquire(thread_id, wait, timeout, RunRows(body, request_key, graph))
+        lease = self._lease(thread_id, _run_rows(run_id, metadata, request_key, graph))
+        if has_presumed:
+            with self._lock:
+                self._lines[thread_id][0] = lease, None
+        await self._ask(lease, wait, timeout, None if has_presumed else self._join(lease, wait))
+        return self._log(lease, metadata, hold, types)
+
+    def presume(
+        self,
+        thread_id: str,
+        run_id: str,
+        metadata: Mapping[str, object],
+        graph: str,
+        types: Sequence[object],
+    ) -> ThreadLog | None:
+        """A log on what this process remembers of the thread, if that is likely to be true still.
+
+        Its first `flush` claims the thread in the same commit. If it `is_presumed` after that, the thread has
+        changed and nothing is stored. Then `close` it, or `claim` the thread.
+        """
+        if not self._recent.can_be_presumed(thread_id):
+            return None
+        lease = self._lease(thread_id, _run_rows(run_id, metadata, None, graph))
+        with self._lock:
+            if thread_id in self._lines or (known := self._recent.take(thread_id)) is None:
+                return None
+            if not known.can_be_presumed:  # Another thread has run it just now.
+                self._recent.keep(known)
+                return None
+            self._lines[thread_id], lease.known = deque([(lease, None)]), known
+        return self._log(lease, metadata, False, types)
+
+    def _log(
+        self, lease: Lease, metadata: Mapping[str, object] | None, hold: bool, types: Sequence[object]
+    ) -> ThreadLog:
         try:
-            with Reading(self.backend.name, thread_id):
+            with Reading(self.backend.name, lease.thread_id):
                 return self.log_class(lease, self.committer, metadata or {}, hold, types, self.in_place)
         except BaseException:
             self.committer.release(lease)
             raise
 
-    async def acquire(
-        self, thread_id: str, wait: bool = True, timeout: float | None = None, run: RunRows | None = None
-    ) -> Lease:
-        """Wait for this process's turn at the thread, and then for other processes to let go of it."""
+    async def acquire(self, thread_id: str, wait: bool = True, timeout: float | None = None) -> Lease:
+        """Hold the thread for an upkeep."""
+        lease = self._lease(thread_id, None)
+        await self._ask(lease, wait, timeout, self._join(lease, wait))
+        return lease
+
+    def _lease(self, thread_id: str, run: RunRows | None) -> Lease:
         self._check_writable()
         check_text(thread_id, "thread_id")
         token = f"{self.committer.owner}{next(self._serials)}"
-        lease = Lease(self.backend, self.envelope, thread_id, token, self._leave, run)
-        patience = self.busy_timeout if timeout is None else timeout
-        deadline, pause, turn = time.monotonic() + patience, 0.002, self._join(lease, wait)
+        return Lease(self.backend, self.envelope, thread_id, token, self._leave, run)
+
+    async def _ask(self, lease: Lease, wait: bool, timeout: float | None, turn: Signal | None) -> None:
+        """Wait for this process's turn at the thread, and then for other processes to let go of it."""
+        thread_id, patience = lease.thread_id, self.busy_timeout if timeout is None else timeout
+        deadline, pause = time.monotonic() + patience, 0.002
         try:
             if turn is not None and not await turn.wait(patience if wait else self.busy_timeout):
                 raise _busy(thread_id, patience)
@@ -130,7 +171,7 @@ class StoredThreads:
             while True:
                 await self.committer.submit(lease)
                 if lease.row is not None:
-                    return lease
+                    return
                 if not wait or (left := deadline - time.monotonic()) <= 0:
                     raise _busy(thread_id, patience if wait else None)
                 await sleep(min(left, pause * random.uniform(0.5, 1.5)))
@@ -151,7 +192,7 @@ class StoredThreads:
         """After a lease's last commit: remember the thread, and let the next in line have it."""
         known, run = lease.known, lease.run
         if known is not None and run is not None and lease.row is not None:
-            known.row = lease.row
+            known.row, known.runs_here = lease.row, known.runs_here + 1
             if known.head is not None and not known.head.runs and run.stored is not None:
                 known.head.runs.append(run.stored[1])
             self._recent.keep(known)
@@ -247,6 +288,13 @@ class StoredThreads:
             return max(runs).request_key if runs else None
 
         return await self.read_thread(thread_id, job, None)
+
+
+def _run_rows(
+    run_id: str, metadata: Mapping[str, object] | None, request_key: str | None, graph: str | None
+) -> RunRows:
+    body = RunBody(run_id, "running", dump_metadata(metadata), None, {}, None, time.time(), None, None, graph)
+    return RunRows(body, request_key, graph)
 
 
 def check_text(text: str, what: str) -> None:

@@ -212,7 +212,7 @@ class ToolNode(Runnable[Any, Any], OwnRunnable):
         return call_runnable(self, input, task.config)
 
     def _is_unobserved(self, task: Task) -> bool:
-        """Whether it is this task's node, and no code of the program's stands between the run and the tools."""
+        """Whether it is this task's node, with none of the program's code between the run and the tools."""
         return (
             task.node.body.source is self
             and task.run.tracer is None
