@@ -92,6 +92,8 @@ class Node:
     """True if what it returns is a result for its caller, as a `@task`'s is, and not an update."""
     hidden: bool = False
     """True for a call that the engine makes for a node, such as a tool call. Streams do not show it."""
+    is_whole_task: bool = False
+    """True for such a call if its node has nothing else to wait for."""
     due: Due = field(init=False)
     """Its task, when an edge or a router makes it due."""
 

@@ -343,6 +343,8 @@ class Call:
     content: Any = None
     """What it works on. That tells it from others if its caller races."""
     finish_on_cancel: bool = False
+    is_whole_task: bool = False
+    """Whether its caller is a node that then ends at once."""
 
 
 def _invoke(fn: Callable[[], Awaitable[Any]], _task: Task) -> Awaitable[Any]:
@@ -350,9 +352,10 @@ def _invoke(fn: Callable[[], Awaitable[Any]], _task: Task) -> Awaitable[Any]:
 
 
 @lru_cache(maxsize=1024)
-def _node_for(name: str, finish_on_cancel: bool) -> Node:
+def _node_for(name: str, finish_on_cancel: bool, is_whole_task: bool) -> Node:
     body = Body(Action(_invoke, is_async=True), finishing(_invoke) if finish_on_cancel else _invoke)
-    return Node(name.replace("|", "_").replace(":", "_"), body, gives_result=True, hidden=True)
+    name = name.replace("|", "_").replace(":", "_")
+    return Node(name, body, gives_result=True, hidden=True, is_whole_task=is_whole_task)
 
 
 async def gather_calls(
@@ -369,7 +372,7 @@ async def gather_calls(
     children, loop, tasks = Calls.of(owner), running_loop(), []
     races = owner.races and not owner.is_format_1
     for call in calls:
-        node = _node_for(call.name, call.finish_on_cancel)
+        node = _node_for(call.name, call.finish_on_cancel, call.is_whole_task)
         name = f"{node.name}:{call.key}" if call.key else node.name
         number, _ = owner.number(name, (name, call.content), races)
         tasks.append(task := children.new_task(node, f"{name}:{number}", 0 if races else number, call.fn))

@@ -288,10 +288,17 @@ def _end(
         task.outcome = task.outcome._replace(started_at=started_at, finished_at=finished_at)
     if run.recorder is not None and (not last or error is not None) and not run.recorder.holds_input:
         outcome = task.outcome
-        if outcome.status != "pending" or outcome.writes is not None or outcome.errors or outcome.answers:
+        if error is None and _ends_its_node(task):
+            run.recorder.keep_back(task.due.key, outcome)
+        elif outcome.status != "pending" or outcome.writes is not None or outcome.errors or outcome.answers:
             save(task)
     for observer in run.observers:
         observer.task_finished(task)
+
+
+def _ends_its_node(task: Task) -> bool:
+    """Whether it is a call that ran for the first time, and whose result its node is about to store."""
+    return task.node.is_whole_task and not (task.position.outcomes or task.attempt.graphs or task.run.early)
 
 
 def _classify(task: Task, error: BaseException) -> None:

@@ -45,7 +45,18 @@ _EDITS = ("update", "fork")
 class Recorder:
     """Stores the positions of one graph's run. Each method stores all that it is given, or nothing."""
 
-    __slots__ = ("_input", "_is_subgraph", "_journal", "_returned", "_schema", "_stored", "checkpoint")
+    __slots__ = (
+        *(
+            "_input",
+            "_is_subgraph",
+            "_journal",
+            "_kept_back",
+            "_returned",
+            "_schema",
+            "_stored",
+            "checkpoint",
+        ),
+    )
 
     def __init__(
         self, log: ThreadLog, ns: str, schema: Schema, base: Saved | None, metadata: dict[str, Any]
@@ -62,6 +73,7 @@ class Recorder:
         self._input: tuple[CheckpointEntry, ...] = ()
         self._returned: Sequence[WakeEntry] = ()
         self._stored: dict[str, Outcome] = {}
+        self._kept_back: tuple[tuple[str, Outcome], ...] = ()
         self.checkpoint = None if base is None else base.checkpoint
         """Where the run stands."""
 
@@ -120,7 +132,7 @@ class Recorder:
             self._input = ()
         else:
             self._journal.append(entry, *early, wake=wake)
-        self.checkpoint = checkpoint
+        self.checkpoint, self._kept_back = checkpoint, ()
         stored.clear()
         if begun:
             stored.update(begun)
@@ -156,6 +168,10 @@ class Recorder:
             self._append(*(TaskEntry(self.checkpoint.id, self._record(*p)) for p in new.items()), *also)
             self._stored.update(new)
 
+    def keep_back(self, key: str, outcome: Outcome) -> None:
+        """Store a call's outcome with whatever comes next, unless that is the end of its step."""
+        self._kept_back += ((key, outcome),)
+
     def knows(self, outcomes: Mapping[str, Outcome]) -> None:
         """These were loaded, so they need not be stored again."""
         self._stored.update(outcomes)
@@ -174,6 +190,10 @@ class Recorder:
         return with_unstored(self._schema, values, position.values)
 
     def _append(self, *entries: Entry) -> None:
+        if self._kept_back and self.checkpoint is not None:
+            calls, self._kept_back = self._kept_back, ()
+            with suppress(UnstorableValueError):  # Its node's writes are refused for the same reason.
+                self._journal.append(*(TaskEntry(self.checkpoint.id, self._record(*pair)) for pair in calls))
         if self._input:  # Events come last, and those that are returned may be taken again at once.
             ordered = sorted((*self._returned, *entries), key=lambda entry: isinstance(entry, WakeEntry))
             self._journal.append(*self._input, *ordered)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from operator import attrgetter
 from typing import Any
-from uuid import uuid4
 
 from langchain_core.messages import (
     BaseMessage,
@@ -14,6 +13,8 @@ from langchain_core.messages import (
     convert_to_openai_messages,
     message_chunk_to_message,
 )
+
+from aiograph._ids import random_id
 
 __all__ = ["RemoveMessage", "convert", "id_of", "is_removal", "known_ids", "to_openai_format"]
 
@@ -32,7 +33,7 @@ def convert(message: Any) -> Any:
             message = message_chunk_to_message(message)
         _whole.add(type(message))
     if message.id is None:
-        message.id = str(uuid4())
+        message.id = random_id()
     return message
 
 

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
-from weakref import WeakSet
+from weakref import ref
 
 from msgspec.structs import replace
 
@@ -87,7 +87,7 @@ class ThreadLog:
         self._wrapped: dict[int, bytes] = {}
         """The bodies of the pieces that were encoded ahead."""
         self._written: set[str] = set()
-        self._states: WeakSet[StateCode] = WeakSet()
+        self._states: set[ref[StateCode]] = set()
         """The pieces of these stay in memory."""
         self._limit = 0
         self._due: list[DueRow] = []
@@ -186,7 +186,7 @@ class ThreadLog:
             self._known.pieces.learn(codes)
             saved = stored.decode(self._decoder(), self._types)
             saved.code = StateCode(stored.id, bytes(stored.body.values))
-            self._states.add(saved.code)
+            self._states.add(ref(saved.code, self._states.discard))
             self._limit = 0
             return saved
 
@@ -209,7 +209,7 @@ class ThreadLog:
         """A journal for one graph run, which goes on from `base`. All of a log's share what they store."""
         journal = Journal(self, ns, base, metadata)
         with self._lock:
-            self._states.add(journal._newest)
+            self._states.add(ref(journal._newest, self._states.discard))
             if base is not None and not ns:
                 with self._committer.lock:
                     self._run.body = replace(self._run.body, checkpoint_id=base.checkpoint.id)
@@ -337,7 +337,7 @@ class ThreadLog:
 
     def _sweep(self, codes: Mapping[int, bytes]) -> None:
         """Forget those of these pieces that no current state, and no row that is kept back, refers to."""
-        roots = [state.code for state in self._states]
+        roots = [state.code for each in [*self._states] if (state := each()) is not None]
         if self._held is not None:
             roots += (body for _, body in self._held.checkpoints.values())
             roots += (body for tasks in self._held.tasks.values() for body in tasks.values())

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Any
-from uuid import uuid4
+
+from aiograph._ids import random_id
 
 _ROLES = {"human": "user", "ai": "assistant"}
 
@@ -29,7 +30,7 @@ def convert(message: Any) -> dict[str, Any]:
     role = _ROLES.get(role, role)
     if type(message) is dict and message.get("role") == role and message.get("id") is not None:
         return message
-    converted = {**message, "role": role, "id": message.get("id") or str(uuid4())}
+    converted = {**message, "role": role, "id": message.get("id") or random_id()}
     if "role" not in message:
         del converted["type"]
     return converted

@@ -208,7 +208,9 @@ class ToolNode(Runnable[Any, Any], OwnRunnable):
 
     def _as_node(self, input: Any, task: Task) -> Awaitable[Any]:
         if self._is_unobserved(task) and not in_sync_call():
-            return self._run(input, None, False)
+            node = task.node
+            ends = not node.body.has_policies and all(router.action.inline for router in node.routers)
+            return self._run_calls(input, None, False, None, ends)
         return call_runnable(self, input, task.config)
 
     def _is_unobserved(self, task: Task) -> bool:
@@ -232,6 +234,12 @@ class ToolNode(Runnable[Any, Any], OwnRunnable):
     async def _run(
         self, input: Any, config: RunnableConfig | None, sync: bool, *, runtime: Runtime[Any] | None = None
     ) -> Any:
+        return await self._run_calls(input, config, sync, runtime, False)
+
+    async def _run_calls(
+        self, input: Any, config: RunnableConfig | None, sync: bool, runtime: Runtime[Any] | None, ends: bool
+    ) -> Any:
+        """`ends` says that its task has nothing to wait for after the calls."""
         calls, state, key = self._parse(input)
         results = await gather_calls(
             [
@@ -241,6 +249,7 @@ class ToolNode(Runnable[Any, Any], OwnRunnable):
                     fn=partial(self._answer, call, state, config, runtime, sync),
                     content=call["args"],
                     finish_on_cancel=_must_finish(self.tools_by_name.get(call["name"])),
+                    is_whole_task=ends and len(calls) == 1,
                 )
                 for call in calls
             ],

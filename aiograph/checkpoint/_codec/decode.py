@@ -184,18 +184,17 @@ class Decoder:
         items: list[Any] = []
         at, rest, is_closed = 0, bytes(tail), True
         while is_closed:
-            segment, is_watched = self._segment(blocks, at, rest)
+            if at < len(blocks) and (segment := self._pieces.closed_spare(blocks, at)):
+                self._size, is_watched = self._size + segment.size, True
+            else:
+                segment, is_watched = self._segment(blocks, at, rest)
             at, start, is_closed = at + len(segment.blocks), len(items), segment.closed
             items += segment.items
-            if is_watched and segment.items:  # The memo gets lists of its own, since an encoder changes them.
-                watch = segment.watch if is_closed else segment.watch.copy()
-                memo.segments[segment_key(items, start)] = replace(
-                    segment,
-                    watch=watch,
-                    items=segment.items[:],
-                    blocks=segment.blocks[:],
-                    checked=memo.moment,
-                )
+            if is_watched and segment.items:
+                if not is_closed:  # An encoder adds to it.
+                    own = segment.watch.copy(), segment.items[:], segment.blocks[:]
+                    segment = replace(segment, watch=own[0], items=own[1], blocks=own[2])
+                memo.segments[segment_key(items, start)], segment.checked = segment, memo.moment
                 memo.size += segment.size + 200 * len(segment.items)
         self._depth, self._noted = self._depth - 1, self._noted + 1
         return items

@@ -35,6 +35,7 @@ _EMPTY: dict[type, Raw] = {list: Raw(b"\x90"), dict: Raw(b"\x80")}
 _COLLECTIONS: dict[type, int] = {tuple: wire.TUPLE, set: wire.SET, frozenset: wire.FROZENSET}
 _BOXES = {list, dict, *_COLLECTIONS}
 _are_scalars = _SCALARS.issuperset
+_flatten = chain.from_iterable
 _MIXER = 0x9E3779B97F4A7C15
 _WINDOW = 1 << 16
 _WORD = 1 << 63
@@ -203,12 +204,10 @@ class Encoder:
 
     def _dict(self, value: dict[Any, Any], depth: int) -> bytes:
         if len(value) <= _SHORT_DICT:
-            codes = []
-            for key, item in [*value.items()]:
-                is_name = type(key) is str and len(key) < _INLINE_TEXT and key.isascii()
-                codes.append((pack(key) if is_name else self._value(key, depth)) + self._value(item, depth))
-            return wire.small_map_header(len(codes)) + b"".join(codes)
-        items = list(chain.from_iterable(value.items()))
+            # Past its header, an array of the keys and values in turn is the code of the map.
+            code = self._array([*_flatten(value.items())], depth)
+            return wire.small_map_header(len(value)) + code[1 if len(value) < 8 else 3 :]
+        items = [*_flatten(value.items())]
         if self.pieces is None:
             return tagged(wire.DICT, b"\x92" + tagged(wire.PIECES, b"\x90") + self._array(items, depth))
         return tagged(wire.DICT, self._blocks(self.pieces, items, depth))
@@ -234,14 +233,14 @@ class Encoder:
 
     def _blocks(self, pieces: Pieces, items: list[Any], depth: int) -> bytes:
         """A long collection as blocks and a tail. Only items outside the unchanged segments are encoded."""
-        segments = self.memo.segments
+        segments, now = self.memo.segments, self.memo.moment
         blocks: list[int] = []
         at, end, before, mark = 0, len(items), None, 0
         while at < end:
-            key, is_first = segment_key(items, at), at < SEGMENT_ITEMS
-            old = segments.get(key)
-            fits = old is not None and depth + old.watch.depth < MAX_DEPTH
-            segment = old if old and fits and old.is_at(items, at, self.memo.moment) else Segment(Watch())
+            is_first = at < SEGMENT_ITEMS
+            old = segments.get(key := segment_key(items, at))
+            fits = old and depth + old.watch.depth < MAX_DEPTH and old.is_at(items, at, now)
+            segment = old if old and fits else Segment(Watch())
             at += len(segment.items)
             self.size += segment.size
             if at < end and not segment.closed:
@@ -255,7 +254,7 @@ class Encoder:
                 if self._covered - covered <= _NESTED_ITEMS and segment.add(
                     items[start:at], self.size - size
                 ):
-                    segments[key], segment.checked = segment, self.memo.moment
+                    segments[key], segment.checked = segment, now
                     self.memo.size += self.size - size + 200 * (at - start)
             # Lists are most often cut at an end, so neither the first segment nor the last is ever joined.
             before, mark = None if is_first else segment, len(blocks)
@@ -390,12 +389,16 @@ def is_large(value: Any, memo: Memo) -> bool:
                 continue
             new = part.values() if kind is dict else part
             if len(part) > _SHORT_DICT:
-                new = memo.new_items([*chain.from_iterable(part.items())] if kind is dict else [*part])
+                new = memo.new_items([*_flatten(part.items())] if kind is dict else [*part])
             if (left := left - 256 * len(new)) <= 0:
                 return True
             parts += new
         elif kind not in _NUMBERS and objects.kind_of(kind) in ("model", "dataclass"):
-            parts.append(getattr(part, "__dict__", None))
+            left -= 256 * len(fields := getattr(part, "__dict__", {}).values())
+            try:
+                parts += filter(None, fields)  # Most fields of a message are empty.
+            except Exception:  # An array has no truth.
+                parts += fields
     return left <= 0
 
 

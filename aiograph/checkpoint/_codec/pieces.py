@@ -62,7 +62,7 @@ class Segment(Struct, eq=False):
 
 
 def segment_key(items: list[Any], start: int) -> tuple[int, ...]:
-    return tuple(map(id, items[start : start + 2]))
+    return (*map(id, items[start : start + 2]),)
 
 
 class Pieces(Struct, eq=False):
@@ -142,19 +142,27 @@ class Pieces(Struct, eq=False):
         """
         first = self.codes.get(blocks[at], b"\x90") if at < len(blocks) else tail
         keys: list[int | bytes] = [*blocks[at : at + 1], wire.split_array(first[:9])[1][:4]]
-        for key, spare in [(each, kept) for each in keys for kept in self.spares.get(each, ())]:
-            segment, references, weight = spare
-            end, watch = at + len(segment.blocks), segment.watch
-            if segment.blocks != blocks[at:end]:
-                continue
-            if segment.tail:
-                after = self.codes.get(blocks[end], b"\x90") if end < len(blocks) else tail
-                if not wire.split_array(after)[1].startswith(segment.tail):
+        for key in keys:
+            for spare in self.spares.get(key, ()):
+                segment, references, weight = spare
+                if segment.closed or segment.blocks != blocks[at : (end := at + len(segment.blocks))]:
                     continue
-            if self.trusts or (watch.references() == references and watch.is_quiet()):
-                self.size -= weight
-                self.spares[key].remove(spare)
-                return spare
+                if segment.tail:
+                    after = self.codes.get(blocks[end], b"\x90") if end < len(blocks) else tail
+                    if not wire.split_array(after)[1].startswith(segment.tail):
+                        continue
+                if self.trusts or segment.watch.is_free(references):
+                    self.size -= weight
+                    self.spares[key].remove(spare)
+                    return spare
+        return None
+
+    def closed_spare(self, blocks: list[int], at: int) -> Segment | None:
+        """As `take_spare`, for a segment that no longer grows, and so can stay where it is."""
+        for segment, references, _ in self.spares.get(blocks[at], ()):
+            fits = segment.closed and segment.blocks == blocks[at : at + len(segment.blocks)]
+            if fits and (self.trusts or segment.watch.is_free(references)):
+                return segment
         return None
 
     def keep_spare(self, spare: tuple[Segment, list[int], int]) -> None:

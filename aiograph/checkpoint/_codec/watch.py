@@ -11,7 +11,7 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from enum import Enum
 from functools import lru_cache
 from gc import get_referents
-from itertools import chain
+from itertools import chain, compress, repeat
 from operator import eq, is_
 from sys import getrefcount
 from types import NoneType, SimpleNamespace
@@ -31,6 +31,7 @@ _COLLECTIONS = {list, set, deque, *_MAPPINGS}
 _RECORDS = {tuple, frozenset, SimpleNamespace, Send, Overwrite, Interrupt, Wait, Command}
 _NO_ITEMS = ()
 _flatten = chain.from_iterable
+_may_change, _ALWAYS = dict.fromkeys(ATOMS, False).get, repeat(True)
 
 
 class Watch(Struct, eq=False):
@@ -49,37 +50,47 @@ class Watch(Struct, eq=False):
 
     def add(self, level: list[Any]) -> bool:
         """Watch these too. False if one can change unseen, as a DataFrame can, which voids the watch."""
+        boxes: list[Any] = []
+        arrays = []
         for depth in range(2 * MAX_DEPTH):
-            boxes, arrays = [], []
-            for item in level:
+            below: list[Any] = []
+            for item in compress(level, map(_may_change, map(type, level), _ALWAYS)):
                 kind: Any = type(item)
-                if kind in ATOMS:
-                    continue
                 if kind in _COLLECTIONS:
                     if not item:
                         self.empty.append(item)
                         continue
-                    boxes.append(item)
                     self.collections.append(item)
                     self.lengths.append(len(item))
                     if kind in _MAPPINGS:
                         self.mappings.append(item)
                         self.keys += item
-                elif (role := _role(kind, objects.kind_of(kind))) == "record":
-                    if item is not _NO_ITEMS:  # All of Python shares that one.
-                        boxes.append(item)
+                elif (role := _role(kind, objects.kind_of(kind))) == "model":
+                    # Pydantic keeps the names of its fields in order, and only adds to those that were set.
+                    fields, given = item.__dict__, item.__pydantic_fields_set__
+                    boxes += item, fields
+                    self.collections.append(given)
+                    self.lengths.append(len(given))
+                    below += fields.values()
+                    below += item.__pydantic_extra__, item.__pydantic_private__
+                    continue
                 elif role == "array" and not item.dtype.hasobject:
                     arrays.append(item)
-                elif role != "atom":
+                    continue
+                elif role == "atom" or item is _NO_ITEMS:  # All of Python shares that one.
+                    continue
+                elif role != "record":
                     return False
-            if arrays:
-                self.arrays, self.pictures = (*self.arrays, *arrays), (*self.pictures, *map(_picture, arrays))
-            if not boxes:
+                boxes.append(item)
+                below += get_referents(item)
+            if not (level := below):
+                self.boxes += boxes
+                self.contents += get_referents(*boxes)
+                if arrays:
+                    self.arrays += (*arrays,)
+                    self.pictures += (*map(_picture, arrays),)
                 self.depth = max(self.depth, depth)
                 return True
-            self.boxes += boxes
-            level = get_referents(*boxes)
-            self.contents += level
         return False
 
     def is_quiet(self) -> bool:
@@ -95,10 +106,17 @@ class Watch(Struct, eq=False):
 
     def references(self) -> list[int]:
         """How many references there are to each part of the values that can change."""
-        return [*map(getrefcount, self.boxes), *map(getrefcount, self.empty), *map(getrefcount, self.arrays)]
+        return [*map(getrefcount, chain(self.boxes, self.empty, self.collections, self.arrays))]
+
+    def is_free(self, references: list[int]) -> bool:
+        """Whether it is quiet, and has just these `references`. The first of them mostly tells."""
+        if self.boxes and next(map(getrefcount, self.boxes)) != references[0]:
+            return False
+        return self.references() == references and self.is_quiet()
 
     def copy(self) -> Watch:
-        parts: list[Any] = [part.copy() if type(part) is list else part for part in astuple(self)]
+        *lists, arrays, pictures, depth = astuple(self)
+        parts: list[Any] = [*map(list.copy, lists), arrays, pictures, depth]
         return Watch(*parts)
 
 
@@ -107,16 +125,18 @@ def _picture(array: Any) -> tuple[Any, ...]:
 
 
 @lru_cache(maxsize=1024)
-def _role(cls: Any, kind: str | None) -> Literal["atom", "record", "array"] | None:
+def _role(cls: Any, kind: str | None) -> Literal["atom", "record", "model", "array"] | None:
     """A record shows the garbage collector all that it holds. `None` is for what can change unseen."""
     if kind == "numpy":
         return "array" if cls.__name__ in ("ndarray", "void") else "atom"
     if issubclass(cls, (type, Enum, Coded)):
         return "atom"
+    if kind == "model":
+        return "model"
     if kind == "struct":
         shows = cls.__struct_config__.gc
     elif kind == "subclass":
         shows = not issubclass(cls, (list, dict, set))
     else:
-        shows = kind in ("model", "old model", "dataclass", "namedtuple", "secret")
+        shows = kind in ("old model", "dataclass", "namedtuple", "secret")
     return "record" if shows or cls in _RECORDS else None
