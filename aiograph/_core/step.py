@@ -26,6 +26,8 @@ Reduced = tuple[Values, Collection[str]]
 OWN_WRITES = "__writes__"
 """In `Position.hidden`: what a subgraph with `echo=False` will hand to its parent."""
 
+_Sequel = tuple[Sequence[Due], Mapping[Join, frozenset[str]], Sequence[Node], Sequence[str], Routed | None]
+_new = tuple.__new__  # A named tuple's own constructor takes three times as long.
 _ORDER, _DUE = operator.attrgetter("order"), operator.attrgetter("due")
 _NEVER_OVERWRITE = frozenset((list, str, int, float, tuple, set, bool, type(None)))
 
@@ -58,20 +60,33 @@ def take_input(wiring: Wiring, position: Position | None, input: Any, branch: st
 
 def advance(wiring: Wiring, position: Position, finished: Finished, values: Values) -> Position:
     """Pass the barrier. Every due task is in `finished`, and `reduce` has made `values` of their writes."""
-    due, joins, deferred = schedule(wiring, position, finished)
-    step, hidden, routed = position.step + 1, position.hidden, None
-    if len(finished) == 1:
-        ((only, outcome),) = finished
-        writers = [outcome.notes.get("handler", only.node.name) if outcome.notes else only.node.name]
-        if only.node.routers:
-            routed = routed_by(only.node, outcome)
-    else:
-        writers = [*{each.notes.get("handler", due.node.name): None for due, each in finished}]
+    first, outcome = finished[0]
+    node, routes, hidden = first.node, outcome.routes, position.hidden
+    # Most steps have one task, and what follows depends only on its node and on the name that it routed to.
+    if (
+        len(finished) > 1
+        or (outcome.goto or outcome.notes or position.joins or position.deferred)
+        or (routes and (len(routes) > 1 or type(routes[0]) is not str))
+    ):
+        sequel = _sequel(wiring, position, finished)
+    elif (sequel := node.sequels.get(name := routes[0] if routes else None)) is None:
+        sequel = node.sequels[name] = _sequel(wiring, position, finished)
     if wiring.reports_to is not None:
         hidden = {**hidden, OWN_WRITES: _own_writes(wiring, wiring.reports_to, hidden, finished)}
-    branch = position.branch
+    due, joins, deferred, writers, routed = sequel
+    step, branch = position.step + 1, position.branch
     fields = values, step, due, branch, f"{branch}.{step}", joins, deferred, hidden, writers, routed, EMPTY
-    return tuple.__new__(Position, fields)  # Its own constructor takes three times as long.
+    return _new(Position, fields)
+
+
+def _sequel(wiring: Wiring, position: Position, finished: Finished) -> _Sequel:
+    """The next position's `due`, `joins`, `deferred`, `writers` and `routed`."""
+    first, outcome = finished[0]
+    routed = routed_by(first.node, outcome) if len(finished) == 1 and first.node.routers else None
+    writers: dict[str, None] = {}
+    for due, outcome in finished:
+        writers[outcome.notes.get("handler", due.node.name) if outcome.notes else due.node.name] = None
+    return *schedule(wiring, position, finished), [*writers], routed
 
 
 def with_finished_work(schema: Schema, position: Position) -> Values:
@@ -85,8 +100,12 @@ def reduce(schema: Schema, values: Values, finished: Finished, copy: Copy | None
 
     The program's reducers may change their arguments in place. Pass `copy` if `values` is used again.
     """
-    state = values.copy()
     reducers = schema.reducers
+    if len(finished) == 1 and len(writes := finished[0][1].writes or ()) == 1 and not schema.fleeting:
+        ((key, value),) = writes
+        if key not in reducers and type(value) in _NEVER_OVERWRITE:  # It can be in no conflict.
+            return {**values, key: value}, (key,)
+    state = values.copy()
     writers: dict[str, Due | None] = {}
     queued: dict[str, list[Any]] = {}
     overwriters: dict[str, Due] = {}
@@ -217,7 +236,7 @@ def schedule(
         nodes, deferred = [*deferred], ()
     tasks = [nodes[0].due] if len(nodes) == 1 else [*map(_DUE, sorted(dict.fromkeys(nodes), key=_ORDER))]
     for number, send in enumerate(sends) if sends else ():
-        tasks.append(tuple.__new__(Due, (wiring.find(send.node), f"{send.node}:{number}", send, number)))
+        tasks.append(_new(Due, (wiring.find(send.node), f"{send.node}:{number}", send, number)))
     return tasks, joins, deferred
 
 

@@ -1,4 +1,4 @@
-"""The tables that `compile()` makes and every run reads. Nothing here changes once it is built."""
+"""The tables that `compile()` makes and every run reads. Only a cache changes once they are built."""
 
 from __future__ import annotations
 
@@ -96,6 +96,8 @@ class Node:
     """True for such a call if its node has nothing else to wait for."""
     due: Due = field(init=False)
     """Its task, when an edge or a router makes it due."""
+    sequels: dict[object, Any] = field(init=False, default_factory=dict)
+    """A cache for `advance`: what follows a step that it has to itself, by its router's answer."""
 
     def __post_init__(self) -> None:
         self.due = Due(self, self.name)
