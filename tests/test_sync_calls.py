@@ -122,7 +122,8 @@ def test_building_and_running_a_graph_loads_no_heavy_module():
         import sys
         from tests.support import line
         line("a").compile().invoke({})
-        print(sorted({"anyio", "langchain_core", "msgspec", "pydantic", "sqlite3"} & sys.modules.keys()))
+        heavy = {"anyio", "aiograph.checkpoint._codec", "langchain_core", "pydantic", "sqlite3"}
+        print(sorted(heavy & sys.modules.keys()))
     """
     assert run_python(code) == "[]\n"
 

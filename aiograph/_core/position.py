@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from aiograph._core.schema import Values
 from aiograph._core.wiring import Due, Join, Node, Wiring
+from aiograph._record import Record
 from aiograph.types import Interrupt, Send
 
 Write = tuple[str, Any]
@@ -19,7 +20,7 @@ Status = Literal["paused", "failed", "done"]
 EMPTY: Mapping[Any, Any] = MappingProxyType({})
 
 
-class Outcome(NamedTuple):
+class Outcome(Record, frozen=True):
     """How far one task got."""
 
     status: TaskStatus = "pending"
@@ -75,7 +76,7 @@ NOT_STARTED = Outcome()
 Finished = Sequence[tuple[Due, Outcome]]
 
 
-class Position(NamedTuple):
+class Position(Record, frozen=True):
     """A thread between two steps, or in a step that stopped. A checkpoint and its tasks store one."""
 
     values: Values

@@ -8,7 +8,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 from aiograph._core.copies import Copy, apart
 from aiograph._core.position import EMPTY, Finished, Outcome, Position, Routed, Target, Write
@@ -26,10 +26,11 @@ Reduced = tuple[Values, Collection[str]]
 OWN_WRITES = "__writes__"
 """In `Position.hidden`: what a subgraph with `echo=False` will hand to its parent."""
 
+_W = TypeVar("_W", bound=Wiring)
 _Sequel = tuple[Sequence[Due], Mapping[Join, frozenset[str]], Sequence[Node], Sequence[str], Routed | None]
-_new = tuple.__new__  # A named tuple's own constructor takes three times as long.
 _ORDER, _DUE = operator.attrgetter("order"), operator.attrgetter("due")
 _NEVER_OVERWRITE = frozenset((list, str, int, float, tuple, set, bool, type(None)))
+_are_plain = _NEVER_OVERWRITE.issuperset
 
 
 class Rejected(Exception):
@@ -61,22 +62,29 @@ def take_input(wiring: Wiring, position: Position | None, input: Any, branch: st
 def advance(wiring: Wiring, position: Position, finished: Finished, values: Values) -> Position:
     """Pass the barrier. Every due task is in `finished`, and `reduce` has made `values` of their writes."""
     first, outcome = finished[0]
-    node, routes, hidden = first.node, outcome.routes, position.hidden
+    routes, hidden = outcome.routes, position.hidden
     # Most steps have one task, and what follows depends only on its node and on the name that it routed to.
     if (
         len(finished) > 1
         or (outcome.goto or outcome.notes or position.joins or position.deferred)
         or (routes and (len(routes) > 1 or type(routes[0]) is not str))
     ):
-        sequel = _sequel(wiring, position, finished)
-    elif (sequel := node.sequels.get(name := routes[0] if routes else None)) is None:
-        sequel = node.sequels[name] = _sequel(wiring, position, finished)
+        due, joins, deferred, writers, routed = _sequel(wiring, position, finished)
+    else:
+        if (name := routes[0] if routes else None) not in (sequels := first.node.sequels):
+            sequels[name] = _sequel(wiring, position, finished)
+        due, joins, deferred, writers, routed = sequels[name]
     if wiring.reports_to is not None:
         hidden = {**hidden, OWN_WRITES: _own_writes(wiring, wiring.reports_to, hidden, finished)}
-    due, joins, deferred, writers, routed = sequel
     step, branch = position.step + 1, position.branch
-    fields = values, step, due, branch, f"{branch}.{step}", joins, deferred, hidden, writers, routed, EMPTY
-    return _new(Position, fields)
+    return Position(values, step, due, branch, f"{branch}.{step}", joins, deferred, hidden, writers, routed)
+
+
+def with_sequels(wiring: _W) -> _W:
+    """Work out now what follows each node that routes nowhere, so that no run has to."""
+    for node in (wiring.entry, *wiring.nodes.values()):
+        node.sequels[None] = _sequel(wiring, Position({}, 0), [(node.due, Outcome())])
+    return wiring
 
 
 def _sequel(wiring: Wiring, position: Position, finished: Finished) -> _Sequel:
@@ -86,7 +94,7 @@ def _sequel(wiring: Wiring, position: Position, finished: Finished) -> _Sequel:
     writers: dict[str, None] = {}
     for due, outcome in finished:
         writers[outcome.notes.get("handler", due.node.name) if outcome.notes else due.node.name] = None
-    return *schedule(wiring, position, finished), [*writers], routed
+    return *schedule(wiring, position, finished), (*writers,), routed
 
 
 def with_finished_work(schema: Schema, position: Position) -> Values:
@@ -101,10 +109,10 @@ def reduce(schema: Schema, values: Values, finished: Finished, copy: Copy | None
     The program's reducers may change their arguments in place. Pass `copy` if `values` is used again.
     """
     reducers = schema.reducers
-    if len(finished) == 1 and len(writes := finished[0][1].writes or ()) == 1 and not schema.fleeting:
-        ((key, value),) = writes
-        if key not in reducers and type(value) in _NEVER_OVERWRITE:  # It can be in no conflict.
-            return {**values, key: value}, (key,)
+    if not reducers and not schema.fleeting and len(finished) == 1:
+        update = dict(finished[0][1].writes or ())
+        if _are_plain(map(type, update.values())):
+            return values | update, update
     state = values.copy()
     writers: dict[str, Due | None] = {}
     queued: dict[str, list[Any]] = {}
@@ -236,7 +244,7 @@ def schedule(
         nodes, deferred = [*deferred], ()
     tasks = [nodes[0].due] if len(nodes) == 1 else [*map(_DUE, sorted(dict.fromkeys(nodes), key=_ORDER))]
     for number, send in enumerate(sends) if sends else ():
-        tasks.append(_new(Due, (wiring.find(send.node), f"{send.node}:{number}", send, number)))
+        tasks.append(Due(wiring.find(send.node), f"{send.node}:{number}", send, number))
     return tasks, joins, deferred
 
 

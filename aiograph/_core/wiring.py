@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from aiograph._core.schema import Reader, Schema
+from aiograph._record import Record
 from aiograph.types import Send, TracePolicy
 
 
@@ -38,6 +39,8 @@ class Body:
     """Its task queue, and the part of `call` that a worker of that queue runs."""
     cache_namespace: tuple[str, ...] | None = None
     cache_version: str | int | None = None
+    is_bare: bool = False
+    """True if the action is async, and `call` adds nothing to it but the timeout of a `Send`."""
 
 
 @dataclass(slots=True, frozen=True)
@@ -103,7 +106,7 @@ class Node:
         self.due = Due(self, self.name)
 
 
-class Due(NamedTuple):
+class Due(Record, frozen=True):
     """A task that a step has to run."""
 
     node: Node

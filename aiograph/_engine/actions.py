@@ -237,7 +237,7 @@ def make_body(
     call: NodeCall = policies.with_timeout(action, rules.timeout)
     finishes = finishes_on_cancel(source)
     if rules == NO_POLICIES and not finishes and task_queue is None:
-        return Body(action, call, source)
+        return Body(action, call, source, is_bare=action.is_async)
     window = queue = namespace = None
     if finishes:
         call = policies.finishing(call)

@@ -159,7 +159,7 @@ class Calls:
     def new_task(self, node: Node, name: str, number: int, input: Any) -> Task:
         owner, run = self._owner, self._owner.run
         due = Due(node, f"{owner.due.key}|{name}", None, number)
-        task = Task(run, owner.position, due, input, owner)
+        task = Task(run, owner.position, due, node, input, owner)
         outcome = run.call_outcomes.get((owner.position.step, due.key)) or owner.position.outcomes.get(
             due.key
         )

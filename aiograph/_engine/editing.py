@@ -187,7 +187,7 @@ async def _routes(run: Run, position: Position, due: Due) -> Sequence[Target]:
     if not due.node.routers:
         return ()
     run.position = position = position._replace(due=[due]).on_branch(new_id())
-    task = Task(run, position, due, None)
+    task = Task(run, position, due, due.node, None)
     task.outcome, task.alone = Outcome(writes=[*_fleeting(run, position)]), run.alone
     await perform_outside_step([task])
     if task.status != "done":

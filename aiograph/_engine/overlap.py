@@ -166,7 +166,7 @@ class Overlap:
         """Put a new task in the place of a postponed one. It keeps the calls that had finished."""
         run, step, key = self._run, task.position.step, task.due.key
         position = task.position._replace(outcomes=_Lent(self._records.setdefault(step, {})))
-        again = Task(run, position, task.due, task.input)
+        again = Task(run, position, task.due, task.node, task.input)
         again.resume(position.outcome_of(task.due))
         if task.is_early:
             self._early[step][key] = again
@@ -247,7 +247,7 @@ class Overlap:
                 input = due.send.arg if due.send else due.node.read(position.values, run.last_step - step)
             except Exception:  # A reducer or the schema refuses these values. The barrier will report it.
                 return False
-            task = early[due.key] = Task(run, position, due, input)
+            task = early[due.key] = Task(run, position, due, due.node, input)
             task.resume(outcome)
             if run.recorder is not None:
                 task.outcome = task.outcome.noting("early", True)

@@ -12,10 +12,12 @@ from functools import partial
 from types import CoroutineType, coroutine
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from aiograph import _foreign, _threads
 from aiograph._context import current
 from aiograph._core import access
-from aiograph._core.copies import apart, containers_apart
+from aiograph._core.copies import Copy, apart, containers_apart
 from aiograph._core.position import NOT_STARTED, Outcome, Target
 from aiograph._core.questions import asking
 from aiograph._core.schema import Values
@@ -44,12 +46,11 @@ from aiograph.types import Interrupt
 
 _T = TypeVar("_T")
 NodeCall = Callable[[Any, Task], Awaitable[Any]]
-_AFTER_GOTO = NOT_STARTED[3:]  # Every task makes two outcomes, and `_replace` would take five times as long.
 
 
 async def perform(task: Task, launcher: Launcher) -> None:
     """It never raises: how the task ended is in `task.outcome` and `task.error`."""
-    run, node, body = task.run, task.node, task.node.body
+    run, node = task.run, task.node
     error: BaseException | None = None
     routes: Sequence[Target] | None = None
     started_at = 0.0 if run.recorder is None else time.time()
@@ -68,6 +69,10 @@ async def perform(task: Task, launcher: Launcher) -> None:
             try:
                 if run.tracer is not None:
                     result = await run.tracer.call(task)
+                elif (
+                    (body := node.body).is_bare and task.due.send is None and type(task.loop) is not SyncLoop
+                ):
+                    result = await body.action.invoke(task.input, task)
                 elif body.action.is_async or body.has_policies or node.gives_result:
                     result = await body.call(task.input, task)
                 else:
@@ -84,11 +89,10 @@ async def perform(task: Task, launcher: Launcher) -> None:
             if routes is None:
                 _accept(task, result)
         if routes is None:
-            follows_edges = node.routers and "handler" not in task.outcome.notes
-            routes = await _ask_routers(task, _routers_view(task)) if follows_edges else ()
+            routes = await _ask_routers(task) if node.routers and "handler" not in task.outcome.notes else ()
         if task.calls is not None:
             await task.calls.join()
-        if task.should_have_raised:
+        if (attempt := task.built_attempt) is not None and (attempt.pauses or attempt.starved):
             _after_swallowing(task)
     except BaseException as raised:
         error = _as_one(raised)
@@ -109,7 +113,7 @@ async def perform(task: Task, launcher: Launcher) -> None:
     except BaseException as raised:
         task.outcome, task.error = task.outcome.failing(raised), raised
     finally:
-        task.let_go()
+        task.calls = task.strand = task.built_config = None  # Then its state is freed without a collection.
         launcher.settle(task)
 
 
@@ -194,20 +198,21 @@ def _node_and_routers(task: Task) -> tuple[Any, Sequence[Target] | None]:
 
 
 def _accept(task: Task, result: Any) -> None:
-    if task.node.gives_result:
-        task.outcome = task.outcome._replace(result=result, writes=task.pushed or None)
+    node, plan = task.node, task.run.plan
+    if node.gives_result:
+        task.outcome = replace(task.outcome, result=result, writes=task.pushed or None)
         return
-    writes, goto, upward = to_update(task.run.plan, task.node.name, result)
-    if task.pushed:
-        writes[:0] = task.pushed
-    if task.node.access is not None:
-        access.check_update(task.node, writes, goto, upward)
-    if stamps := task.run.plan.schema.stamps:
+    writes, goto, upward = to_update(plan, node.name, result)
+    if task.built_attempt is not None:
+        writes[:0] = task.built_attempt.pushed
+    if node.access is not None:
+        access.check_update(node, writes, goto, upward)
+    if stamps := plan.schema.stamps:
         for key, value in writes:
             if key in stamps:
                 stamps[key](value)
     if task.outcome is NOT_STARTED and not upward:
-        task.outcome = tuple.__new__(Outcome, ("pending", writes, goto, *_AFTER_GOTO))
+        task.outcome = Outcome("pending", writes, goto)
     else:
         outcome = task.outcome._replace(writes=writes, goto=goto, result=None)
         task.outcome = outcome.noting("parent", upward) if upward else outcome
@@ -215,34 +220,37 @@ def _accept(task: Task, result: Any) -> None:
 
 def _routers_view(task: Task) -> Values:
     """What a router sees: the step's starting state plus its own node's writes."""
-    run, position = task.run, task.position
-    lone = len(position.due) == 1
-    copy = apart if not lone else containers_apart if keeps_states(task) else None
+    schema, position = task.run.plan.schema, task.position
     try:
         if (declared := task.node.access) is not None:
-            return access.routers_view(run.plan.schema, declared, position.values, task.due, task.outcome)
-        reduced = reduce(run.plan.schema, position.values, [(task.due, task.outcome)], copy)
+            return access.routers_view(schema, declared, position.values, task.due, task.outcome)
+        if len(position.due) > 1:
+            return reduce(schema, position.values, [(task.due, task.outcome)], apart)[0]
+        copy = copy_for(task) if schema.reducers else None
+        task.reduced = reduced = reduce(schema, position.values, [(task.due, task.outcome)], copy)
+        return reduced[0]
     except Rejected as rejected:
         task.outcome = task.outcome._replace(writes=None, goto=())
         error = rejected.error
-    else:
-        if lone:
-            task.reduced = reduced
-        return reduced[0]
     raise error
 
 
-def keeps_states(task: Task) -> bool:
-    """Whether the state before this task's step is still needed after it: by a stream, or to be stored."""
+def copy_for(task: Task) -> Copy | None:
+    """How to keep the state before this task's step from the reducers, if a stream or a saver needs it."""
     stream = task.run.stream
-    return task.node is task.run.plan.entry or (stream is not None and stream.keeps_states)
+    is_needed = task.node is task.run.plan.entry or (stream is not None and stream.keeps_states)
+    return containers_apart if is_needed else None
 
 
-async def _ask_routers(task: Task, state: Values) -> list[Target]:
+async def _ask_routers(task: Task) -> list[Target]:
+    state = _routers_view(task)
     routes: list[Target] = []
     for router in task.node.routers:
         action, input = router.action, router.read(state, task.run.last_step - task.position.step)
-        answer = await call_action(action, input, task)
+        if type(task.loop) is SyncLoop or not (action.is_async or action.inline):
+            answer = await call_action(action, input, task)
+        elif type(answer := action.invoke(input, task)) is CoroutineType or action.is_async:
+            answer = await answer
         routes += _targets(task, router, answer)
     return routes
 
@@ -278,11 +286,14 @@ def _end(
     The `last` task of a step to finish is stored with the checkpoint that follows at once.
     """
     run, before = task.run, task.outcome
-    task.ended, task.last = True, last
+    task.ended = True
+    task.last = last
     finished_at = started_at and time.time()
     if error is None:
-        done = "done", before.writes, before.goto, routes, before.started_at or started_at, finished_at
-        task.outcome = tuple.__new__(Outcome, done + before[6:])
+        started_at = before.started_at or started_at
+        task.outcome = replace(
+            before, status="done", routes=routes, started_at=started_at, finished_at=finished_at
+        )
     else:
         _classify(task, error)
         task.outcome = task.outcome._replace(started_at=started_at, finished_at=finished_at)

@@ -207,9 +207,9 @@ class Recorder:
         names: list[str] = []
         sends: list[Send] = []
         stores_all = self._schema.stores_all
-        for _, key, send, _ in position.due:
-            if send is None:
-                names.append(key)
+        for due in position.due:
+            if (send := due.send) is None:
+                names.append(due.key)
             else:
                 sends.append(send if stores_all else self._storable(send))
         values = position.values
@@ -261,10 +261,8 @@ class Recorder:
         return [self._storable(part) if isinstance(part, Command) else part for part in parts]
 
     def _record(self, key: str, outcome: Outcome) -> TaskRecord:
-        status, writes, goto, routes, started_at, finished_at, notes, result, asked, at, answers, errors = (
-            outcome
-        )
-        targets = [*goto, *routes] if routes else goto
+        writes, notes, result = outcome.writes, outcome.notes, outcome.result
+        targets = [*outcome.goto, *outcome.routes] if outcome.routes else outcome.goto
         if not self._schema.stores_all:
             writes, targets = writes and self._storable_writes(writes), [*map(self._storable, targets)]
             result = self._storable_commands(result)
@@ -272,16 +270,16 @@ class Recorder:
                 notes = {**notes, "parent": self._storable_commands(notes["parent"])}
         return TaskRecord(
             key,
-            status,
+            outcome.status,
             writes,
             targets,
             result if "|" in key else notes or None,
-            asked,
-            answers or None,
-            at or None,
-            errors,
-            started_at,
-            finished_at,
+            outcome.questions,
+            outcome.answers or None,
+            outcome.asked_at or None,
+            outcome.errors,
+            outcome.started_at,
+            outcome.finished_at,
         )
 
 

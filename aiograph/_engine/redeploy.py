@@ -60,8 +60,9 @@ def _in_checkpoint(plan: Plan, saved: Saved, where: str) -> Iterator[tuple[Any, 
         if not key.startswith("__"):
             fix = f"If it was renamed, annotate it with Formerly({key!r})."
             yield "missing_key", f"The key {key!r}{where} is stored, but no node would see it. {fix}"
-    for node, name, send, _ in position.due:
-        if send is None:
+    for due in position.due:
+        node, name = due.node, due.key
+        if due.send is None:
             try:
                 node.read(position.values, 1)
             except (TypeError, ValueError) as error:

@@ -170,8 +170,7 @@ class _DistantRun(Run):
         return dict(self.around.checkpoints)
 
 
-class _DistantTask(Task):
-    run: _DistantRun
+class _DistantTask(Task, kw_only=True):
     item: Item
 
     @property
@@ -193,7 +192,7 @@ class _DistantTask(Task):
         )
 
     def read_state(self) -> Any:
-        if self.run.around.values is None:
+        if isinstance(self.run, _DistantRun) and self.run.around.values is None:
             raise RuntimeError(
                 f"The node {self.node.name!r} has a task_queue, so it gets only its input, not the whole "
                 "state. Send it the state, or add the ToolNode itself as the node."
@@ -233,8 +232,8 @@ async def run_items(
         run.position = Position(
             around.values or {}, around.step, [due], origin=item.idempotency_key or item.id
         )
-        tasks.append(task := _DistantTask(run, run.position, due, item.input))
-        task.item, task.outcome = item, Outcome(answers=item.answers or {})
+        outcome = Outcome(answers=item.answers or {})
+        tasks.append(_DistantTask(run, run.position, due, due.node, item.input, outcome=outcome, item=item))
     await perform_outside_step(tasks)
     return [*map(_report, tasks, listeners)]
 

@@ -13,6 +13,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
+from msgspec import Struct
+
 from aiograph import _clock
 from aiograph._context import NO_DEFAULT, Terms
 from aiograph._core.access import visible
@@ -21,7 +23,7 @@ from aiograph._core.position import NOT_STARTED, Outcome, Position, TaskStatus
 from aiograph._core.questions import still_waits, unanswered, withdrawn
 from aiograph._core.schema import Values
 from aiograph._core.step import Reduced
-from aiograph._core.wiring import Due
+from aiograph._core.wiring import Due, Node
 from aiograph._engine.attempt import (
     GRAPH,
     HANDLER,
@@ -333,14 +335,15 @@ class Run:
 
     def tasks_for(self, position: Position) -> list[Task]:
         """A task for each that is due. It raises if the state does not fit the schema of one."""
-        tasks, outcomes, remaining = [], position.outcomes, self.last_step - position.step
+        tasks, remaining = [], self.last_step - position.step
         for due in position.due:
-            task = Task(self, position, due, None if due.send is None else due.send.arg)
-            if outcomes:
+            tasks.append(task := Task(self, position, due, due.node, None))
+            if position.outcomes:
                 task.resume(position.outcome_of(due))
-            if due.send is None and task.outcome.status != "done":
+            if due.send is not None:
+                task.input = due.send.arg
+            elif task.outcome.status != "done":
                 task.input = due.node.read(position.values, remaining)
-            tasks.append(task)
         return tasks
 
 
@@ -351,35 +354,42 @@ def select(values: Values, keys: str | tuple[str, ...]) -> Any:
     return {key: values[key] for key in keys if key in values}
 
 
-class Task:
+class Task(Struct, eq=False):
     """It is also all that a node's code can ask of the engine: see `aiograph._context.Scope`."""
 
-    __slots__ = (
-        *("_attempt", "_config", "_id", "alone", "calls", "due", "ended", "error", "input", "last", "loop"),
-        *("node", "outcome", "owner", "position", "reduced", "run", "shielded", "stopping", "strand"),
-    )
+    run: Run
+    position: Position
+    due: Due
+    node: Node
+    """That of `due`."""
+    input: Any
+    owner: Task | None = None
+    """For a `@task` or a tool call: the task that made it."""
+    outcome: Outcome = NOT_STARTED
+    error: BaseException | None = None
+    calls: Children | None = None
+    reduced: Reduced | None = None
+    """A lone task's writes, reduced for its routers and kept for the barrier."""
+    loop: Loop | None = None
+    """The loop that runs it, unless its sync code is holding that loop's thread."""
+    strand: object = None
+    """The asyncio task or the thread that runs its own code. Code anywhere else races."""
+    alone: bool = False
+    """True if its sync code runs on the thread of the sync call."""
+    shielded: bool = False
+    stopping: bool = False
+    ended: bool = False
+    last: bool = False
+    """True if it was the last of its step to end."""
+    built_attempt: Attempt | None = None
+    """Its `attempt`, once anything has needed one."""
+    _id: str | None = None
+    built_config: RunnableConfig | None = None
+    """Its `config`, once anything has needed it."""
 
-    def __init__(self, run: Run, position: Position, due: Due, input: Any, owner: Task | None = None) -> None:
-        self.run, self.position, self.due, self.node, self.input = run, position, due, due.node, input
-        self.owner = owner
-        """For a `@task` or a tool call: the task that made it."""
-        self.outcome = NOT_STARTED
-        self.error: BaseException | None = None
-        self.calls: Children | None = None
-        self.reduced: Reduced | None = None
-        """A lone task's writes, reduced for its routers and kept for the barrier."""
-        self.loop: Loop | None = None
-        """The loop that runs it, unless its sync code is holding that loop's thread."""
-        self.strand: object = None
-        """The asyncio task or the thread that runs its own code. Code anywhere else races."""
-        self.alone = False
-        """True if its sync code runs on the thread of the sync call."""
-        self.shielded = self.stopping = self.ended = False
-        self.last = False
-        """True if it was the last of its step to end."""
-        self._attempt: Attempt | None = None
-        self._id: str | None = None
-        self._config: RunnableConfig | None = None
+    def __repr__(self) -> str:
+        """It is part of a node's config, which programs print."""
+        return f"<task of {self.node.name!r}>"
 
     def resume(self, outcome: Outcome) -> None:
         """Take up an earlier outcome. It runs again unless it is done, or this call answers only others."""
@@ -387,10 +397,6 @@ class Task:
         waits = self.run.shared.answering and still_waits(outcome, self.top.outcome.answers)
         if outcome.status not in ("done", "pending") and not waits:
             self.outcome = outcome._replace(status="pending", started_at=0.0, finished_at=0.0)
-
-    def let_go(self) -> None:
-        """Drop what refers back to it, so that its state is freed without the garbage collector."""
-        self.calls = self.strand = self._config = None
 
     # Who it is.
 
@@ -478,22 +484,17 @@ class Task:
 
     @property
     def attempt(self) -> Attempt:
-        if self._attempt is None:
-            self._attempt = Attempt()
-        return self._attempt
+        if self.built_attempt is None:
+            self.built_attempt = Attempt()
+        return self.built_attempt
 
     @attempt.setter
     def attempt(self, attempt: Attempt) -> None:
-        self._attempt = attempt
+        self.built_attempt = attempt
 
     @property
     def pushed(self) -> Sequence[tuple[str, Any]]:
-        return () if self._attempt is None else self._attempt.pushed
-
-    @property
-    def should_have_raised(self) -> bool:
-        """Whether a question or a halt has been raised into its code."""
-        return self._attempt is not None and (self._attempt.pauses or self._attempt.starved)
+        return () if self.built_attempt is None else self.built_attempt.pushed
 
     @property
     def is_format_1(self) -> bool:
@@ -624,9 +625,9 @@ class Task:
 
     @property
     def config(self) -> RunnableConfig:
-        if self._config is None:
-            self._config = self._make_config()
-        return self._config
+        if self.built_config is None:
+            self.built_config = self._make_config()
+        return self.built_config
 
     def _make_config(self) -> RunnableConfig:
         if self.node.hidden and self.owner is not None:

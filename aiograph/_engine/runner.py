@@ -14,9 +14,8 @@ from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
-from aiograph._core.copies import containers_apart
 from aiograph._core.handoffs import left_behind
-from aiograph._core.position import EMPTY, is_breakpoint
+from aiograph._core.position import EMPTY, Finished, is_breakpoint
 from aiograph._core.schema import Values
 from aiograph._core.step import Rejected, advance, reduce, with_finished_work, writers_of
 from aiograph._engine import claims, opening, tracebacks, waiting
@@ -27,9 +26,8 @@ from aiograph._engine.halting import halt_of
 from aiograph._engine.launcher import Launcher
 from aiograph._engine.options import Options
 from aiograph._engine.overlap import Overlap
-from aiograph._engine.perform import keeps_states, perform, perform_here, save
+from aiograph._engine.perform import copy_for, perform, perform_here, save
 from aiograph._engine.plan import Plan
-from aiograph._engine.recorder import Recorder
 from aiograph._engine.run import Place, Run, Stop, Task
 from aiograph._marks import add_note
 from aiograph._waits import Signal, running_loop
@@ -100,10 +98,11 @@ async def execute(run: Run, input: Any) -> None:
             if isinstance(launcher, Overlap):
                 launcher.take_up()
         may_stop = run.settings.control or run.settings.budgets or run.place.caller
+        stream, log, timeout = run.stream, run.shared.log, run.plan.step_timeout
         while run.stop is None:
             if may_stop or run.position.step > run.last_step:
                 _check_may_go_on(run)
-            if (stream := run.stream) is not None and stream.must_wait(run):
+            if stream is not None and stream.must_wait(run):
                 await stream.channel
                 _check_may_go_on(run)
             for observer in run.observers:
@@ -113,25 +112,27 @@ async def execute(run: Run, input: Any) -> None:
                 tasks = [task for task in tasks if task.status == "pending"]
             has_worked = True
             try:
-                if tasks and run.plan.step_timeout is not None:
+                if not tasks:
+                    pass
+                elif timeout is not None:
                     await _in_time(launcher.launch(tasks), run)
-                elif len(tasks) == 1 and type(launcher) is Launcher and _runs_here(run, tasks[0]):
+                elif (run.alone or not tasks[0].node.body.is_bare) and _runs_here(run, tasks):
+                    assert isinstance(launcher, Launcher)
                     await perform_here(tasks[0], launcher)
-                elif tasks:
+                else:
                     await launcher.launch(tasks)
-                if run.recorder is not None and (written := _yet_to_encode(run, run.recorder, launcher)):
-                    assert run.shared.log is not None
-                    await run.shared.log.encode_ahead(written)
+                if log is not None and (written := _yet_to_encode(run, launcher)):
+                    await log.encode_ahead(written)
             except GeneratorExit:  # Its loop is gone, so nothing can be awaited.
                 raise
             except BaseException:
                 await _after_cancel(run, launcher)
                 raise
-            if not _all_finished(run.tasks):
+            if (finished := _finished(run.tasks)) is None:
                 await _stop_short(run, launcher)
                 continue
-            commit = _pass_barrier(run)
-            if (log := run.shared.log) is not None and run.stop is None and (commit or log.behind):
+            commit = _pass_barrier(run, finished)
+            if log is not None and run.stop is None and (commit or log.behind):
                 await (log.flush() if commit else log.catch_up())
         if run.stop.status == "paused":
             for observer in run.observers:
@@ -180,11 +181,11 @@ async def _begin_presuming(run: Run, input: Any, launcher: Launcher | Overlap) -
     observers, run.observers = run.observers, ()
     try:
         await opening.open_presumed(run, log, input)
-        (first,) = finished = run.tasks
+        (first,) = tasks = run.tasks
         await perform_here(first, launcher)
-        if first.status == "done":
-            first.reduced = reduce(run.plan.schema, run.values, [_FINISHED(first)], containers_apart)
-            _pass_barrier(run)
+        if (finished := _finished(tasks)) is not None:
+            first.reduced = reduce(run.plan.schema, run.values, finished, copy_for(first))
+            _pass_barrier(run, finished)
             await log.flush()
     except Exception:
         if not log.is_presumed:
@@ -195,7 +196,7 @@ async def _begin_presuming(run: Run, input: Any, launcher: Launcher | Overlap) -
         run.start_over()
         return False
     assert first.reduced is not None
-    _tell_of_barrier(run, finished, first.reduced[1])
+    _tell_of_barrier(run, tasks, first.reduced[1])
     return True
 
 
@@ -217,8 +218,11 @@ async def _in_time(step: asyncio.Future[None], run: Run) -> None:
         raise TimeoutError(f"Step {run.position.step} took longer than the step_timeout of {seconds} s.")
 
 
-def _runs_here(run: Run, task: Task) -> bool:
-    """Whether a lone task needs no task of the loop, because it is sync and will not hop to a thread."""
+def _runs_here(run: Run, tasks: Sequence[Task]) -> bool:
+    """Whether a step needs no task of the loop, because its one node is sync and will not hop to a thread."""
+    if len(tasks) > 1 or run.early is not None:
+        return False
+    task = tasks[0]
     node, body = task.node, task.node.body
     task.alone = run.alone
     if body.action.is_async or body.has_policies or (run.tracer is not None and node.name != START):
@@ -229,12 +233,13 @@ def _runs_here(run: Run, task: Task) -> bool:
     return run.alone or (body.action.inline and (run.position.step + 1) % _DIRECT_STEPS != 0)
 
 
-def _yet_to_encode(run: Run, recorder: Recorder, launcher: Launcher | Overlap) -> list[object]:
+def _yet_to_encode(run: Run, launcher: Launcher | Overlap) -> list[object]:
     """What the step's last task wrote, if no node is running that could change it meanwhile."""
     if (
-        type(launcher) is Launcher
+        (recorder := run.recorder) is not None
+        and type(launcher) is Launcher
         and not launcher.unsettled
-        and run.caller is None
+        and run.place.caller is None
         and not recorder.holds_input
     ):
         for task in run.tasks:
@@ -243,20 +248,23 @@ def _yet_to_encode(run: Run, recorder: Recorder, launcher: Launcher | Overlap) -
     return []
 
 
-def _all_finished(tasks: Sequence[Task]) -> bool:
-    for task in tasks:  # noqa: SIM110
-        if task.outcome.status != "done" or "parent" in task.outcome.notes:
-            return False
-    return True
+def _finished(tasks: Sequence[Task]) -> Finished | None:
+    """Each with its outcome, if all can pass the barrier."""
+    finished = []
+    for task in tasks:
+        if (outcome := task.outcome).status != "done" or "parent" in outcome.notes:
+            return None
+        finished.append((task.due, outcome))
+    return finished
 
 
-def _pass_barrier(run: Run) -> bool:
+def _pass_barrier(run: Run, finished: Finished) -> bool:
     """Reduce the step's writes, move to the next position and store it. True if that must be committed."""
     plan, before, tasks, recorder = run.plan, run.position, run.tasks, run.recorder
-    finished, first, waits = [*map(_FINISHED, tasks)], tasks[0], False
+    first, waits = tasks[0], False
     try:
         values, written = first.reduced or reduce(
-            plan.schema, before.values, finished, containers_apart if keeps_states(first) else None
+            plan.schema, before.values, finished, copy_for(first) if plan.schema.reducers else None
         )
         position = advance(plan, before, finished, values)
         if run.early is None:
@@ -333,8 +341,8 @@ async def _after_cancel(run: Run, launcher: Launcher | Overlap) -> None:
         await launcher.stop()
     finally:
         with suppress(Exception):  # The cancellation is what the caller gets.
-            if _all_finished(run.tasks):
-                _pass_barrier(run)
+            if (finished := _finished(run.tasks)) is not None:
+                _pass_barrier(run, finished)
             else:
                 _keep_finished(run)
 

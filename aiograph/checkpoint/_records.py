@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from msgspec import Struct
+
 from aiograph.types import Interrupt, Send
 
 if TYPE_CHECKING:
@@ -56,8 +58,7 @@ def new_id() -> str:
     return series[1] + hex(next(series[2]))[2:]
 
 
-@dataclass(slots=True)
-class Checkpoint:
+class Checkpoint(Struct):
     """A graph's state at a barrier, and everything that is due after it."""
 
     id: str
@@ -82,12 +83,11 @@ class Checkpoint:
     """Seconds since the epoch. The saver sets it."""
     run_id: str = ""
     """The saver sets it."""
-    metadata: Mapping[str, Any] = field(default_factory=dict)
+    metadata: Mapping[str, Any] = {}
     """The saver sets it, from the metadata of the run and of its journal."""
 
 
-@dataclass(slots=True)
-class TaskRecord:
+class TaskRecord(Struct):
     """How far one task of the step after a checkpoint got. A later record with its key replaces it."""
 
     key: str
@@ -110,8 +110,7 @@ class TaskRecord:
     finished_at: float = 0.0
 
 
-@dataclass(slots=True)
-class CheckpointEntry:
+class CheckpointEntry(Struct):
     """For a journal: a checkpoint, and the tasks of its parent whose writes made it."""
 
     checkpoint: Checkpoint
@@ -121,24 +120,21 @@ class CheckpointEntry:
     created_at: float | None = None
 
 
-@dataclass(slots=True)
-class TaskEntry:
+class TaskEntry(Struct):
     """For a journal: how far a task of the step after a checkpoint got."""
 
     checkpoint_id: str
     record: TaskRecord
 
 
-@dataclass(slots=True)
-class ViewEntry:
+class ViewEntry(Struct):
     """For a journal: the state that a pause or a failure shows, or `None` for the checkpoint's own."""
 
     checkpoint_id: str
     values: dict[str, Any] | None
 
 
-@dataclass(slots=True)
-class WakeEntry:
+class WakeEntry(Struct):
     """For a journal: the events that the entries beside it take, or return to the inbox."""
 
     taken: Sequence[Taken]
@@ -165,8 +161,7 @@ class Alarm(NamedTuple):
     """Whether the run that woke it is still to be completed."""
 
 
-@dataclass(slots=True, eq=False, weakref_slot=True)
-class StateCode:
+class StateCode(Struct, eq=False, weakref=True):
     """A checkpoint's id, and its values as they are stored."""
 
     id: str

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from aiograph._core.schema import Reader, Schema
+from aiograph._core.step import with_sequels
 from aiograph._core.wiring import Access, Action, Join, Node, Router
 from aiograph._engine.actions import NODE_PARAMETERS, Policies, make_body, to_action
 from aiograph._engine.plan import HasPlan, Plan, plan_of
@@ -99,7 +100,7 @@ def make_plan(builder: Blueprint, schema: Schema) -> Plan:
         for source in join.sources:
             everything[source].joins += (join,)
     _check_subgraphs(builder, schema)
-    return Plan(
+    plan = Plan(
         name="",
         schema=schema,
         nodes=nodes,
@@ -113,6 +114,7 @@ def make_plan(builder: Blueprint, schema: Schema) -> Plan:
         output_schema=builder.output_schema,
         context_schema=builder.context_schema,
     )
+    return with_sequels(plan)
 
 
 def _node(

@@ -35,7 +35,8 @@ class CompiledNode:
         plan = replace(self._plan, checkpointer=None, cache=None)
         run = Run(plan, config, parse_options(plan, {"context": context}))
         run.position = Position(dict(pairs_of(input) or ()), 0).on_branch(run.shared.run_id)
-        task = Task(run, run.position, replace(self._node, gives_result=True, routers=()).due, input)
+        node = replace(self._node, gives_result=True, routers=())
+        task = Task(run, run.position, node.due, node, input)
         task.alone = blocks()
         await perform_outside_step([task])
         if task.status != "done":
