@@ -27,7 +27,7 @@ _warned: dict[Any, Any] = {}
 
 def to_update(wiring: Wiring, name: str, result: Any) -> Update:
     """Read what the node `name` returned."""
-    if type(result) is dict and result.keys() <= wiring.schema.writable and not wiring.schema.is_root:
+    if type(result) is dict and (schema := wiring.schema).writable.issuperset(result) and not schema.is_root:
         return [*result.items()], (), ()
     items = [*map(adopt, result)] if type(result) in (list, tuple) else [adopt(result)]
     if not any(isinstance(item, Command) for item in items):
@@ -156,6 +156,8 @@ def route(wiring: Wiring, router: Router, source: str, answer: Any) -> list[Targ
         name = answer if ends is None else ends.get(answer)
         if name is not None and name in wiring.nodes:
             return [name]
+        if name == END:
+            return []
     who = f"The router {router.name!r} of {source!r}"
     answers = answer if isinstance(answer, list | tuple) else [answer]
     if ends is not None:

@@ -38,6 +38,7 @@ _NEXT: dict[State, dict[Event, State]] = {
     "closing": {"granted": "closing", "failed": "closing", "released": "ended"},
     "ended": {},
 }
+CLOSED = "closing", "ended"
 _DONE = Signal(True)
 _T = TypeVar("_T")
 
@@ -145,7 +146,7 @@ class Lease(Struct, eq=False):
 
     @property
     def is_closed(self) -> bool:
-        return self.state == "closing" or self.state == "ended"
+        return self.state in CLOSED
 
     def move(self, event: Event) -> None:
         self.state = _NEXT[self.state][event]

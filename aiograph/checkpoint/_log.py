@@ -23,7 +23,7 @@ from aiograph.checkpoint._codec.promise import Promise
 from aiograph.checkpoint._codec.wire import NIL, pack
 from aiograph.checkpoint._committer import Committer
 from aiograph.checkpoint._envelope import salt_of
-from aiograph.checkpoint._lease import Lease
+from aiograph.checkpoint._lease import CLOSED, Lease
 from aiograph.checkpoint._reads import Found, Reading
 from aiograph.checkpoint._records import (
     Alarm,
@@ -105,7 +105,7 @@ class ThreadLog:
             promise.check("in the result of an earlier call")
         run.number, run.last_seq = row.last_run + 1, row.last_seq
         run.last_piece = known.pieces.last = row.last_piece
-        run.stored_head = run.body.checkpoint_id = known.head and known.head.checkpoint.id
+        run.stored_head = run.body.checkpoint_id = None if known.head is None else known.head.checkpoint.id
         run.before = _bodies.thread_body(lease.envelope, row)
         if run.previous is not None:
             body = parse_row(lease.envelope, run.previous, RunBody)
@@ -178,7 +178,7 @@ class ThreadLog:
         found = self._known.head
         if ns or not (found and found.runs and checkpoint_id in (None, found.checkpoint.id)):
             found = await self._lease.read(lambda thread: thread.find(ns, checkpoint_id))
-        return found and found.open(self._lease.envelope)
+        return None if found is None else found.open(self._lease.envelope)
 
     def _decode(self, stored: Stored, codes: Mapping[int, bytes]) -> Saved:
         with self._lock:
@@ -281,7 +281,7 @@ class ThreadLog:
     # What a journal calls, with `_lock` held.
 
     def _check_open(self) -> None:
-        if self._lease.is_closed:
+        if self._lease.state in CLOSED:
             raise ClaimLostError(f"The run has ended, and no longer holds thread {self._lease.thread_id!r}.")
 
     def _set(self, alarm: Alarm) -> None:
@@ -297,30 +297,32 @@ class ThreadLog:
     def _queue(self, checkpoints: Checkpoints, tasks: Tasks) -> None:
         """Hand these to the committer, with the pieces that encoding them made."""
         run, known, wrap = self._run, self._known, self._lease.envelope.wrap
-        thread, batch, seq, root, size = known.row.thread, Batch(), run.last_seq, None, 0
+        thread, number, seq, pieces = known.row.thread, run.number, run.last_seq, known.pieces
+        batch, root, size = Batch(), None, 0
         for ns, id, body in checkpoints:
             seq += 1
-            row = _new(CheckpointRow, (thread, ns, seq, id, run.number, wrap(body, salt_of(id, seq))))
+            size += len(body) + _ROW_BYTES
+            row = _new(CheckpointRow, (thread, ns, seq, id, number, wrap(body, salt_of(id, seq))))
             batch.checkpoints.append(row)
-            root, size = root if ns else row, size + len(body) + _ROW_BYTES
+            if not ns:
+                root = row
         head = known.head if root is None else Found(root, [], [], True)
         for _, id, key, body in tasks:
-            batch.tasks.append(
-                _new(TaskRow, (thread, id, key, run.number, wrap(body, salt_of(key, run.number))))
-            )
             size += len(body) + _ROW_BYTES
+            batch.tasks.append(_new(TaskRow, (thread, id, key, number, wrap(body, salt_of(key, number)))))
             if head is not None and id == head.checkpoint.id:
                 head = None
-        for number, code in known.pieces.fresh:
-            batch.pieces.append(
-                _new(PieceRow, (thread, number, self._wrapped.pop(number, b"") or wrap(code, number)))
-            )
-            size += len(code) + _ROW_BYTES
-        known.pieces.fresh, known.head = [], head
+        if pieces.fresh:
+            for piece, code in pieces.fresh:
+                size += len(code) + _ROW_BYTES
+                body = self._wrapped.pop(piece, b"") or wrap(code, piece)
+                batch.pieces.append(_new(PieceRow, (thread, piece, body)))
+            pieces.fresh = []
+        known.head = head
         if self._due:
             batch.due, self._due = self._due, []
         with self._committer.lock:
-            run.last_seq, run.last_piece = seq, known.pieces.last
+            run.last_seq, run.last_piece = seq, pieces.last
             if root is not None:
                 run.body = replace(run.body, checkpoint_id=root.id)
             self._committer.add(self._lease, batch, size)

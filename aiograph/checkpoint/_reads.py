@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from msgspec import Struct
 
@@ -44,7 +44,7 @@ class Reading(Struct):
                 error.args = (f"Cannot read thread {self.thread_id!r} in {self.database}. {text}",)
 
 
-class Found(NamedTuple):
+class Found(Struct):
     """The rows of one checkpoint."""
 
     checkpoint: CheckpointRow
@@ -171,7 +171,7 @@ class ThreadRows:
 
     def load(self, ns: str, id: str | None, types: Sequence[object], lenient: bool) -> Saved | None:
         found = self.find(ns, id)
-        return found and self.decode([found.open(self.envelope)], types, lenient)[0]
+        return None if found is None else self.decode([found.open(self.envelope)], types, lenient)[0]
 
     def checkpoints(self) -> list[CheckpointRow]:
         """All of them, oldest first within each namespace."""

@@ -231,7 +231,11 @@ class Decoder:
         if new or not spare:
             if noted != self._noted:  # An item has a long collection inside, with segments of its own.
                 segment.items += new
-            if noted != self._noted or not new or not segment.add(new, self._size - size):
+            if (
+                noted != self._noted
+                or not new
+                or not segment.add(new, self._size - size, self._pieces.trusts)
+            ):
                 return segment, False
             del new  # Only the segment may refer to the items when their references are counted.
             spare = segment, segment.watch.references(), segment.weight()

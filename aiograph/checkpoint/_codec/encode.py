@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
+from gc import get_referents
 from itertools import chain
+from operator import length_hint
 from types import NoneType
 from typing import Any
 from zlib import crc32
@@ -31,6 +33,8 @@ _NUMBERS = {int, float, bool, NoneType}
 _SCALARS = {str, *_NUMBERS}
 _PLAIN = {str, bytes, list, dict}
 _QUICK = {*_PLAIN, *ATOMS}
+_are_plain = {*_PLAIN, *_NUMBERS}.issuperset
+_LITTLE_SIZE, _LITTLE_DEPTH = 1024, 8
 _EMPTY: dict[type, Raw] = {list: Raw(b"\x90"), dict: Raw(b"\x80")}
 _COLLECTIONS: dict[type, int] = {tuple: wire.TUPLE, set: wire.SET, frozenset: wire.FROZENSET}
 _BOXES = {list, dict, *_COLLECTIONS}
@@ -116,7 +120,8 @@ class Encoder:
 
     def rest(self) -> None:
         """Call this once the program has run again, and may have changed what was encoded."""
-        self.memo.moment += not (self.pieces and self.pieces.trusts)
+        if self.pieces is None or not self.pieces.trusts:
+            self.memo.moment += 1
         self._shared.clear()
 
     def forget(self) -> None:
@@ -222,6 +227,15 @@ class Encoder:
             coded = self._shapes[shape] = Coded(
                 code if self.pieces is None else wire.ref(self.pieces.add(code))
             )
+        if (
+            objects.is_message(shape[0])
+            and depth + _LITTLE_DEPTH < MAX_DEPTH
+            and _is_little(rest := parts[1:])
+        ):
+            try:  # Only its content is likely to be shared with another, so the rest is not cut up.
+                return tagged(wire.OBJECT, pack([Raw(self._value(parts[0], depth)), *rest, Raw(coded.code)]))
+            except (OverflowError, UnicodeEncodeError):
+                pass
         parts.append(coded)
         return tagged(wire.OBJECT, self._array(parts, depth))
 
@@ -252,7 +266,7 @@ class Encoder:
                 ):  # Appends have filled this segment.
                     blocks[mark:] = before.blocks = pieces.join(before.blocks)
                 if self._covered - covered <= _NESTED_ITEMS and segment.add(
-                    items[start:at], self.size - size
+                    items[start:at], self.size - size, pieces.trusts
                 ):
                     segments[key], segment.checked = segment, now
                     self.memo.size += self.size - size + 200 * (at - start)
@@ -376,6 +390,17 @@ def _step(parent: Any, child: Any) -> str:
     return next((f".{name}" for name in names if getattr(parent, name, None) is child), "")
 
 
+def _is_little(level: Collection[Any]) -> bool:
+    """Whether these are little, plain data, which MessagePack stores as it is."""
+    left = _LITTLE_SIZE
+    for _ in range(_LITTLE_DEPTH):
+        if not _are_plain(map(type, level)) or (left := left - sum(map(length_hint, level))) < 0:
+            return False
+        if not (level := get_referents(*level)):  # That includes each key which is not exactly a `str`.
+            return True
+    return False
+
+
 def is_large(value: Any, memo: Memo) -> bool:
     """Whether encoding what `memo` lacks of it may take ten milliseconds. Finding out takes far less."""
     left, parts = 2**20, [value]
@@ -384,21 +409,20 @@ def is_large(value: Any, memo: Memo) -> bool:
         if kind is str or kind is bytes:
             if len(part) > 256 and id(part) not in memo.strings:
                 left -= len(part)
-        elif kind in _BOXES:
-            if not part:
-                continue
+            continue
+        if kind in _BOXES:
             new = part.values() if kind is dict else part
             if len(part) > _SHORT_DICT:
                 new = memo.new_items([*_flatten(part.items())] if kind is dict else [*part])
-            if (left := left - 256 * len(new)) <= 0:
-                return True
-            parts += new
         elif kind not in _NUMBERS and objects.kind_of(kind) in ("model", "dataclass"):
-            left -= 256 * len(fields := getattr(part, "__dict__", {}).values())
-            try:
-                parts += filter(None, fields)  # Most fields of a message are empty.
-            except Exception:  # An array has no truth.
-                parts += fields
+            if _is_little(new := getattr(part, "__dict__", {}).values()):
+                left -= _LITTLE_SIZE
+                continue
+        else:
+            continue
+        if (left := left - 256 * len(new)) <= 0:
+            return True
+        parts += new
     return left <= 0
 
 

@@ -33,7 +33,7 @@ _RECORDS = {"model", "old model", "dataclass", "struct", "namedtuple"}
 """A class may change from one of these kinds to another."""
 _DROPPED = ""
 """Among a model's private attributes: one of them could not be stored."""
-_set = object.__setattr__
+_blank, _set = object.__new__, object.__setattr__
 
 
 @dataclasses.dataclass(frozen=True, slots=True, eq=False)
@@ -202,6 +202,12 @@ def split(value: Any, can_store: Callable[[Any], bool]) -> tuple[Shape, list[Any
     if kind in ("dataclass", "struct", "namedtuple") and _excluded(cls):
         fields = _without_excluded(cls, kind, fields)
     return (cls, kind, tuple(fields), _NONE), list(fields.values())
+
+
+@lru_cache(maxsize=1024)
+def is_message(cls: type) -> bool:
+    """Whether it is one of LangChain's messages, whose first part is their content."""
+    return "langchain_core.messages.base:BaseMessage" in map(classes.name_of, cls.__mro__)
 
 
 @lru_cache(maxsize=1024)
@@ -422,7 +428,18 @@ def _model(cls: Any, kind: str, names: Sequence[str], given: Sequence[str], was_
             _set(made, "__pydantic_private__", _with_defaults(private or {}, declared))
         return made
 
-    return build
+    def build_as_stored(parts: list[Any]) -> Any:
+        if parts[-1] is not None or (parts[-2] is None and allows_extra):
+            return build(parts)
+        _set(made := _blank(cls), "__dict__", dict(zip(names, parts)))  # noqa: B905
+        _set(made, "__pydantic_fields_set__", fields_set.copy())
+        _set(made, "__pydantic_extra__", parts[-2])
+        _set(made, "__pydantic_private__", None)
+        return made
+
+    return (
+        build_as_stored if kind == "model" and was_model and not declared and names == (*defaults,) else build
+    )
 
 
 def _with_defaults(private: dict[str, Any], declared: dict[str, Any]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from aiograph.errors import DamagedDataError
 
 SEGMENT_ITEMS = 64
 _ENTRY_BYTES = 200
+_SAMPLE = 7
 _SPARES = 3
 """One for the run, one for the result that its caller still has, and one for a pause's view."""
 
@@ -36,12 +37,19 @@ class Segment(Struct, eq=False):
     """The number of items in `tail`."""
     checked: int = -1
     """The memo's moment at which the watch was last found quiet."""
+    unwatched: int = 0
+    """Under a promise: how many of the items were left out of the watch."""
 
-    def add(self, items: list[Any], size: int) -> bool:
-        """False if the items cannot be watched, which voids the segment."""
+    def add(self, items: list[Any], size: int, trusts: bool) -> bool:
+        """False if the items cannot be watched, which voids the segment.
+
+        Under a promise the watch only serves to weigh them, so a sample is enough.
+        """
         self.items += items
         self.size += size
-        return self.watch.add(items)
+        watched = items[::_SAMPLE] if trusts else items
+        self.unwatched += len(items) - len(watched)
+        return self.watch.add(watched)
 
     def is_at(self, items: list[Any], start: int, moment: int) -> bool:
         """Whether its code is still that of the items from `start` on."""
@@ -55,9 +63,11 @@ class Segment(Struct, eq=False):
     def weight(self) -> int:
         """About how many bytes of memory it takes."""
         watch = self.watch
-        parts = 2 * len(watch.contents) + len(watch.keys) + 2 * len(self.items)
+        watched = 160 * (len(watch.boxes) + len(watch.empty) + len(watch.collections) // 2)
+        watched += 40 * (2 * len(watch.contents) + len(watch.keys))
+        count = len(self.items)
         return (
-            (3 if watch.arrays else 1) * self.size + 160 * (len(watch.boxes) + len(watch.empty)) + 40 * parts
+            (3 if watch.arrays else 1) * self.size + 80 * count + watched * count // (count - self.unwatched)
         )
 
 
