@@ -14,7 +14,7 @@ from typing import Annotated, TypedDict
 
 import numpy
 import pytest
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, HumanMessage
 
 from aiograph.checkpoint import InMemorySaver, SqliteSaver
 from aiograph.checkpoint._codec.decode import Decoder
@@ -137,6 +137,40 @@ async def test_an_old_item_is_changed_after_many_loads_of_it(edit, twice):
             edit(items[70])
         assert picture((await graph.ainvoke({}, thread()))["value"]) == picture(items)
     assert picture(history(graph)[0]["value"]) == picture(items)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda message: setattr(message, "content", "changed"),
+        lambda message: setattr(message, "name", None),
+        lambda message: setattr(message, "unknown", 1),
+        lambda message: setattr(message, "__class__", HumanMessage),
+        lambda message: message.additional_kwargs.update(a=1),
+        lambda message: message.response_metadata.update(tokens=True),
+        lambda message: message.response_metadata.update(used=message.response_metadata.pop("tokens")),
+        lambda message: message.tool_calls[0]["args"]["n"].append(2),
+    ],
+)
+@pytest.mark.parametrize("turn", [1, 6])
+def test_a_change_in_place_to_an_old_message_is_stored(edit, turn):
+    def shown(messages):
+        return [(type(m), repr(m.response_metadata), m.model_fields_set, m.model_extra) for m in messages]
+
+    call = {"name": "f", "args": {"n": [1]}, "id": "c"}
+    items = [AIMessage(text(n, 20), tool_calls=[call], response_metadata={"tokens": 1}) for n in range(100)]
+    items = [*map(deepcopy, items)]
+    graph = looping(lambda value, n: (n == turn and edit(value[70])) or value, 1, InMemorySaver())
+    graph.invoke({"value": deepcopy(items), "n": 0}, thread())
+    for _ in range(8):
+        graph.invoke({}, thread())
+    edit(items[70])
+    stored = graph.get_state(thread()).values["value"]
+    assert shown(stored) == shown(items)
+    assert [(m.content, m.additional_kwargs) for m in stored] == [
+        (m.content, m.additional_kwargs) for m in items
+    ]
+    assert getattr(stored[70], "tool_calls", None) in (None, items[70].tool_calls)
 
 
 @pytest.mark.parametrize("meddler", ["reducer", "operator", "router", "class"])
@@ -336,6 +370,7 @@ PARTS = {
     "the list": lambda log: log,
     "a message": lambda log: log[70],
     "its attributes": lambda log: vars(log[70]),
+    "the names of its fields that were set": lambda log: log[70].model_fields_set,
     "an empty dict": lambda log: log[70].additional_kwargs,
     "a dict deep inside": lambda log: log[70].tool_calls[0]["args"],
     "a long list inside": lambda log: log[70].tool_calls[0]["args"]["many"],
@@ -351,7 +386,7 @@ def test_a_part_of_a_result_that_the_caller_keeps_is_shared_with_no_later_turn(p
     def look(state):
         assert not any(PARTS[part](state["log"]) is each for each in kept)
         for each in kept:
-            each.clear() if isinstance(each, list | dict) else setattr(each, "content", "changed")
+            each.clear() if isinstance(each, list | dict | set) else setattr(each, "content", "changed")
         assert state["log"] == expected
 
     kept, expected = [], [*map(message, range(150))]

@@ -1,7 +1,7 @@
 import asyncio
 import operator
 import threading
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 import langgraph.graph
 import langgraph.prebuilt
@@ -17,7 +17,7 @@ import aiograph.types
 from aiograph._marks import finish_on_cancel
 from aiograph.checkpoint.memory import InMemorySaver
 from aiograph.config import get_idempotency_key
-from aiograph.errors import InvalidUpdateError
+from aiograph.errors import InvalidUpdateError, UnstorableValueError
 from aiograph.graph import START, MessagesState, StateGraph
 from aiograph.prebuilt import InjectedStore, ToolNode, ToolRuntime, tools_condition
 from aiograph.store.memory import InMemoryStore
@@ -380,3 +380,56 @@ async def test_a_subclass_that_overrides_either_call_is_obeyed(method, call):
 def test_a_subclass_that_overrides_langgraphs_internals_is_refused():
     with pytest.raises(TypeError, match="overrides _run_one"):
         type("Guarded", (ToolNode,), {"_run_one": lambda *_: None})
+
+
+@pytest.mark.parametrize("fault", ["reducer", "router", "sibling", "cancel"])
+async def test_a_lone_call_that_finished_does_not_run_again(fault):
+    def strike(name):
+        if faults == [name]:
+            raise ConnectionError(faults.pop())
+
+    @tool
+    async def work():
+        """Work."""
+        calls.append(None)
+        if fault == "cancel":
+            asyncio.get_running_loop().call_soon(running.cancel)
+        done.set()
+        return "done"
+
+    async def sibling(state):
+        await done.wait()
+        strike("sibling")
+
+    def add(old, new):
+        if isinstance(new[0], ToolMessage):
+            strike("reducer")
+        return old + new
+
+    class State(TypedDict):
+        messages: Annotated[list, add]
+
+    calls, faults, done = [], [fault], asyncio.Event()
+    builder = StateGraph(State).add_node(ToolNode([work])).add_edge(START, "tools")
+    builder.add_conditional_edges("tools", aiograph.inline(lambda _: strike("router") or []))
+    if fault == "sibling":
+        builder.add_node(sibling).add_edge(START, "sibling")
+    graph = builder.compile(checkpointer=InMemorySaver())
+    running = asyncio.ensure_future(graph.ainvoke(asking(("work", {})), THREAD))
+    with pytest.raises((ConnectionError, asyncio.CancelledError)):
+        await running
+    assert answers(await graph.ainvoke(None, THREAD)) == ["done"]
+    assert len(calls) == 1
+
+
+async def test_a_lone_call_whose_result_cannot_be_stored_fails_its_node():
+    @tool
+    async def work():
+        """Work."""
+        return ToolMessage("done", tool_call_id="0", artifact=threading.Lock())
+
+    graph = around(ToolNode([work]), checkpointer=InMemorySaver())
+    with pytest.raises(UnstorableValueError, match="artifact"):
+        await graph.ainvoke(asking(("work", {})), THREAD)
+    [task] = graph.get_state(THREAD).tasks
+    assert (task.name, "artifact" in task.error) == ("tools", True)

@@ -230,6 +230,17 @@ def double_click(life, op, thread):
         _expect_success(call, request)
 
 
+@operation(3)
+def chat(life, op, thread):
+    """A process takes new input for a thread that it remembers. Sometimes another has run it in between."""
+    calm = replace(op, keyed=False, faults=(), durability="async")
+    for process in [op.process, op.process, 1 - op.process][: 2 + op.pick % 2]:
+        finish(life, replace(calm, process=process), thread)
+        new_input(life, replace(calm, process=process), thread)
+        finish(life, replace(calm, process=process), thread)
+    new_input(life, replace(op, keyed=False), thread)
+
+
 @operation(2)
 def two_threads_at_once(life, op, thread):
     """They share a process, and so their commits."""
