@@ -172,7 +172,7 @@ async def sqlite_chat(setting: Setting) -> Job:
 chat_on_disk = sqlite_chat
 
 
-async def _agent(setting: Setting) -> Any:
+async def _agent(setting: Setting, model: Any = None) -> Any:
     """It waits for two commits, of the question and of the rest, and keeps each conversation in memory."""
     from benchmarks.agent import double, reply
 
@@ -188,9 +188,9 @@ async def _agent(setting: Setting) -> Any:
         for each in said:
             add(each)
         await journal.flush()
-        add(call := reply(messages))
+        add(call := reply(messages) if model is None else await model.ainvoke(messages))
         add(await double.ainvoke(call.tool_calls[0]))
-        add(reply(messages))
+        add(reply(messages) if model is None else await model.ainvoke(messages))
         await journal.flush()
         return messages
 
@@ -201,6 +201,12 @@ async def agents(setting: Setting) -> Job:
     from benchmarks.agent import many_chats
 
     return many_chats(setting, await _agent(setting))
+
+
+async def create_agent(setting: Setting) -> Job:
+    from benchmarks.agent import ScriptedModel, many_chats
+
+    return many_chats(setting, await _agent(setting, ScriptedModel()))
 
 
 async def agent_chat(setting: Setting) -> Job:

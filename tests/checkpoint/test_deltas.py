@@ -23,7 +23,7 @@ from aiograph.checkpoint.sqlite._backend import SqliteRows
 from aiograph.errors import UnstorableValueError
 from aiograph.graph import END, START, MessagesState, StateGraph
 from aiograph.types import Command, interrupt
-from tests.checkpoint.programs import chat, history, text
+from tests.checkpoint.programs import chat, echo, history, text
 from tests.checkpoint.values import SCALARS, Box, Note, Point, Record, picture
 from tests.support import line, thread
 
@@ -171,6 +171,26 @@ def test_a_change_in_place_to_an_old_message_is_stored(edit, turn):
         (m.content, m.additional_kwargs) for m in items
     ]
     assert getattr(stored[70], "tool_calls", None) in (None, items[70].tool_calls)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_value_in_a_message_loads_as_it_was(seed):
+    chance, graph = random.Random(seed), echo(InMemorySaver())
+    odd = [
+        2**64,
+        "\ud800",
+        {1: 2, None: b"x"},
+        {(1,): 2},
+        [(1,)],
+        bytearray(b"x"),
+        "x" * 2000,
+        [[]] * 2000,
+        -0.0,
+    ]
+    values = [*odd, *(any_value(chance, 2) for _ in range(100))]
+    graph.invoke({"log": [AIMessage("", response_metadata={"x": value}) for value in values]}, thread())
+    loaded = graph.get_state(thread()).values["log"][:-1]
+    assert picture([message.response_metadata["x"] for message in loaded]) == picture(values)
 
 
 @pytest.mark.parametrize("meddler", ["reducer", "operator", "router", "class"])
