@@ -54,6 +54,7 @@ class Recorder:
             "_returned",
             "_schema",
             "_stored",
+            "log",
             "checkpoint",
         ),
     )
@@ -68,7 +69,7 @@ class Recorder:
             )
         if unset := [key for key in schema.defaults if key not in schema.reducers]:
             metadata = {**metadata, UNSET: unset}
-        self._journal = log.journal(ns, base, metadata or None)
+        self.log, self._journal = log, log.journal(ns, base, metadata or None)
         self._schema, self._is_subgraph = schema, bool(ns)
         self._input: tuple[CheckpointEntry, ...] = ()
         self._returned: Sequence[WakeEntry] = ()
@@ -95,12 +96,13 @@ class Recorder:
         """What will be stored of the input that it holds."""
         return self._input[0].checkpoint.sends[0].arg
 
-    def stored_of(self, outcome: Outcome) -> list[object]:
-        """The written values that will be stored and can be large."""
-        unstored = self._schema.unstored
-        return [
-            value for key, value in outcome.writes or () if type(value) not in _SMALL and key not in unstored
-        ]
+    def large_of(self, outcome: Outcome) -> list[object]:
+        """What will be stored of a task's writes and result, if that is so large that it is encoded ahead."""
+        values = [] if outcome.result is None else [outcome.result]
+        for key, value in outcome.writes or ():
+            if type(value) not in _SMALL and key not in self._schema.unstored:
+                values.append(value)
+        return values if values and not self._input and self.log.is_large(values) else []
 
     def save_input(self) -> None:
         self._append()

@@ -121,8 +121,6 @@ async def execute(run: Run, input: Any) -> None:
                     await perform_here(tasks[0], launcher)
                 else:
                     await launcher.launch(tasks)
-                if log is not None and (written := _yet_to_encode(run, launcher)):
-                    await log.encode_ahead(written)
             except GeneratorExit:  # Its loop is gone, so nothing can be awaited.
                 raise
             except BaseException:
@@ -231,21 +229,6 @@ def _runs_here(run: Run, tasks: Sequence[Task]) -> bool:
         if router.action.is_async or not (run.alone or router.action.inline):
             return False
     return run.alone or (body.action.inline and (run.position.step + 1) % _DIRECT_STEPS != 0)
-
-
-def _yet_to_encode(run: Run, launcher: Launcher | Overlap) -> list[object]:
-    """What the step's last task wrote, if no node is running that could change it meanwhile."""
-    if (
-        (recorder := run.recorder) is not None
-        and type(launcher) is Launcher
-        and not launcher.unsettled
-        and run.place.caller is None
-        and not recorder.holds_input
-    ):
-        for task in run.tasks:
-            if task.last and task.error is None:
-                return recorder.stored_of(task.outcome)
-    return []
 
 
 def _finished(tasks: Sequence[Task]) -> Finished | None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Awaitable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 from weakref import ref
@@ -13,7 +12,7 @@ from weakref import ref
 from msgspec.structs import replace
 
 from aiograph._ids import task_id
-from aiograph._waits import in_thread
+from aiograph._waits import blocks, in_thread
 from aiograph.checkpoint import _bodies, _due
 from aiograph.checkpoint._bodies import COPY_ID, VIEW, CheckpointBody, RunBody, Stored, parse, parse_row
 from aiograph.checkpoint._codec.decode import Decoder
@@ -37,6 +36,7 @@ from aiograph.checkpoint._records import (
     TaskEntry,
     WakeEntry,
 )
+from aiograph.checkpoint._slices import Pause, in_slices
 from aiograph.checkpoint.backend import Batch, CheckpointRow, DueRow, PieceRow, TaskRow
 from aiograph.errors import ClaimLostError, UnstorableValueError
 from aiograph.types import Interrupt
@@ -190,20 +190,35 @@ class ThreadLog:
             self._limit = 0
             return saved
 
-    async def encode_ahead(self, value: object) -> None:
-        """Encode a large value on a worker thread. The append that stores it then only looks it over."""
-        if self._encoder.pieces is not None and is_large(value, self._encoder.memo):
-            await in_thread(self._encode, value)
+    def is_large(self, value: object) -> bool:
+        """Whether an append of `value` would hold up an event loop, unless `encode_ahead` comes first."""
+        return self._encoder.pieces is not None and is_large(value, self._encoder.memo) and not blocks()
 
-    def _encode(self, value: object) -> None:
-        with self._lock, suppress(UnstorableValueError):  # The append raises it again, with its place.
-            self._check_open()
-            try:
-                self._encoder.encode(value, "")
-            finally:
-                self._encoder.rest()
-            wrap = self._lease.envelope.wrap
-            self._wrapped = {number: wrap(code, number) for number, code in self._known.pieces.fresh}
+    async def encode_ahead(self, value: object) -> None:
+        """Encode a value while the loop goes on. The append that stores it then only looks it over."""
+        await in_slices(partial(self._encode, value), self._lock)
+
+    def _encode(self, value: object, pause: Pause) -> None:
+        """If the value is refused, the append says so."""
+        memo, pieces = self._encoder.memo, self._known.pieces
+
+        def give_way() -> bool:
+            self._limit = 0  # Or another task's append would find these pieces unused, and forget them.
+            if (has_paused := pause()) and (self._encoder.memo is not memo or self._lease.is_closed):
+                raise ClaimLostError("What was encoded so far is of no more use.")
+            return has_paused
+
+        self._check_open()
+        encoder = Encoder(pieces, memo, give_way)
+        encoder.rest()
+        try:
+            encoder.encode(value, "")
+            for number, code in (fresh := pieces.fresh):
+                if give_way() and pieces.fresh is not fresh:  # Another task's append has taken them.
+                    break
+                self._wrapped[number] = self._lease.envelope.wrap(code, number)
+        finally:
+            self._encoder.rest()
 
     def journal(self, ns: str, base: Saved | None, metadata: Mapping[str, object] | None) -> Journal:
         """A journal for one graph run, which goes on from `base`. All of a log's share what they store."""

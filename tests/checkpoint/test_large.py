@@ -1,9 +1,10 @@
 """Large values are encoded and decoded away from the event loop, and are stored like any other."""
 
 import asyncio
+import random
 import sqlite3
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, TypedDict
@@ -11,14 +12,15 @@ from typing import Annotated, TypedDict
 import pytest
 
 from aiograph.channels import UntrackedValue
-from aiograph.checkpoint import InMemorySaver, SqliteSaver
+from aiograph.checkpoint import InMemorySaver, SqliteSaver, _slices
 from aiograph.checkpoint._codec.decode import Decoder
 from aiograph.checkpoint._codec.encode import Encoder, is_large
 from aiograph.checkpoint._codec.pieces import Memo, Pieces
 from aiograph.errors import UnstorableValueError
+from aiograph.func import task
 from aiograph.graph import START, StateGraph
 from tests.checkpoint.programs import echo, history, text
-from tests.support import Gate, line, thread
+from tests.support import Gate, line, quiet, side_by_side, thread
 
 
 def rows(count):
@@ -155,3 +157,91 @@ def test_the_snapshots_of_a_history_share_nothing(item):
         for each in values["value"]:
             each.get("in", []).clear()
             each.clear()
+
+
+def in_shape(shape, fetch):
+    if shape == "subgraph":
+        return line(("inner", line(("fetch", fetch)).compile()))
+    if shape == "task":
+
+        async def call(state):
+            return await task(fetch)(state)
+
+        return line(("call", call))
+
+    async def wait(state):
+        await quiet(2000)
+
+    return side_by_side(("fetch", fetch), ("wait", wait))
+
+
+@pytest.mark.parametrize("shape", ["subgraph", "task", "beside another"])
+@pytest.mark.parametrize("make", [lambda: text(0, 2**21), lambda: rows(3000)], ids=["text", "rows"])
+async def test_any_tasks_large_result_is_encoded_while_the_loop_turns(monkeypatch, shape, make):
+    async def fetch(state):
+        return {"value": value}
+
+    async def count():
+        while True:
+            turns.append(None)
+            await asyncio.sleep(0)
+
+    def add(pieces, code):
+        if len(code) > 300 and code not in pieces.numbers:
+            made.append(len(turns))
+        return real(pieces, code)
+
+    value, turns, made, real = make(), [], [], Pieces.add
+    monkeypatch.setattr(_slices, "_SECONDS", 0)
+    monkeypatch.setattr(Pieces, "add", add)
+    graph, counting = (
+        in_shape(shape, fetch).compile(checkpointer=InMemorySaver()),
+        asyncio.create_task(count()),
+    )
+    await graph.ainvoke({}, thread())
+    counting.cancel()
+    assert graph.get_state(thread()).values["value"] == value
+    assert len({*made}) > 5 and max(map(made.count, {*made})) < len(made) / 3
+
+
+async def test_a_large_result_with_an_old_part_that_was_changed_in_place():
+    async def first(state):
+        return {"value": [{"inner": [text(n, 200) for n in range(20)]}]}
+
+    async def second(state):
+        state["value"][0]["inner"][3] = "changed"
+        return {"value": [*rows(3000), *state["value"]]}
+
+    graph = line(("first", first), ("second", second)).compile(checkpointer=InMemorySaver())
+    result = await graph.ainvoke({}, thread())
+    assert graph.get_state(thread()).values == result
+
+
+@pytest.mark.parametrize("seed", range(6))
+async def test_a_result_that_another_node_changes_while_it_is_encoded(monkeypatch, seed):
+    async def fetch(state):
+        return {"value": value}
+
+    async def meddle(state):
+        for n in range(150):
+            await asyncio.sleep(0)
+            for row in chance.sample(value[:40], 3):
+                chance.choice([row, row["inner"][chance.randrange(20)], shared[0]])["n"] = chance.choice(
+                    [0, n]
+                )
+
+    async def refused(state):
+        await quiet(chance.randrange(100))
+        with suppress(UnstorableValueError):
+            await task(unstorable)()
+
+    async def unstorable():
+        return [*rows(100), threading.Lock()]
+
+    chance, shared = random.Random(seed), rows(20)
+    value = [{"n": 0, "inner": rows(20), "shared": shared if n % 3 else None} for n in range(40)] + rows(2000)
+    monkeypatch.setattr(_slices, "_SECONDS", 0)
+    nodes = ("fetch", fetch), ("meddle", meddle), ("refused", refused)
+    graph = side_by_side(*nodes[: 2 + seed % 2]).compile(checkpointer=InMemorySaver())
+    await graph.ainvoke({}, thread())
+    assert graph.get_state(thread()).values["value"] == value

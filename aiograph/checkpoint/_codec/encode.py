@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from gc import get_referents
 from itertools import chain
@@ -58,13 +58,19 @@ class StoredKey(Coded):
 
 
 class Encoder:
-    """Not thread-safe. Without `pieces`, each code is whole in itself."""
+    """Not thread-safe. Without `pieces`, each code is whole in itself.
 
-    __slots__ = ("_covered", "_shapes", "_shared", "memo", "pieces", "size")
+    `pause` is called now and then, and says whether it has let the program run. The memo stays right if so,
+    but the code that is returned may mix two states of the value.
+    """
 
-    def __init__(self, pieces: Pieces | None = None) -> None:
-        self.pieces = pieces
-        self.memo = Memo()
+    __slots__ = ("_covered", "_pause", "_shapes", "_shared", "memo", "pieces", "size")
+
+    def __init__(
+        self, pieces: Pieces | None = None, memo: Memo | None = None, pause: Callable[[], bool] | None = None
+    ) -> None:
+        self.pieces, self._pause = pieces, pause
+        self.memo = memo or Memo()
         self.size = 0
         """About how many bytes the last value would take with all its pieces."""
         self._covered = 0
@@ -122,7 +128,12 @@ class Encoder:
         """Call this once the program has run again, and may have changed what was encoded."""
         if self.pieces is None or not self.pieces.trusts:
             self.memo.moment += 1
-        self._shared.clear()
+        self._shared = {}  # A value that is being encoded has the old one, so its code is not kept.
+
+    def _give_way(self) -> None:
+        if self._pause is not None and self._pause():
+            self.rest()
+            self._covered += _NESTED_ITEMS + 1  # Nor is a segment that is being encoded.
 
     def forget(self) -> None:
         self.memo = Memo()
@@ -143,7 +154,7 @@ class Encoder:
         elif (shared := self._shared.get(id(value))) and depth <= shared[3]:
             self.size += shared[2]
             return shared[1]
-        before = self.size
+        before, shared_codes = self.size, self._shared
         try:
             if kind is str or kind is bytes:
                 code = self._string(value)
@@ -171,7 +182,7 @@ class Encoder:
         if size - before > 1024 or (depth <= 3 and kind not in _PLAIN):  # An input, a write, the state.
             if size > MAX_SIZE:
                 raise Refused(_TOO_BIG)
-            self._shared[id(value)] = value, code, size - before, depth
+            shared_codes[id(value)] = value, code, size - before, depth
         return code
 
     def _array(self, items: Iterable[Any], depth: int) -> bytes:
@@ -247,13 +258,16 @@ class Encoder:
 
     def _blocks(self, pieces: Pieces, items: list[Any], depth: int) -> bytes:
         """A long collection as blocks and a tail. Only items outside the unchanged segments are encoded."""
-        segments, now = self.memo.segments, self.memo.moment
+        memo = self.memo
+        segments = memo.segments
         blocks: list[int] = []
         at, end, before, mark = 0, len(items), None, 0
         while at < end:
+            if self._pause is not None:
+                self._give_way()
             is_first = at < SEGMENT_ITEMS
             old = segments.get(key := segment_key(items, at))
-            fits = old and depth + old.watch.depth < MAX_DEPTH and old.is_at(items, at, now)
+            fits = old and depth + old.watch.depth < MAX_DEPTH and old.is_at(items, at, memo.moment)
             segment = old if old and fits else Segment(Watch())
             at += len(segment.items)
             self.size += segment.size
@@ -268,7 +282,7 @@ class Encoder:
                 if self._covered - covered <= _NESTED_ITEMS and segment.add(
                     items[start:at], self.size - size, pieces.trusts
                 ):
-                    segments[key], segment.checked = segment, now
+                    segments[key], segment.checked = segment, memo.moment
                     self.memo.size += self.size - size + 200 * (at - start)
             # Lists are most often cut at an end, so neither the first segment nor the last is ever joined.
             before, mark = None if is_first else segment, len(blocks)
@@ -323,6 +337,7 @@ class Encoder:
         hashes, base = b"", at
         while len(data) - at > least:
             if at + 4 * least > base + len(hashes) < len(data):
+                self._give_way()
                 # Each byte of this product mixes the eight before it: a rolling hash at C speed.
                 window, base = data[at : at + _WINDOW], at
                 hashes = (int.from_bytes(window, "little") * _MIXER).to_bytes(len(window) + 8, "little")[:-8]
