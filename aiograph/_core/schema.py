@@ -11,7 +11,7 @@ from typing import Any, get_origin
 from aiograph import _foreign
 from aiograph._excluded import Field, excluding, has_exclusions
 from aiograph._hints import Unresolved, defaults_of, fields_of, is_pydantic, unwrap
-from aiograph._marks import stamp_of
+from aiograph._marks import fold_of, stamp_of
 from aiograph.constants import END, INTERRUPT, ROOT, START
 from aiograph.managed import Computed, Formerly, IsLastStep, Lifetime, RemainingSteps
 
@@ -60,6 +60,12 @@ class Schema:
             for cls in self.classes:
                 self._add_class(cls)
         self.writable = frozenset(self.keys)
+        self.is_dict = all(isinstance(cls, type) and issubclass(cls, dict) for cls in self.classes)
+        """If so, showing the state to a node runs no code of the program's."""
+        self.with_own_reducer = frozenset(
+            key for key, fn in self.reducers.items() if fn is not operator.add and fold_of(fn) is None
+        )
+        """The keys whose reducer is the program's, and so may change its arguments in place."""
         self.stores_all = not (self.unstored or self.partly_stored)
         for old, new in self.renamed.items():
             if old in self.keys:

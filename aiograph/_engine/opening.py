@@ -22,7 +22,7 @@ from aiograph._foreign import adopt
 from aiograph._ids import task_id, without_ids
 from aiograph._suggest import suggest
 from aiograph.checkpoint._records import RunRecord, Saved, Source, Taken, WakeEntry, new_id
-from aiograph.constants import START
+from aiograph.constants import ROOT, START
 from aiograph.errors import (
     CheckpointNotFoundError,
     FormatVersionError,
@@ -83,11 +83,12 @@ async def open_stored(run: Run, input: Any) -> None:
 
 
 def may_presume(run: Run, input: Any) -> bool:
-    """Whether the call only brings new input, whose step can be made twice without anybody noticing."""
+    """Whether the call only brings new input, whose step runs no code of the program's."""
     plan, options, where = run.plan, run.options, run.given["configurable"]
     return (
         type(input) is dict
         and plan.entry.name == START
+        and (plan.schema.is_dict and plan.schema.with_own_reducer.isdisjoint([ROOT, *input]))
         and not (plan.entry.routers or plan.overlap or run.tracer or run.settings.durability == "exit")
         and (
             options is DEFAULTS or (options.request_key, options.wakes, options.adopts) == (None, None, False)

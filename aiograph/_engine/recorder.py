@@ -14,7 +14,6 @@ from aiograph._core.step import OWN_WRITES, replayed
 from aiograph._core.updates import is_pairs
 from aiograph._core.wiring import Join, Wiring
 from aiograph._excluded import LEFT_OUT
-from aiograph._marks import fold_of
 from aiograph.checkpoint._records import (
     UNREDUCED,
     Checkpoint,
@@ -145,12 +144,12 @@ class Recorder:
         if due.node.name != START or due.node.routers:
             return False
         for key, value in outcome.writes or ():
-            if (reducer := schema.reducers.get(key)) is operator.add:
-                if not type(value) is type(position.values[key]) is list:
-                    return False
-            elif reducer is not None and fold_of(reducer) is None:
+            is_added = schema.reducers.get(key) is operator.add
+            if key in schema.with_own_reducer or (
+                is_added and not type(value) is type(position.values[key]) is list
+            ):
                 return False
-        return all(isinstance(cls, type) and issubclass(cls, dict) for cls in schema.classes)
+        return schema.is_dict
 
     def save_edits(self, edits: Sequence[tuple[Position, Source]], *also: WakeEntry) -> None:
         """Store positions that no step made, each with how far its tasks have got."""

@@ -633,8 +633,6 @@ class Task(Struct, eq=False):
         if self.node.hidden and self.owner is not None:
             outer = self.owner.config
             return {
-                "tags": [],
-                "callbacks": None,
                 **outer,
                 "configurable": {**outer["configurable"], **dialect.config_keys(self), TASK_KEY: self},
             }

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from contextvars import Context
+from typing import Any, cast
+from uuid import uuid4
 
-from langchain_core.callbacks import CallbackManager
-from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.callbacks import AsyncCallbackManager, CallbackManager
+from langchain_core.runnables.config import ensure_config, var_child_runnable_config
 from langchain_core.tracers.context import register_configure_hook
 
 from aiograph._context import current
 from aiograph._engine.options import POSITION_KEYS, merge_configs
-from aiograph._engine.run import Run
+from aiograph._engine.run import Run, Task
 from aiograph._engine.stream import Stream
 from aiograph._langchain.models import USAGE, TokenListener, UsageListener, listener
 from aiograph._langchain.returned import ReturnedMessages
@@ -22,30 +24,56 @@ from aiograph._langchain.tracing import Trace
 register_configure_hook(listener, inheritable=False, handle_class=UsageListener)
 
 
-class _TaskConfig(Mapping[str, Any]):
-    """The config of whichever task reads it, so that only a task which uses LangChain builds one."""
+class _LazyConfig(Mapping[str, Any]):
+    """A config that is built only for code which uses LangChain."""
+
+    def __init__(self, get: Callable[[], Mapping[str, Any]]) -> None:
+        self._get = get
 
     def copy(self) -> dict[str, Any]:
-        return dict(_config_here())
+        return dict(self._get())
 
     def items(self) -> Any:
-        return _config_here().items()
+        return self._get().items()
 
     def __getitem__(self, key: str) -> Any:
-        return _config_here()[key]
+        return self._get()[key]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(_config_here())
+        return iter(self._get())
 
     def __len__(self) -> int:
-        return len(_config_here())
+        return len(self._get())
 
 
-def _config_here() -> Mapping[str, Any]:
-    return {} if (task := current.get()) is None else task.config
+_TASK_CONFIG: Any = _LazyConfig(lambda: {} if (task := current.get()) is None else task.config)
+"""That of whichever task reads it."""
 
 
-_TASK_CONFIG: Any = _TaskConfig()
+def enter_tool(task: Task, *, is_async: bool) -> None:
+    """Give the calling context the config that LangChain gives the code of a tool which `task` calls."""
+    built: list[Any] = []
+
+    def get() -> Any:
+        if not built:
+            config: Any = Context().run(ensure_config, cast(Any, task.config))
+            manager = (AsyncCallbackManager if is_async else CallbackManager)([], parent_run_id=uuid4())
+            manager.set_handlers(config["callbacks"] or [])
+            manager.add_tags(config["tags"])
+            manager.add_metadata(config["metadata"])
+            built.append({**config, "callbacks": manager})
+        return built[0]
+
+    var_child_runnable_config.set(cast(Any, _LazyConfig(get)))
+
+
+def ambient() -> dict[str, Any] | None:
+    """The config of the innermost runnable, which may be running outside any graph."""
+    config: Any = var_child_runnable_config.get()
+    if config is None or config is _TASK_CONFIG:
+        return None
+    found: dict[str, Any] = config.copy() if type(config) is _LazyConfig else config
+    return found
 
 
 def is_ambient() -> bool:

@@ -70,10 +70,11 @@ def _send(writes: Sequence[tuple[str, Any]]) -> None:
 
 
 def _ambient() -> Any:
-    """The config of the innermost runnable, which may be running outside any graph."""
-    module = sys.modules.get("langchain_core.runnables.config")
-    config = module and module.var_child_runnable_config.get()
-    return config if type(config) is dict else None
+    if "langchain_core.runnables.config" not in sys.modules:
+        return None
+    from aiograph._langchain.context import ambient
+
+    return ambient()
 
 
 def get_config() -> Any:

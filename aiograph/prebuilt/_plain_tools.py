@@ -21,6 +21,8 @@ from langchain_core.tools import BaseTool, StructuredTool
 from pydantic import BaseModel
 
 from aiograph._engine.perform import async_code, sync_code
+from aiograph._engine.run import Task
+from aiograph._langchain.context import enter_tool
 
 _CALLED = ("invoke", "ainvoke", "run", "arun", "_run", "_arun")
 _methods = attrgetter(*_CALLED)
@@ -66,8 +68,9 @@ class PlainTool:
             len(fields) == self._fields or fields.keys().isdisjoint(_CALLED)
         )
 
-    def call(self, call: ToolCall, in_thread: bool) -> Awaitable[Any]:
-        """What the tool's `invoke` or `ainvoke` gives for `call`, which has an id."""
+    def call(self, call: ToolCall, task: Task, in_thread: bool) -> Awaitable[Any]:
+        """What the tool's `invoke` or `ainvoke` gives for `call`, which has an id and a `task` of its own."""
+        enter_tool(task, is_async=not in_thread)
         return sync_code(self._call_sync, call) if in_thread else async_code(partial(self._call_async, call))
 
     def _call_sync(self, call: ToolCall) -> Any:

@@ -208,9 +208,7 @@ class ToolNode(Runnable[Any, Any], OwnRunnable):
 
     def _as_node(self, input: Any, task: Task) -> Awaitable[Any]:
         if self._is_unobserved(task) and not in_sync_call():
-            node = task.node
-            ends = not node.body.has_policies and all(router.action.inline for router in node.routers)
-            return self._run_calls(input, None, False, None, ends)
+            return self._run_calls(input, None, False, None, _ends_with_its_calls(task))
         return call_runnable(self, input, task.config)
 
     def _is_unobserved(self, task: Task) -> bool:
@@ -221,6 +219,7 @@ class ToolNode(Runnable[Any, Any], OwnRunnable):
             and not (self.tags or self._wrap or self._awrap)
             and _twins(type(self)) == _OWN_TWINS
             and vars(self).keys().isdisjoint(_TWINS)
+            and isinstance(task.run.config.get("callbacks", []), list)
             and is_ambient()
         )
 
@@ -239,7 +238,7 @@ class ToolNode(Runnable[Any, Any], OwnRunnable):
     async def _run_calls(
         self, input: Any, config: RunnableConfig | None, sync: bool, runtime: Runtime[Any] | None, ends: bool
     ) -> Any:
-        """`ends` says that its task has nothing to wait for after the calls."""
+        """`ends` says that nothing comes between the calls and the end of its task."""
         calls, state, key = self._parse(input)
         results = await gather_calls(
             [
@@ -275,11 +274,12 @@ class ToolNode(Runnable[Any, Any], OwnRunnable):
 
     async def _answer(self, call: ToolCall, state: Any, given: Any, runtime: Any, sync: bool) -> list[Any]:
         tool, scope = self.tools_by_name.get(call["name"]), _context.current.get()
-        owner = scope.owner if isinstance(scope, Task) else None
-        plain = self._plain.get(id(tool)) if owner and call["id"] and self._is_unobserved(owner) else None
-        if owner and tool is not None and plain is not None and plain.is_unchanged:
-            work = partial(plain.call, call, _runs_in_thread(tool, sync))
-            tags = owner.run.config.get("tags", ()) if owner.run.stream else ()
+        plain = self._plain.get(id(tool)) if call["id"] else None
+        is_direct = isinstance(scope, Task) and scope.owner is not None and self._is_unobserved(scope.owner)
+        if is_direct and tool is not None and plain is not None and plain.is_unchanged:
+            assert isinstance(scope, Task)
+            work = partial(plain.call, call, scope, _runs_in_thread(tool, sync))
+            tags = scope.run.config.get("tags", ())
             return normalise(await self._call(tool, self._injections_of(tool), call, work, tags))
         config: Any = ensure_config(given)
         config["tags"] += self.tags or ()
@@ -415,6 +415,14 @@ class ToolNode(Runnable[Any, Any], OwnRunnable):
 _TWINS = "invoke", "ainvoke"
 _twins = attrgetter(*_TWINS)
 _OWN_TWINS = _twins(ToolNode)
+
+
+def _ends_with_its_calls(task: Task) -> bool:
+    """Whether its result is stored at once, before any code of the program's could change a call's."""
+    node, run = task.node, task.run
+    if node.routers or node.body.has_policies or (run.stream is not None and run.stream.wants("tools", run)):
+        return False
+    return run.plan.schema.is_dict and not run.plan.schema.with_own_reducer
 
 
 def _failure(call: ToolCall, content: Any) -> ToolMessage:

@@ -1,6 +1,7 @@
 """Large values are encoded and decoded away from the event loop, and are stored like any other."""
 
 import asyncio
+import itertools
 import random
 import sqlite3
 import threading
@@ -204,17 +205,33 @@ async def test_any_tasks_large_result_is_encoded_while_the_loop_turns(monkeypatc
     assert len({*made}) > 5 and max(map(made.count, {*made})) < len(made) / 3
 
 
-async def test_a_large_result_with_an_old_part_that_was_changed_in_place():
+async def test_a_large_result_with_an_old_part_that_was_changed_in_place(monkeypatch):
     async def first(state):
-        return {"value": [{"inner": [text(n, 200) for n in range(20)]}]}
+        return {"value": [{"inner": rows(20)}]}
 
     async def second(state):
-        state["value"][0]["inner"][3] = "changed"
-        return {"value": [*rows(3000), *state["value"]]}
+        state["value"][0]["inner"][3]["n"] = "changed"
+        return {"value": [{}, *state["value"], *rows(3000)]}
 
+    monkeypatch.setattr(_slices, "_SECONDS", 60)
     graph = line(("first", first), ("second", second)).compile(checkpointer=InMemorySaver())
     result = await graph.ainvoke({}, thread())
     assert graph.get_state(thread()).values == result
+
+
+@pytest.mark.parametrize("when", range(1, 12))
+def test_a_change_during_a_pause_leaves_no_stale_code(when):
+    def pause():
+        if has_paused := next(chances) == when:
+            value[1]["n"] = shared[0]["n"] = "changed"
+        return has_paused
+
+    chances, shared = itertools.count(1), rows(70)
+    value = [{"n": 0, "in": shared if n % 40 == 2 else text(n, 600)} for n in range(200)]
+    encoder = Encoder(Pieces())
+    Encoder(encoder.pieces, encoder.memo, pause).encode(value, "")
+    encoder.rest()
+    assert Decoder(encoder.pieces).decode(encoder.encode(value, "")) == value
 
 
 @pytest.mark.parametrize("seed", range(6))

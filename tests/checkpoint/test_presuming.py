@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from contextlib import contextmanager
+from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import HumanMessage, RemoveMessage
@@ -115,6 +116,23 @@ def test_input_is_judged_by_the_stored_state_and_not_by_the_remembered_one(path,
         graph(theirs).invoke({"messages": [RemoveMessage("old")]}, thread())
         with pytest.raises(ValueError, match="doesn't exist"):
             graph(ours).invoke({"messages": [RemoveMessage("old")]}, thread())
+
+
+def test_a_reducer_that_changes_the_input_sees_only_the_stored_state(path, theirs):
+    def running_total(old, new):
+        new[0].additional_kwargs["total"] += old[-1].additional_kwargs["total"] if old else 0
+        return old + new
+
+    class State(TypedDict):
+        log: Annotated[list, running_total]
+
+    def add(saver, amount):
+        graph = line(("n", lambda _: None), schema=State).compile(checkpointer=saver)
+        state = graph.invoke({"log": [HumanMessage(FIRST, additional_kwargs={"total": amount})]}, thread())
+        return state["log"][-1].additional_kwargs["total"]
+
+    with SqliteSaver(path) as ours:
+        assert [add(ours, 100), add(theirs, 10), add(ours, 1)] == [100, 110, 111]
 
 
 def test_refused_input_leaves_no_trace(ours):

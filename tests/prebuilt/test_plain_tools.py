@@ -3,11 +3,12 @@
 import datetime
 import enum
 import functools
+import re
 import traceback
 from typing import Annotated, Any
 
 import pytest
-from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.callbacks import BaseCallbackHandler, dispatch_custom_event
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langchain_core.tools import BaseTool, StructuredTool, ToolException, tool
@@ -225,14 +226,23 @@ async def test_a_tool_or_a_method_that_is_replaced_later_is_obeyed(monkeypatch):
     assert await answer() == "old"
 
 
-async def test_what_the_tool_calls_gets_the_config():
-    @tool
-    async def work():
-        """Work."""
-        inner = await RunnableLambda(lambda _, config: config).ainvoke(None)
-        own = get_config()
-        return repr([(c["tags"], c["metadata"]["team"], c["configurable"]["user"]) for c in (inner, own)])
+@pytest.mark.parametrize("mode", ["values", "messages"])
+async def test_what_the_tool_calls_gets_the_same_config(mode):
+    def look(_, config):
+        manager = config["callbacks"]
+        plain = {key: value for key, value in config.items() if key not in ("callbacks", "configurable")}
+        return plain, config["configurable"].keys(), manager.tags, manager.metadata, len(manager.handlers)
+
+    def work():
+        dispatch_custom_event("progress", 1)  # It raises outside the run of a tool or a chain.
+        seen.append((RunnableLambda(look).with_config(tags=["own"]).invoke(None), get_config().keys()))
 
     config = {"tags": ["a"], "metadata": {"team": "red"}, "configurable": {"user": "ann"}}
-    state = await graph_of(ToolNode([work])).ainvoke(asking({}), config)
-    assert state["messages"][-1].content == repr([(["a"], "red", "ann")] * 2)
+    tools, paths = twins(work)
+    for each in tools:
+        seen = []
+        for node in (ToolNode([each]), ToolNode([each.model_copy(update={"handle_tool_error": True})])):
+            await graph_of(node).ainvoke(asking({}), config, stream_mode=mode)
+        direct, other = (re.sub(r"tools:[-\w]+", "", repr(each)) for each in seen)
+        assert direct == other and "red" in direct
+    assert paths == [False, True] * 2

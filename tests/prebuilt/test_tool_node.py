@@ -403,6 +403,7 @@ async def test_a_lone_call_that_finished_does_not_run_again(fault):
 
     def add(old, new):
         if isinstance(new[0], ToolMessage):
+            new[0].content += "!"
             strike("reducer")
         return old + new
 
@@ -410,15 +411,17 @@ async def test_a_lone_call_that_finished_does_not_run_again(fault):
         messages: Annotated[list, add]
 
     calls, faults, done = [], [fault], asyncio.Event()
-    builder = StateGraph(State).add_node(ToolNode([work])).add_edge(START, "tools")
-    builder.add_conditional_edges("tools", aiograph.inline(lambda _: strike("router") or []))
+    builder = StateGraph(State if fault == "reducer" else MessagesState)
+    builder.add_node(ToolNode([work])).add_edge(START, "tools")
+    if fault == "router":
+        builder.add_conditional_edges("tools", aiograph.inline(lambda _: strike("router") or []))
     if fault == "sibling":
         builder.add_node(sibling).add_edge(START, "sibling")
     graph = builder.compile(checkpointer=InMemorySaver())
     running = asyncio.ensure_future(graph.ainvoke(asking(("work", {})), THREAD))
     with pytest.raises((ConnectionError, asyncio.CancelledError)):
         await running
-    assert answers(await graph.ainvoke(None, THREAD)) == ["done"]
+    assert answers(await graph.ainvoke(None, THREAD)) == ["done!" if fault == "reducer" else "done"]
     assert len(calls) == 1
 
 
