@@ -3,6 +3,8 @@
 import threading
 import time
 
+from aiograph.checkpoint import _slices
+from aiograph.checkpoint._codec import encode
 from aiograph.testing import Clock
 from tests.simulation import program
 from tests.simulation.checks import CHECKS, config_of
@@ -14,6 +16,10 @@ from tests.simulation.operations import OPERATIONS, finish
 from tests.simulation.scenario import Operation
 from tests.simulation.server import Served
 from tests.simulation.world import View, Violation, world
+
+
+# A scenario's large value is then encoded in slices, although it is small and the clock stands still.
+encode._LARGE, _slices._SECONDS = 2**16, 0
 
 
 class Life:

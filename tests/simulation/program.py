@@ -9,12 +9,13 @@ import operator
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from functools import partial
+from functools import partial, reduce
 from typing import Annotated, TypedDict
 from zlib import crc32
 
 from langchain_core.tools import tool
 
+from aiograph._marks import with_fold
 from aiograph.func import task
 from aiograph.graph import StateGraph
 from aiograph.prebuilt import ToolNode
@@ -216,6 +217,10 @@ ACTS["race_in_tools"] = racing(lambda label: refund.ainvoke({"label": label}))
 
 def merge(left, right):
     return {key: left.get(key, []) + right.get(key, []) for key in {**left, **right}}
+
+
+# It counts as one of aiograph's own, so that some inputs are taken on the state that a process remembers.
+with_fold(merge, lambda value, writes: reduce(merge, writes, value))
 
 
 def merge_in_place(left, right):

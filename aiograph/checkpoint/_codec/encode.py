@@ -26,6 +26,7 @@ _NESTED_ITEMS = 256
 """A segment is not kept over more items than this in segments below it, which would be watched twice."""
 _FAR_ITEMS = 8192
 """Blocks this far from a list's end are larger, or a large input would take a row for each item."""
+_LARGE = 2**20
 _SHORT_LIST = 8
 _SHORT_DICT = 12
 _SHORT_STRING = 1536
@@ -418,7 +419,7 @@ def _is_little(level: Collection[Any]) -> bool:
 
 def is_large(value: Any, memo: Memo) -> bool:
     """Whether encoding what `memo` lacks of it may take ten milliseconds. Finding out takes far less."""
-    left, parts = 2**20, [value]
+    left, parts = _LARGE, [value]
     for part in parts:
         kind: Any = type(part)
         if kind is str or kind is bytes:
