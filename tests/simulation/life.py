@@ -17,7 +17,6 @@ from tests.simulation.scenario import Operation
 from tests.simulation.server import Served
 from tests.simulation.world import View, Violation, world
 
-
 # A scenario's large value is then encoded in slices, although it is small and the clock stands still.
 encode._LARGE, _slices._SECONDS = 2**16, 0
 
