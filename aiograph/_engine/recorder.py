@@ -97,9 +97,12 @@ class Recorder:
 
     def large_of(self, outcome: Outcome) -> list[object]:
         """What will be stored of a task's writes and result, if that is so large that it is encoded ahead."""
-        values = [] if outcome.result is None else [outcome.result]
-        for key, value in outcome.writes or ():
-            if type(value) not in _SMALL and key not in self._schema.unstored:
+        writes, result = outcome.writes or (), outcome.result
+        if not self._schema.stores_all:
+            writes, result = self._storable_writes(writes), self._storable_commands(result)
+        values = [] if result is None else [result]
+        for _, value in writes:
+            if type(value) not in _SMALL:
                 values.append(value)
         return values if values and not self._input and self.log.is_large(values) else []
 

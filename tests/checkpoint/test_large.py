@@ -8,9 +8,12 @@ import threading
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Annotated, TypedDict
 
 import pytest
+import typing_extensions
+from pydantic import Field
 
 from aiograph.channels import UntrackedValue
 from aiograph.checkpoint import InMemorySaver, SqliteSaver, _slices
@@ -262,3 +265,21 @@ async def test_a_result_that_another_node_changes_while_it_is_encoded(monkeypatc
     graph = side_by_side(*nodes[: 2 + seed % 2]).compile(checkpointer=InMemorySaver())
     await graph.ainvoke({}, thread())
     assert graph.get_state(thread()).values["value"] == value
+
+
+async def test_an_excluded_field_beside_a_large_value_is_not_stored(path):
+    class Page(typing_extensions.TypedDict, total=False):
+        body: str
+        token: Annotated[str, Field(exclude=True)]
+
+    class State(TypedDict):
+        page: Page
+
+    async def fetch(state):
+        return {"page": {"body": text(0, 2**21), "token": "secret" * 50}}
+
+    async with SqliteSaver(path) as saver:
+        graph = line(("fetch", fetch), schema=State).compile(checkpointer=saver)
+        await graph.ainvoke({}, thread())
+        assert graph.get_state(thread()).values == {"page": {"body": text(0, 2**21)}}
+    assert b"secretsecret" not in Path(path).read_bytes()
