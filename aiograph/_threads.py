@@ -61,6 +61,9 @@ class _Pool:
         self._threads = 0
         self._waking = False  # A thread is on its way to the queue, and will call the next one.
 
+    def is_busy(self) -> bool:
+        return self._threads > len(self._idle)
+
     def submit(self, job: _Job) -> None:
         with self._lock:
             full = self._threads >= MAX_THREADS and not self._idle
@@ -161,3 +164,8 @@ def submit(future: asyncio.Future[_T], fn: Callable[..., _T], args: tuple[Any, .
     """Call `fn` on a worker thread, in a copy of the current context. Cancelling `future` abandons it."""
     _pool.submit((future, copy_context(), fn, args))
     return future
+
+
+def are_busy() -> bool:
+    """Whether a worker thread may be running the program's code."""
+    return _pool.is_busy()

@@ -11,9 +11,11 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import copy_context
 from queue import SimpleQueue
 
 _SECONDS = 0.005
+_here = threading.local()
 Pause = Callable[[], bool]
 """Lets the loop run if the slice is over, and says whether it did."""
 
@@ -23,7 +25,17 @@ class _Abandoned(BaseException):
 
 
 async def in_slices(work: Callable[[Pause], None], lock: threading.Lock) -> None:
-    """Call `work`, which holds `lock` during each slice. What it raises is dropped."""
+    """Call `work`, which holds `lock` during each slice. What it raises is dropped.
+
+    A loop has one such work at a time. Without a thread to spare, it is left undone.
+    """
+    if getattr(_here, "loop", None) is not (loop := asyncio.get_running_loop()):
+        _here.loop, _here.turn = loop, asyncio.Lock()
+    async with _here.turn:
+        await _run(work, lock)
+
+
+async def _run(work: Callable[[Pause], None], lock: threading.Lock) -> None:
     go_on: SimpleQueue[bool] = SimpleQueue()
     has_more: SimpleQueue[bool] = SimpleQueue()
     ends_at = 0.0
@@ -53,7 +65,10 @@ async def in_slices(work: Callable[[Pause], None], lock: threading.Lock) -> None
             lock.release()
             has_more.put(False)
 
-    threading.Thread(target=run, name="aiograph-encoder", daemon=True).start()
+    try:
+        threading.Thread(target=copy_context().run, args=[run], name="aiograph-encoder", daemon=True).start()
+    except RuntimeError:
+        return
     try:
         go_on.put(True)
         while has_more.get():

@@ -6,6 +6,7 @@ import random
 import sqlite3
 import threading
 from contextlib import closing, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,7 +20,8 @@ from aiograph.channels import UntrackedValue
 from aiograph.checkpoint import InMemorySaver, SqliteSaver, _slices
 from aiograph.checkpoint._codec.decode import Decoder
 from aiograph.checkpoint._codec.encode import Encoder, is_large
-from aiograph.checkpoint._codec.pieces import Memo, Pieces
+from aiograph.checkpoint._codec.pieces import Memo, Pieces, Segment
+from aiograph.checkpoint.codec import register_type
 from aiograph.errors import UnstorableValueError
 from aiograph.func import task
 from aiograph.graph import START, StateGraph
@@ -283,3 +285,49 @@ async def test_an_excluded_field_beside_a_large_value_is_not_stored(path):
         await graph.ainvoke({}, thread())
         assert graph.get_state(thread()).values == {"page": {"body": text(0, 2**21)}}
     assert b"secretsecret" not in Path(path).read_bytes()
+
+
+@pytest.mark.parametrize("count", [20, 3000])
+async def test_a_sync_node_changes_a_row_between_its_encoding_and_its_watch(monkeypatch, count):
+    def add(segment, items, *args):
+        if items[0] is value[0] and not changed.is_set():
+            now.set()
+            changed.wait(20)
+        return real(segment, items, *args)
+
+    async def fetch(state):
+        return {"value": value}
+
+    def meddle(state):
+        now.wait(20)
+        value[0]["n"] = "changed"
+        changed.set()
+
+    value, now, changed, real = rows(count), threading.Event(), threading.Event(), Segment.add
+    monkeypatch.setattr(Segment, "add", add)
+    graph = side_by_side(("meddle", meddle), ("fetch", fetch)).compile(checkpointer=InMemorySaver())
+    await graph.ainvoke({}, thread())
+    assert graph.get_state(thread()).values["value"][0]["n"] == "changed"
+
+
+async def test_large_results_are_encoded_one_at_a_time_and_in_their_tasks_context(monkeypatch):
+    class Mark:
+        def __init__(self, _):
+            pass
+
+    def encode(_):
+        if threading.current_thread() is not threading.main_thread():
+            seen.append(name.get())
+
+    def fetch(own):
+        async def node(state):
+            name.set(own)
+            return {"log": [Mark(0), *rows(2000), Mark(0)]}
+
+        return own, node
+
+    name, seen = ContextVar("name", default=None), []
+    register_type(Mark, encode=encode, decode=Mark)
+    monkeypatch.setattr(_slices, "_SECONDS", 0)
+    await side_by_side(*map(fetch, "abc")).compile(checkpointer=InMemorySaver()).ainvoke({}, thread())
+    assert seen == [*"aabbcc"]

@@ -14,6 +14,7 @@ from zlib import crc32
 import msgspec
 from msgspec import Raw
 
+from aiograph import _threads
 from aiograph.checkpoint._codec import classes, objects, standard, wire
 from aiograph.checkpoint._codec.pieces import SEGMENT_ITEMS, Memo, Pieces, Segment, segment_key
 from aiograph.checkpoint._codec.watch import ATOMS, Watch
@@ -112,10 +113,12 @@ class Encoder:
             elif self.pieces and self.pieces.trusts and written is not None and name not in written:
                 pass
             elif type(value) not in ATOMS and not (key.watch is not None and key.watch.is_quiet()):
-                key = StoredKey(value, self.encode(value, "state", name))
                 # A key that is written now will be again, so only one at rest repays a watch.
-                if written is not None and name not in written and (watch := Watch()).add([value]):
-                    key.watch = watch
+                # The watch comes first, so that it notices what another thread changes meanwhile.
+                watch = Watch()
+                is_watched = written is not None and name not in written and watch.add([value])
+                key = StoredKey(value, self.encode(value, "state", name))
+                key.watch = watch if is_watched else None
             keys[name] = key
         if len(keys) <= 4:
             code = wire.small_map_header(len(keys))
@@ -275,13 +278,16 @@ class Encoder:
             if at < end and not segment.closed:
                 segments.pop(key, None)  # An item that holds the same neighbours must not find it half-grown.
                 start, size, covered = at, self.size, self._covered
+                races = _threads.are_busy() and not pieces.trusts
                 at = self._grow(pieces, segment, items, at, depth)
                 if (
                     segment.closed and segment is old and before is not None
                 ):  # Appends have filled this segment.
                     blocks[mark:] = before.blocks = pieces.join(before.blocks)
-                if self._covered - covered <= _NESTED_ITEMS and segment.add(
-                    items[start:at], self.size - size, pieces.trusts
+                if (
+                    self._covered - covered <= _NESTED_ITEMS
+                    and segment.add(new := items[start:at], self.size - size, pieces.trusts)
+                    and (not races or self._ends_with(pieces, segment, new, depth))
                 ):
                     segments[key], segment.checked = segment, memo.moment
                     self.memo.size += self.size - size + 200 * (at - start)
@@ -290,6 +296,15 @@ class Encoder:
             blocks += segment.blocks
         self._covered += end
         return b"\x92" + _index(pieces, blocks) + array_header(segment.count) + segment.tail
+
+    def _ends_with(self, pieces: Pieces, segment: Segment, items: list[Any], depth: int) -> bool:
+        """Whether these items still have their code. Another thread may change one before it is watched."""
+        size, covered = self.size, self._covered
+        self.rest()
+        again = b"".join([self._value(item, depth) for item in items])
+        self.size, self._covered = size, covered
+        blocks = (wire.split_array(pieces.codes.get(n, b"\x90"))[1] for n in segment.blocks[-len(items) :])
+        return b"".join([*blocks, segment.tail]).endswith(again)
 
     def _grow(self, pieces: Pieces, segment: Segment, items: list[Any], at: int, depth: int) -> int:
         full = at + SEGMENT_ITEMS - len(segment.items)
