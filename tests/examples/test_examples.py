@@ -81,7 +81,7 @@ def test_the_pipeline_meets_a_budget_a_kill_and_a_changed_prompt(tmp_path):
 
     def reply(messages):
         prompt, text = (message["content"] for message in messages)
-        if text == "e" and not reached.is_set():
+        if len(model.requests) == 10 and not reached.is_set():  # The documents come in any order.
             reached.set()
             killed.wait(60)
         return f"{prompt.split()[0]}({text})"
@@ -100,8 +100,9 @@ def test_the_pipeline_meets_a_budget_a_kill_and_a_changed_prompt(tmp_path):
             child.kill()
         killed.set()
         (tmp_path / "a.txt").write_text("a")
+        finished = [request["messages"] for request in model.requests[:5]]
         assert headlines() == [f"Write(Summarise({name}))" for name in "abcde"]
-        assert not any(request["messages"][1]["content"] == "b" for request in model.requests)
+        assert not any(request["messages"] in finished for request in model.requests)
         changed = "--summary-prompt", "Shorten it.", "--rerun-from", "summarise"
         assert headlines(*changed) == [f"Write(Shorten({name}))" for name in "abcde"]
 
