@@ -1,17 +1,8 @@
-"""The ids of messages, tasks and questions. They are stored, so how one is derived must never change."""
+"""The identities of tasks and questions. They are stored, so how they are derived must never change."""
 
 from __future__ import annotations
 
-import os
 from hashlib import blake2b
-
-_VARIANT = dict(zip("0123456789abcdef", "89ab" * 4, strict=True))
-
-
-def random_id() -> str:
-    """A version 4 UUID, in a third of the time that `str(uuid4())` takes."""
-    text = os.urandom(16).hex()
-    return f"{text[:8]}-{text[8:12]}-4{text[13:16]}-{_VARIANT[text[16]]}{text[17:20]}-{text[20:]}"
 
 
 def task_id(origin: str, key: str) -> str:

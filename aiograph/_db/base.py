@@ -69,11 +69,8 @@ class Sql(ABC):
 
     def for_rows(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
         """Run `statement`, whose `VALUES {}` takes `rows`."""
-        if 0 < len(rows) <= _FEW_ROWS:
-            self.run(_with_marks(statement, len(rows[0]), len(rows)), *chain.from_iterable(rows))
-        else:
-            for part, parameters in _in_parts(statement, rows):
-                self.run(part, *parameters)
+        for part, parameters in _in_parts(statement, rows):
+            self.run(part, *parameters)
 
     def total(self, statement: str, rows: Sequence[Sequence[object]]) -> int:
         """The count that `statement` selects, whose `VALUES {}` takes `rows`."""

@@ -15,7 +15,7 @@ from aiograph._core.updates import command_writes, to_targets
 from aiograph._core.wiring import Due, Node
 from aiograph._engine import claims, logs, waiting
 from aiograph._engine.attempt import shift_for
-from aiograph._engine.options import DEFAULTS, POSITION_KEYS, TASK_KEY, checkpoint_of, thread_of
+from aiograph._engine.options import POSITION_KEYS, TASK_KEY, checkpoint_of, thread_of
 from aiograph._engine.recorder import Recorder, current_values, not_found, position_of
 from aiograph._engine.run import Run, Stop, Task
 from aiograph._foreign import adopt
@@ -90,9 +90,7 @@ def may_presume(run: Run, input: Any) -> bool:
         and plan.entry.name == START
         and (plan.schema.is_dict and plan.schema.with_own_reducer.isdisjoint([ROOT, *input]))
         and not (plan.entry.routers or plan.overlap or run.tracer or run.settings.durability == "exit")
-        and (
-            options is DEFAULTS or (options.request_key, options.wakes, options.adopts) == (None, None, False)
-        )
+        and (options.request_key is None and options.wakes is None and not options.adopts)
         and where.keys().isdisjoint(POSITION_KEYS)
         and not any(observer.follows_input for observer in run.observers)
     )

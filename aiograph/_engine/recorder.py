@@ -45,17 +45,8 @@ class Recorder:
     """Stores the positions of one graph's run. Each method stores all that it is given, or nothing."""
 
     __slots__ = (
-        *(
-            "_input",
-            "_is_subgraph",
-            "_journal",
-            "_kept_back",
-            "_returned",
-            "_schema",
-            "_stored",
-            "log",
-            "checkpoint",
-        ),
+        *("_input", "_is_subgraph", "_journal", "_kept_back", "_returned", "_schema", "_stored"),
+        *("checkpoint", "log"),
     )
 
     def __init__(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from operator import attrgetter
 from typing import Any
+from uuid import uuid4
 
 from langchain_core.messages import (
     BaseMessage,
@@ -13,8 +14,6 @@ from langchain_core.messages import (
     convert_to_openai_messages,
     message_chunk_to_message,
 )
-
-from aiograph._ids import random_id
 
 __all__ = ["RemoveMessage", "convert", "id_of", "is_removal", "known_ids", "to_openai_format"]
 
@@ -33,7 +32,7 @@ def convert(message: Any) -> Any:
             message = message_chunk_to_message(message)
         _whole.add(type(message))
     if message.id is None:
-        message.id = random_id()
+        message.id = str(uuid4())
     return message
 
 

@@ -38,7 +38,6 @@ _NEXT: dict[State, dict[Event, State]] = {
     "closing": {"granted": "closing", "failed": "closing", "released": "ended"},
     "ended": {},
 }
-CLOSED = "closing", "ended"
 _DONE = Signal(True)
 _T = TypeVar("_T")
 
@@ -146,7 +145,7 @@ class Lease(Struct, eq=False):
 
     @property
     def is_closed(self) -> bool:
-        return self.state in CLOSED
+        return self.state == "closing" or self.state == "ended"
 
     def move(self, event: Event) -> None:
         self.state = _NEXT[self.state][event]
@@ -178,9 +177,12 @@ class Lease(Struct, eq=False):
     def take(self) -> Work | None:
         """Its share of the next commit."""
         work, self.queued = self.queued, None
-        if self.state == "waiting" or self.state == "closing":
+        if self.state == "waiting":
             work = work or Work("ask")
-            work.kind = "ask" if self.state == "waiting" else "release"
+            work.kind = "ask"
+        elif self.state == "closing":
+            work = work or Work("release")
+            work.kind = "release"
         run = self.run if self.row or (work and work.presumes) else None
         if work and run and (work.save or run.stored or run.body.status != "running"):
             work.run = run.body

@@ -22,7 +22,7 @@ from aiograph.checkpoint._codec.promise import Promise
 from aiograph.checkpoint._codec.wire import NIL, pack
 from aiograph.checkpoint._committer import Committer
 from aiograph.checkpoint._envelope import salt_of
-from aiograph.checkpoint._lease import CLOSED, Lease
+from aiograph.checkpoint._lease import Lease
 from aiograph.checkpoint._reads import Found, Reading
 from aiograph.checkpoint._records import (
     Alarm,
@@ -296,7 +296,7 @@ class ThreadLog:
     # What a journal calls, with `_lock` held.
 
     def _check_open(self) -> None:
-        if self._lease.state in CLOSED:
+        if self._lease.is_closed:
             raise ClaimLostError(f"The run has ended, and no longer holds thread {self._lease.thread_id!r}.")
 
     def _set(self, alarm: Alarm) -> None:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Any
-
-from aiograph._ids import random_id
+from uuid import uuid4
 
 _ROLES = {"human": "user", "ai": "assistant"}
 
@@ -30,7 +29,7 @@ def convert(message: Any) -> dict[str, Any]:
     role = _ROLES.get(role, role)
     if type(message) is dict and message.get("role") == role and message.get("id") is not None:
         return message
-    converted = {**message, "role": role, "id": message.get("id") or random_id()}
+    converted = {**message, "role": role, "id": message.get("id") or str(uuid4())}
     if "role" not in message:
         del converted["type"]
     return converted

@@ -12,11 +12,11 @@ from functools import cache, lru_cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated, Any, Final, Literal, TypeAlias, overload
+from uuid import uuid4
 
 from typing_extensions import TypedDict
 
 from aiograph import _context
-from aiograph._ids import random_id
 from aiograph._marks import with_fold, with_stamp
 from aiograph.graph import _plain_messages
 
@@ -137,7 +137,7 @@ def stamp_ids(write: Any) -> None:
     """Give each LangChain message in `write` an id, so that streams, pauses and resumes all show the same."""
     for message in write if type(write) is list else [write]:
         if getattr(message, "id", "") is None and hasattr(message, "additional_kwargs"):
-            message.id = random_id()
+            message.id = str(uuid4())
 
 
 with_stamp(with_fold(add_messages, _add_each), stamp_ids)

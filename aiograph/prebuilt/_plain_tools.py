@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from operator import attrgetter, is_, itemgetter
-from types import NoneType
+from types import FunctionType, NoneType
 from typing import Any
 
 from langchain_core.messages import ToolCall, ToolMessage
@@ -39,7 +39,7 @@ class PlainTool:
     """A tool whose function takes exactly its schema's fields, and that has no options of its own."""
 
     def __init__(self, tool: StructuredTool) -> None:
-        self._tool, self._fields = tool, len(vars(tool))
+        self._tool = tool
         self._was = *_settings(vars(tool)), *_methods(StructuredTool)
         schema: Any = tool.args_schema
         self._schema, self._names = schema, [*schema.model_fields]
@@ -64,9 +64,7 @@ class PlainTool:
         """A program may change a tool at any time, and a test or a tracer may replace its methods."""
         fields = vars(self._tool)
         now = *_settings(fields), *_methods(StructuredTool)
-        return all(map(is_, now, self._was)) and (
-            len(fields) == self._fields or fields.keys().isdisjoint(_CALLED)
-        )
+        return all(map(is_, now, self._was)) and fields.keys().isdisjoint(_CALLED)
 
     def call(self, call: ToolCall, task: Task, in_thread: bool) -> Awaitable[Any]:
         """What the tool's `invoke` or `ainvoke` gives for `call`, which has an id and a `task` of its own."""
@@ -107,7 +105,7 @@ def _is_table(result: Any) -> bool:
 
 
 def _is_langchains_own(method: Callable[..., Any]) -> bool:
-    is_function = type(method) is type(_is_langchains_own) and not hasattr(method, "__wrapped__")
+    is_function = type(method) is FunctionType and not hasattr(method, "__wrapped__")
     return is_function and method.__module__.startswith("langchain_core.")
 
 

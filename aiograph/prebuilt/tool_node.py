@@ -208,7 +208,7 @@ class ToolNode(Runnable[Any, Any], OwnRunnable):
 
     def _as_node(self, input: Any, task: Task) -> Awaitable[Any]:
         if self._is_unobserved(task) and not in_sync_call():
-            return self._run_calls(input, None, False, None, _ends_with_its_calls(task))
+            return self._run(input, None, False, _ends_with_its_calls(task))
         return call_runnable(self, input, task.config)
 
     def _is_unobserved(self, task: Task) -> bool:
@@ -231,12 +231,14 @@ class ToolNode(Runnable[Any, Any], OwnRunnable):
         )
 
     async def _run(
-        self, input: Any, config: RunnableConfig | None, sync: bool, *, runtime: Runtime[Any] | None = None
-    ) -> Any:
-        return await self._run_calls(input, config, sync, runtime, False)
-
-    async def _run_calls(
-        self, input: Any, config: RunnableConfig | None, sync: bool, runtime: Runtime[Any] | None, ends: bool
+        self,
+        input: Any,
+        config: RunnableConfig | None,
+        sync: bool,
+        ends: bool = False,
+        /,
+        *,
+        runtime: Runtime[Any] | None = None,
     ) -> Any:
         """`ends` says that nothing comes between the calls and the end of its task."""
         calls, state, key = self._parse(input)

@@ -192,8 +192,9 @@ class Decoder:
             items += segment.items
             if is_watched and segment.items:
                 if not is_closed:  # An encoder adds to it.
-                    own = segment.watch.copy(), segment.items[:], segment.blocks[:]
-                    segment = replace(segment, watch=own[0], items=own[1], blocks=own[2])
+                    segment = replace(
+                        segment, watch=segment.watch.copy(), items=segment.items[:], blocks=segment.blocks[:]
+                    )
                 memo.segments[segment_key(items, start)], segment.checked = segment, memo.moment
                 memo.size += segment.size + 200 * len(segment.items)
         self._depth, self._noted = self._depth - 1, self._noted + 1

@@ -115,8 +115,7 @@ class Watch(Struct, eq=False):
         return self.references() == references and self.is_quiet()
 
     def copy(self) -> Watch:
-        *lists, arrays, pictures, depth = astuple(self)
-        parts: list[Any] = [*map(list.copy, lists), arrays, pictures, depth]
+        parts: list[Any] = [part.copy() if type(part) is list else part for part in astuple(self)]
         return Watch(*parts)
 
 
