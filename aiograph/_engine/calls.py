@@ -13,7 +13,6 @@ import threading
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from contextlib import suppress
 from contextvars import copy_context
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -25,6 +24,7 @@ from aiograph._engine.launcher import Launcher
 from aiograph._engine.perform import perform, save
 from aiograph._engine.policies import finishing, recall, remember
 from aiograph._engine.run import Run, Task
+from aiograph._record import Record
 from aiograph._sync_loop import SyncLoop, background_loop
 from aiograph._waits import Loop, Signal, all_ended, despite_cancel, loop_here, running_loop
 from aiograph.errors import (
@@ -178,8 +178,10 @@ class Calls:
 
     def _may_repeat(self) -> bool:
         """Whether a retry may ask for a result again, after its caller has changed it in place."""
-        run = self._owner.run
-        return any(task.run is run and task.node.body.retries for task in self._owner.enclosing())
+        task: Task | None = self._owner
+        while task is not None and not task.node.body.retries:
+            task = task.owner
+        return task is not None
 
     def start(self, task: Task, loop: Loop, on_end: Callable[[Task], None]) -> None:
         with self._lock:
@@ -333,8 +335,7 @@ class Calls:
         return GraphInterrupt([*{question.id: question for question in asked}.values()])
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
+class Call(Record, frozen=True):
     """Work that `gather_calls` runs as a task of its own. `key` tells it from others of the same name."""
 
     key: str

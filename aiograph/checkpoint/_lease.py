@@ -111,9 +111,9 @@ class RunRows(Struct, eq=False):
         if work.kind == "save" and old is not None and 0 <= now - row.updated_at < 1:
             now = row.updated_at  # Most commits then leave its index alone.
         epoch = new_epoch() if work.kind == "release" else row.epoch
-        about = run.status, self.graph or row.graph, row.created_at or now, now
-        counts = self.last_seq, self.last_piece, self.number, epoch
-        work.row = tuple.__new__(ThreadRow, (row.thread, row.thread_id, *about, *counts, claim, 0.0, body))
+        about = row.thread, row.thread_id, run.status, self.graph or row.graph, row.created_at or now, now
+        rest = self.last_seq, self.last_piece, self.number, epoch, claim, 0.0, body
+        work.row = tuple.__new__(ThreadRow, about + rest)
 
 
 class Lease(Struct, eq=False):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from contextlib import AbstractContextManager
 from functools import partial
 from itertools import starmap
 from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from aiograph._db.base import Database, Sql
 from aiograph.checkpoint.backend import Backend, CheckpointRow, DueRow, Rows, RunRow, TaskRow, ThreadRow
@@ -101,24 +103,34 @@ class SqlRows(Rows):
         return self.sql.count(change, *new[2:], *parts) == 1
 
 
+class _Transaction(Struct):
+    """One of the database's, as `Rows`. It is a class because a generator costs more."""
+
+    inner: AbstractContextManager[Sql]
+    rows: Callable[[Sql, bool], SqlRows]
+    write: bool
+
+    def __enter__(self) -> Rows:
+        return self.rows(self.inner.__enter__(), self.write)
+
+    def __exit__(self, *raised: Any) -> bool | None:
+        return self.inner.__exit__(*raised)
+
+
 class SqlBackend(Backend):
     def __init__(self, database: Database, rows: Callable[[Sql, bool], SqlRows]) -> None:
         self.name, self.in_memory = database.name, database.in_memory
         self.database = database
         self._rows = rows
 
-    @contextmanager
-    def read(self) -> Iterator[Rows]:
-        with self.database.transaction(False) as sql:
-            yield self._rows(sql, False)
+    def read(self) -> AbstractContextManager[Rows]:
+        return _Transaction(self.database.transaction(False), self._rows, False)
 
     def aread(self, job: Callable[[Rows], _T]) -> Awaitable[_T]:
         return self.database.aread(lambda sql: job(self._rows(sql, False)))
 
-    @contextmanager
-    def write(self, durable: bool) -> Iterator[Rows]:
-        with self.database.transaction(True, durable) as sql:
-            yield self._rows(sql, True)
+    def write(self, durable: bool) -> AbstractContextManager[Rows]:
+        return _Transaction(self.database.transaction(True, durable), self._rows, True)
 
     def attempt(self, job: Callable[[], _T]) -> _T:
         return self.database.attempt(job)

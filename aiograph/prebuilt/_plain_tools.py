@@ -33,6 +33,7 @@ _settings = itemgetter(
 _RESERVED = {"args", "kwargs", "callbacks", "config", "run_manager", "self", "tool_call_id"}
 """LangChain gives parameters with these names a meaning of its own."""
 _JSON = {int, float, bool, NoneType, dict}
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class PlainTool:
@@ -89,7 +90,7 @@ class PlainTool:
         name = self._tool.name
         if type(result) in _JSON or _is_table(result):
             with suppress(Exception):
-                result = json.dumps(result, ensure_ascii=False)
+                result = _to_json(result)
         if type(result) is str:
             return ToolMessage(result, artifact=None, tool_call_id=call["id"], name=name, status="success")
         if isinstance(result, ToolOutputMixin):

@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from gc import get_referents
 from itertools import chain
-from operator import length_hint
 from types import NoneType
 from typing import Any
 from zlib import crc32
@@ -35,7 +34,6 @@ _NUMBERS = {int, float, bool, NoneType}
 _SCALARS = {str, *_NUMBERS}
 _PLAIN = {str, bytes, list, dict}
 _QUICK = {*_PLAIN, *ATOMS}
-_are_plain = {*_PLAIN, *_NUMBERS}.issuperset
 _LITTLE_SIZE, _LITTLE_DEPTH = 1024, 8
 _EMPTY: dict[type, Raw] = {list: Raw(b"\x90"), dict: Raw(b"\x80")}
 _COLLECTIONS: dict[type, int] = {tuple: wire.TUPLE, set: wire.SET, frozenset: wire.FROZENSET}
@@ -425,9 +423,19 @@ def _is_little(level: Collection[Any]) -> bool:
     """Whether these are little, plain data, which MessagePack stores as it is."""
     left = _LITTLE_SIZE
     for _ in range(_LITTLE_DEPTH):
-        if not _are_plain(map(type, level)) or (left := left - sum(map(length_hint, level))) < 0:
-            return False
-        if not (level := get_referents(*level)):  # That includes each key which is not exactly a `str`.
+        below: list[Any] = []
+        for part in level:
+            if part is None:
+                continue
+            if type(part) in _PLAIN:
+                if not part:
+                    continue
+                if (left := left - len(part)) < 0:
+                    return False
+                below.append(part)
+            elif type(part) not in _NUMBERS:
+                return False
+        if not (level := get_referents(*below)):  # That includes each key which is not exactly a `str`.
             return True
     return False
 

@@ -11,14 +11,13 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from enum import Enum
 from functools import lru_cache
 from gc import get_referents
-from itertools import chain, compress, repeat
+from itertools import chain
 from operator import eq, is_
 from sys import getrefcount
 from types import NoneType, SimpleNamespace
 from typing import Any, Literal
 
 from msgspec import Struct
-from msgspec.structs import astuple
 
 from aiograph.checkpoint._codec import objects, standard
 from aiograph.checkpoint._codec.wire import MAX_DEPTH, Coded
@@ -31,7 +30,6 @@ _COLLECTIONS = {list, set, deque, *_MAPPINGS}
 _RECORDS = {tuple, frozenset, SimpleNamespace, Send, Overwrite, Interrupt, Wait, Command}
 _NO_ITEMS = ()
 _flatten = chain.from_iterable
-_may_change, _ALWAYS = dict.fromkeys(ATOMS, False).get, repeat(True)
 
 
 class Watch(Struct, eq=False):
@@ -54,8 +52,10 @@ class Watch(Struct, eq=False):
         arrays = []
         for depth in range(2 * MAX_DEPTH):
             below: list[Any] = []
-            for item in compress(level, map(_may_change, map(type, level), _ALWAYS)):
+            for item in level:
                 kind: Any = type(item)
+                if kind in ATOMS:
+                    continue
                 if kind in _COLLECTIONS:
                     if not item:
                         self.empty.append(item)
@@ -115,8 +115,8 @@ class Watch(Struct, eq=False):
         return self.references() == references and self.is_quiet()
 
     def copy(self) -> Watch:
-        parts: list[Any] = [part.copy() if type(part) is list else part for part in astuple(self)]
-        return Watch(*parts)
+        boxes = self.boxes[:], self.contents[:], self.empty[:], self.collections[:], self.lengths[:]
+        return Watch(*boxes, self.mappings[:], self.keys[:], self.arrays, self.pictures, self.depth)
 
 
 def _picture(array: Any) -> tuple[Any, ...]:
