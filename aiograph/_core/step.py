@@ -30,7 +30,6 @@ _W = TypeVar("_W", bound=Wiring)
 _Sequel = tuple[Sequence[Due], Mapping[Join, frozenset[str]], Sequence[Node], Sequence[str], Routed | None]
 _ORDER, _DUE = operator.attrgetter("order"), operator.attrgetter("due")
 _NEVER_OVERWRITE = frozenset((list, str, int, float, tuple, set, bool, type(None)))
-_are_plain = _NEVER_OVERWRITE.issuperset
 
 
 class Rejected(Exception):
@@ -111,7 +110,10 @@ def reduce(schema: Schema, values: Values, finished: Finished, copy: Copy | None
     reducers = schema.reducers
     if not reducers and not schema.fleeting and len(finished) == 1:
         update = dict(finished[0][1].writes or ())
-        if _are_plain(map(type, update.values())):
+        for key in update:
+            if type(update[key]) not in _NEVER_OVERWRITE:
+                break
+        else:
             return values | update, update
     state = values.copy()
     writers: dict[str, Due | None] = {}

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Awaitable, Mapping, Sequence
 from functools import partial
+from operator import is_
 from typing import NamedTuple
 from weakref import ref
 
@@ -156,16 +157,17 @@ class ThreadLog:
                 return self._decode(stored, codes)
 
     async def _find(self, ns: str, checkpoint_id: str | None) -> Stored | None:
-        own = []
-        if self._held is not None and ns in self._written:
-            with self._lock:
-                own = [(id, body) for id, (at, body) in self._held.checkpoints.items() if at == ns]
+        if self._held is None:
+            return await self._read(ns, checkpoint_id)
+        with self._lock:
+            held = self._held.checkpoints.items() if ns in self._written else ()
+            own = [(id, body) for id, (at, body) in held if at == ns]
         stored: Stored | None
         if mine := [each for each in own if checkpoint_id in (None, each[0])]:
             stored = Stored(ns, mine[-1][0], parse(mine[-1][1], CheckpointBody), self._run.body, {}, True)
         else:
             stored = await self._read(ns, checkpoint_id)
-        if stored is not None and self._held is not None:
+        if stored is not None:
             stored.tasks.update(self._held.tasks.get((ns, stored.id), ()))
             stored.is_head &= not own or own[-1][0] == stored.id
         return stored
@@ -281,8 +283,8 @@ class ThreadLog:
                     self._queue([], [])
             except Exception as refused:
                 self.discard(refused)
-            pieces = self._known.pieces
-            pieces.drop({number for number, _ in pieces.fresh})  # Encoded ahead, and never appended.
+            if fresh := self._known.pieces.fresh:  # Encoded ahead, and never appended.
+                self._known.pieces.drop({number for number, _ in fresh})
             try:
                 asked = dumps(list(interrupts)) if interrupts else None
             except UnstorableValueError:  # The task's record was refused for the same reason.
@@ -490,7 +492,7 @@ class Journal:
         if self._base is None or self._base.code is None or self._base.tasks:
             return False
         loaded = self._base.checkpoint.values
-        return [*values] == [*loaded] and all(values[key] is loaded[key] for key in values)
+        return [*values] == [*loaded] and all(map(is_, values.values(), loaded.values()))
 
     def _add_view(self, checkpoint_id: str, values: dict[str, object] | None, tasks: Tasks) -> None:
         try:
