@@ -280,15 +280,23 @@ class Recorder:
 
 def with_unstored(schema: Schema, stored: Values, live: Values) -> Values:
     """`stored`, with what storing left out of `live`. A key that has since changed stays as it was stored."""
-    from aiograph.checkpoint._codec.encode import dumps
-
     values = {**stored, **{key: value for key, value in live.items() if key in schema.unstored}}
     for key in schema.partly_stored.keys() & live.keys():
         with suppress(StorageError):
             kept = schema.partly_stored[key].stored(live[key])
-            if kept is LEFT_OUT or (key in stored and dumps(kept) == dumps(stored[key])):
+            if kept is LEFT_OUT or (key in stored and are_stored_alike(kept, stored[key])):
                 values[key] = live[key]
     return values
+
+
+def are_stored_alike(first: Any, second: Any) -> bool:
+    """Whether two values differ only in what storing leaves out."""
+    from aiograph.checkpoint._codec.encode import dumps
+
+    try:
+        return dumps(first) == dumps(second)
+    except StorageError:
+        return False
 
 
 def position_of(wiring: Wiring, saved: Saved) -> Position:

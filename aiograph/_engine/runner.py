@@ -28,6 +28,7 @@ from aiograph._engine.options import Options
 from aiograph._engine.overlap import Overlap
 from aiograph._engine.perform import copy_for, perform, perform_here, save
 from aiograph._engine.plan import Plan
+from aiograph._engine.recorder import are_stored_alike
 from aiograph._engine.run import Place, Run, Stop, Task
 from aiograph._marks import add_note
 from aiograph._waits import Signal, running_loop
@@ -398,6 +399,8 @@ def _warn_of_lost_changes(run: Run, recorded: Values) -> None:
         with suppress(Exception):  # Arrays compare item by item.
             if key not in recorded or value == recorded[key]:
                 continue
+        if are_stored_alike(value, recorded[key]):
+            continue
         if rough_fingerprint(value) != rough_fingerprint(recorded[key]):
             warnings.warn(
                 f"The state's {key!r} was changed in place in a step that paused, and the change is dropped. "

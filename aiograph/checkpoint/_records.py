@@ -52,8 +52,8 @@ def new_id() -> str:
     global _series
     now, series = time.time_ns(), _series
     if series[0] != now // 1_000_000:
-        when, noise = f"{now // 100 + _YEAR_1970:015x}", next(_noise)
-        start = f"{when[:8]}-{when[8:12]}-6{when[12:]}-8{noise >> 48 & 0xFFF:03x}-"
+        when, noise = hex(now // 100 + _YEAR_1970)[2:], next(_noise)
+        start = f"{when[:8]}-{when[8:12]}-6{when[12:]}-8{hex(noise)[-15:-12]}-"
         series = _series = now // 1_000_000, start, count(noise % 2**47 + 2**44)
     return series[1] + hex(next(series[2]))[2:]
 

@@ -225,6 +225,14 @@ def test_a_pause_takes_no_excluded_field_for_a_change_in_place(saver, case):
     assert graph.invoke({"value": value}, T)["value"] == value
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_pause_takes_no_excluded_field_of_an_unnamed_class_for_a_change(saver):
+    nodes = ("done", lambda _: None), ("ask", lambda _: interrupt("?"))
+    graph = side_by_side(*nodes, schema=TypedDict("State", {"value": list})).compile(saver)
+    paused = graph.invoke({"value": [Member(**{"user": "ann", "pass": "hush"})]}, T)
+    assert [member.user for member in paused["value"]] == ["ann"]
+
+
 def test_an_excluded_key_that_is_required_is_refused(saver):
     class Required(TypedDict):
         password: Hidden
