@@ -81,7 +81,8 @@ class Sql(ABC):
 
 
 def _in_parts(rows: Sequence[_T]) -> list[Sequence[_T]]:
-    parts, at = [], 0
+    parts: list[Sequence[_T]] = []
+    at = 0
     while left := len(rows) - at:
         if left <= _FEW_ROWS:
             return [*parts, rows[at:]]

@@ -178,10 +178,8 @@ class Calls:
 
     def _may_repeat(self) -> bool:
         """Whether a retry may ask for a result again, after its caller has changed it in place."""
-        task: Task | None = self._owner
-        while task is not None and not task.node.body.retries:
-            task = task.owner
-        return task is not None
+        run = self._owner.run
+        return any(task.run is run and task.node.body.retries for task in self._owner.enclosing())
 
     def start(self, task: Task, loop: Loop, on_end: Callable[[Task], None]) -> None:
         with self._lock:

@@ -293,7 +293,7 @@ async def _take_input(
     recorder = Recorder(log, run.ns, plan.schema, saved, metadata)
     recorder.hold_input(position, returned)
     run.position, run.tasks, run.recorder = position, run.tasks_for(position), recorder
-    if run.parent is None and log.is_large(recorder.input):
+    if run.parent is None and log.are_large([recorder.input]):
         await log.encode_ahead(recorder.input)
     if plan.entry.name != START:  # An entrypoint's code is the first to see its input.
         recorder.save_input()

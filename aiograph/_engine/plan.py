@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from importlib import import_module
-from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal
 
 from aiograph._core.wiring import Wiring
@@ -58,14 +56,14 @@ class Plan(Wiring):
 
     @property
     def threads(self) -> StoredThreads:
-        threads: StoredThreads = _storage().threads_of(self.saver)
-        return threads
+        return _threads_of()(self.saver)
 
 
 @cache
-def _storage() -> ModuleType:
-    """A graph without a saver loads no storage."""
-    return import_module("aiograph.checkpoint.base")
+def _threads_of() -> Callable[[object], StoredThreads]:
+    from aiograph.checkpoint.base import threads_of  # A graph without a saver loads no storage.
+
+    return threads_of
 
 
 class HasPlan:

@@ -88,6 +88,8 @@ class Recorder:
 
     def large_of(self, outcome: Outcome) -> list[object]:
         """What will be stored of a task's writes and result, if that is so large that it is encoded ahead."""
+        if self._input:
+            return []
         writes, result = outcome.writes or (), outcome.result
         if not self._schema.stores_all:
             writes, result = self._storable_writes(writes), self._storable_commands(result)
@@ -95,7 +97,7 @@ class Recorder:
         for _, value in writes:
             if type(value) not in _SMALL:
                 values.append(value)
-        return values if values and not self._input and self.log.is_large(values) else []
+        return values if values and self.log.are_large(values) else []
 
     def save_input(self) -> None:
         self._append()
@@ -158,10 +160,13 @@ class Recorder:
 
     def save_outcomes(self, outcomes: Mapping[str, Outcome], *also: WakeEntry) -> None:
         assert self.checkpoint is not None
-        new = {key: outcome for key, outcome in outcomes.items() if self._stored.get(key) is not outcome}
-        if new or also:
-            self._append(*(TaskEntry(self.checkpoint.id, self._record(*p)) for p in new.items()), *also)
-            self._stored.update(new)
+        entries = []
+        for key, outcome in outcomes.items():
+            if self._stored.get(key) is not outcome:
+                entries.append(TaskEntry(self.checkpoint.id, self._record(key, outcome)))
+        if entries or also:
+            self._append(*entries, *also)
+            self._stored.update(outcomes)
 
     def keep_back(self, key: str, outcome: Outcome) -> None:
         """Store a call's outcome with whatever comes next, unless that is the end of its step."""

@@ -17,7 +17,7 @@ from aiograph._waits import blocks, in_thread
 from aiograph.checkpoint import _bodies, _due
 from aiograph.checkpoint._bodies import COPY_ID, VIEW, CheckpointBody, RunBody, Stored, parse, parse_row
 from aiograph.checkpoint._codec.decode import Decoder
-from aiograph.checkpoint._codec.encode import Encoder, StoredKey, dumps, is_large
+from aiograph.checkpoint._codec.encode import Encoder, StoredKey, are_large, dumps
 from aiograph.checkpoint._codec.pieces import MissingPiece, reachable
 from aiograph.checkpoint._codec.promise import Promise
 from aiograph.checkpoint._codec.wire import NIL, pack
@@ -192,9 +192,9 @@ class ThreadLog:
             self._limit = 0
             return saved
 
-    def is_large(self, value: object) -> bool:
-        """Whether an append of `value` would hold up an event loop, unless `encode_ahead` comes first."""
-        return self._encoder.pieces is not None and is_large(value, self._encoder.memo) and not blocks()
+    def are_large(self, values: list[object]) -> bool:
+        """Whether an append of `values` would hold up an event loop, unless `encode_ahead` comes first."""
+        return self._encoder.pieces is not None and are_large(values, self._encoder.memo) and not blocks()
 
     async def encode_ahead(self, value: object) -> None:
         """Encode a value while the loop goes on. The append that stores it then only looks it over."""

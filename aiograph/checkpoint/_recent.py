@@ -13,7 +13,7 @@ from aiograph.checkpoint._reads import Found
 from aiograph.checkpoint.backend import ThreadRow
 
 _CACHE_BYTES = 32 * 2**20
-_ENTRY_BYTES, _ROW_BYTES = 2000, 200
+_ENTRY_BYTES = 2000
 
 
 class Known(Struct):
@@ -61,8 +61,8 @@ class Recent:
             known.pieces.drop_spares([*known.pieces.spares])
         size = _ENTRY_BYTES + known.pieces.size + len(known.row.body or b"")
         if (head := known.head) is not None:
-            for row in (head.checkpoint, *head.runs, *head.tasks):
-                size += len(row.body) + _ROW_BYTES
+            size += len(head.checkpoint.body) + sum(len(row.body) for row in head.runs)
+            size += sum(len(row.body) + 200 for row in head.tasks)
         if known.pieces.size and size <= _CACHE_BYTES:
             with self._lock:
                 self._entries[known.row.thread_id] = known, size

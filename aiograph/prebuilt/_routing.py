@@ -7,11 +7,9 @@ from typing import Any, Literal
 
 from aiograph._marks import inline
 
-_MAPPINGS = dict, Mapping
-
 
 def field_of(state: Any, key: str, default: Any = None) -> Any:
-    return state.get(key, default) if isinstance(state, _MAPPINGS) else getattr(state, key, default)
+    return state.get(key, default) if isinstance(state, Mapping) else getattr(state, key, default)
 
 
 def messages_of(state: Any, key: str) -> Any:

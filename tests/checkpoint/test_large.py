@@ -8,7 +8,6 @@ import threading
 from contextlib import closing, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Annotated, TypedDict
 
@@ -19,7 +18,7 @@ from pydantic import Field
 from aiograph.channels import UntrackedValue
 from aiograph.checkpoint import InMemorySaver, SqliteSaver, _slices
 from aiograph.checkpoint._codec.decode import Decoder
-from aiograph.checkpoint._codec.encode import Encoder, is_large
+from aiograph.checkpoint._codec.encode import Encoder, are_large
 from aiograph.checkpoint._codec.pieces import Memo, Pieces, Segment
 from aiograph.checkpoint.codec import register_type
 from aiograph.errors import UnstorableValueError
@@ -45,9 +44,10 @@ def test_what_counts_as_large():
 
     cycle = []
     cycle.append(cycle)
-    is_new_and_large = partial(is_large, memo=Memo())
-    assert all(map(is_new_and_large, ["x" * 2**20, {"a": [Page(b"x" * 2**20)]}, rows(2000), cycle]))
-    assert not any(map(is_new_and_large, [None, "x" * 2**19, rows(100), Page([1]), threading.Lock()]))
+    for value in ["x" * 2**20, {"a": [Page(b"x" * 2**20)]}, rows(2000), cycle]:
+        assert are_large([value], Memo())
+    for value in [None, "x" * 2**19, rows(100), Page([1]), threading.Lock()]:
+        assert not are_large([value], Memo())
 
 
 async def test_a_large_input_is_cut_up_and_loaded_on_a_worker_thread(monkeypatch):
@@ -68,8 +68,8 @@ def test_what_was_encoded_before_is_not_large_again():
         {"text": "x" * 2**21, "rows": rows(2000), "by id": dict(enumerate(rows(2000)))},
     )
     encoder.encode(old, "state")
-    assert not is_large({**old, "rows": old["rows"] + rows(5)}, encoder.memo)
-    assert is_large(old["rows"] + rows(2000), encoder.memo)
+    assert not are_large([{**old, "rows": old["rows"] + rows(5)}], encoder.memo)
+    assert are_large([old["rows"] + rows(2000)], encoder.memo)
 
 
 async def test_a_nodes_large_result_is_cut_up_on_a_worker_thread_unless_it_is_untracked(monkeypatch, path):

@@ -192,9 +192,8 @@ class Decoder:
             items += segment.items
             if is_watched and segment.items:
                 if not is_closed:  # An encoder adds to it.
-                    segment = replace(
-                        segment, watch=segment.watch.copy(), items=segment.items[:], blocks=segment.blocks[:]
-                    )
+                    watch = Watch(depth=segment.watch.depth, older=segment.watch)
+                    segment = replace(segment, watch=watch, items=segment.items[:], blocks=segment.blocks[:])
                 memo.segments[segment_key(items, start)], segment.checked = segment, memo.moment
                 memo.size += segment.size + 200 * len(segment.items)
         self._depth, self._noted = self._depth - 1, self._noted + 1

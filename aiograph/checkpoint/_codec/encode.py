@@ -440,9 +440,9 @@ def _is_little(level: Collection[Any]) -> bool:
     return False
 
 
-def is_large(value: Any, memo: Memo) -> bool:
-    """Whether encoding what `memo` lacks of it may take ten milliseconds. Finding out takes far less."""
-    left, parts = _LARGE, [value]
+def are_large(values: list[Any], memo: Memo) -> bool:
+    """Whether encoding what `memo` lacks of them may take ten milliseconds. Finding out takes far less."""
+    left, parts = _LARGE, values.copy()
     for part in parts:
         kind: Any = type(part)
         if kind is str or kind is bytes:

@@ -45,6 +45,8 @@ class Watch(Struct, eq=False):
     pictures: tuple[Any, ...] = ()
     """The shape, type and bytes of each NumPy array."""
     depth: int = 0
+    older: Watch | None = None
+    """Another watch that must be quiet too. It is never added to through this one."""
 
     def add(self, level: list[Any]) -> bool:
         """Watch these too. False if one can change unseen, as a DataFrame can, which voids the watch."""
@@ -102,6 +104,7 @@ class Watch(Struct, eq=False):
             and [*map(len, self.collections)] == self.lengths
             and [*_flatten(self.mappings)] == self.keys
             and (not self.arrays or all(map(eq, map(_picture, self.arrays), self.pictures)))
+            and (self.older is None or self.older.is_quiet())
         )
 
     def references(self) -> list[int]:
@@ -113,10 +116,6 @@ class Watch(Struct, eq=False):
         if self.boxes and next(map(getrefcount, self.boxes)) != references[0]:
             return False
         return self.references() == references and self.is_quiet()
-
-    def copy(self) -> Watch:
-        boxes = self.boxes[:], self.contents[:], self.empty[:], self.collections[:], self.lengths[:]
-        return Watch(*boxes, self.mappings[:], self.keys[:], self.arrays, self.pictures, self.depth)
 
 
 def _picture(array: Any) -> tuple[Any, ...]:
