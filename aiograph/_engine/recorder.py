@@ -72,6 +72,11 @@ class Recorder:
     def holds_input(self) -> bool:
         return bool(self._input)
 
+    @property
+    def has_finished_work(self) -> bool:
+        """Whether a node or a call of this step is stored as done, and so will not run again."""
+        return any(outcome.status == "done" for outcome in self._stored.values())
+
     def hold_input(self, position: Position, returned: Sequence[WakeEntry]) -> None:
         """An input is stored with whatever comes next, so one that the graph refuses leaves no trace.
 

@@ -27,7 +27,7 @@ from aiograph._engine.launcher import Launcher
 from aiograph._engine.options import Options
 from aiograph._engine.overlap import Overlap
 from aiograph._engine.perform import copy_for, perform, perform_here, save
-from aiograph._engine.plan import Plan
+from aiograph._engine.plan import HasPlan, Plan
 from aiograph._engine.recorder import are_stored_alike
 from aiograph._engine.run import Place, Run, Stop, Task
 from aiograph._marks import add_note
@@ -374,7 +374,7 @@ def _keep_finished(run: Run, *, pausing: bool = False) -> Values:
         has_writes = any(outcome.writes for _, outcome in position.finished())
         if recorder is not None and (pausing or has_writes):
             position = position._replace(values=recorder.as_recorded(position))
-            if pausing and first_error is None and position.finished():
+            if pausing and first_error is None and (recorder.has_finished_work or _called_a_graph(run)):
                 _warn_of_lost_changes(run, position.values)
         try:
             shown = with_finished_work(schema, position)
@@ -393,18 +393,28 @@ def _keep_finished(run: Run, *, pausing: bool = False) -> Values:
     return shown
 
 
+def _called_a_graph(run: Run) -> bool:
+    """A subgraph that is itself a node does not count, since it returns its state with any changes."""
+    return any(
+        "subgraph" in task.outcome.notes and not isinstance(task.node.body.source, HasPlan)
+        for task in run.tasks
+    )
+
+
 def _warn_of_lost_changes(run: Run, recorded: Values) -> None:
     """Nothing shows which of a step's tasks changed a value in place, so no such change is kept."""
+    written = {key for _, outcome in run.position.finished() for key, _ in outcome.writes or ()}
+    replaced = written - run.plan.schema.reducers.keys()
     for key, value in run.position.values.items():
         with suppress(Exception):  # Arrays compare item by item.
-            if key not in recorded or value == recorded[key]:
+            if key not in recorded or key in replaced or value == recorded[key]:
                 continue
         if are_stored_alike(value, recorded[key]):
             continue
         if rough_fingerprint(value) != rough_fingerprint(recorded[key]):
             warnings.warn(
                 f"The state's {key!r} was changed in place in a step that paused, and the change is dropped. "
-                "A node that had finished does not make it again. Return the new value from that node.",
+                "A node, a task or a tool that had finished does not make it again. Return the new value.",
                 RuntimeWarning,
                 stacklevel=1,
             )

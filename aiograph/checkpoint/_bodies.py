@@ -205,8 +205,9 @@ class Stored(Struct, gc=False):
         own = {"step": body.step, "source": body.source, "nodes": body.nodes, "run_id": self.run.run_id}
         return self.metadata(hints) | own
 
-    def decode(self, decoder: Decoder, hints: Sequence[Any]) -> Saved:
-        body = self.body
+    def decode(self, decoder: Decoder, hints: Sequence[Any], for_tasks: Decoder | None = None) -> Saved:
+        """`for_tasks` decodes all but the state, if that needs another decoder."""
+        body, for_tasks = self.body, for_tasks or decoder
         checkpoint = Checkpoint(
             self.id,
             body.parent_id,
@@ -214,7 +215,7 @@ class Stored(Struct, gc=False):
             body.source,
             _keyed(decoder.decode(body.values)),
             tuple(body.due),
-            () if body.sends == NOTHING else _sends(decoder.decode(body.sends)),
+            () if body.sends == NOTHING else _sends(for_tasks.decode(body.sends)),
             tuple((target, tuple(sources), tuple(seen)) for target, sources, seen in body.joins),
             tuple(body.deferred),
             tuple(body.nodes),
@@ -224,7 +225,7 @@ class Stored(Struct, gc=False):
             self.run.run_id,
             self.metadata(hints),
         )
-        tasks = {key: _task(key, data, decoder) for key, data in self.tasks.items() if key != VIEW}
+        tasks = {key: _task(key, data, for_tasks) for key, data in self.tasks.items() if key != VIEW}
         view = decoder.decode(self.tasks[VIEW]) if VIEW in self.tasks else None
         return Saved(checkpoint, tasks, self.is_head, None if view is None else _keyed(view))
 

@@ -47,6 +47,8 @@ _MEMORY = 16 * 2**20
 _LARGE_BYTES = 2**20
 """Decoding more would hold up an event loop for too long."""
 _ROW_BYTES = 200
+_PROMISES = 30
+"""Enough for ten calls, each of which loads a state, stores one and may show one at a pause."""
 _new = tuple.__new__  # A named tuple's own constructor takes three times as long.
 Checkpoints = list[tuple[str, str, bytes]]
 """The namespace, id and body of each."""
@@ -100,10 +102,15 @@ class ThreadLog:
         """Whether the last run before this one had never ended."""
         self.previous: RunRecord | None = None
         """The last run with this run's request key."""
-        known.pieces.trusts, self._checks = in_place == "never", in_place == "check"
-        promise, known.promise = known.promise, None
-        if promise is not None:
+        self._trusts, self._checks = in_place == "never", in_place == "check"
+        self._promises_below: dict[str, Promise] = {}
+        """Under `in_place="check"`: the last state of each subgraph in this step, by namespace."""
+        if not known.runs_here:
+            known.pieces.trusts = self._trusts
+        promises, known.promises = known.promises[-_PROMISES:], []
+        for promise in promises:
             promise.check("in the result of an earlier call")
+        known.promises = promises
         run.number, run.last_seq = row.last_run + 1, row.last_seq
         run.last_piece = known.pieces.last = row.last_piece
         run.stored_head = run.body.checkpoint_id = None if known.head is None else known.head.checkpoint.id
@@ -186,7 +193,11 @@ class ThreadLog:
         with self._lock:
             self._check_open()
             self._known.pieces.learn(codes)
-            saved = stored.decode(self._decoder(), self._types)
+            # A promise lets states share their parts, but it does not cover the results of tasks.
+            for_tasks = Decoder(self._known.pieces, self._types) if self._trusts else None
+            saved = stored.decode(self._decoder(), self._types, for_tasks)
+            if self._checks and not stored.ns:
+                self._known.promises += map(Promise, filter(None, [saved.checkpoint.values, saved.view]))
             saved.code = StateCode(stored.id, bytes(stored.body.values))
             self._states.add(ref(saved.code, self._states.discard))
             self._limit = 0
@@ -401,6 +412,8 @@ class Journal:
         with log._lock:
             log._check_open()
             values: dict[str, object] = log._decoder().decode(self._newest.code)
+            if log._checks and not self._ns:
+                log._known.promises.append(Promise(values))
             return values
 
     def append(self, *entries: Entry, wake: bool = True, untouched: bool = False) -> None:
@@ -439,7 +452,7 @@ class Journal:
                     log._queue(checkpoints, tasks)
             except BaseException:
                 self._base, self._keys, self._viewed, newest.id, newest.code = before
-                log._known.promise = None
+                log._known.promises = []
                 pieces.drop({number for number, _ in pieces.fresh[older:]})
                 encoder.forget()
                 raise
@@ -483,9 +496,14 @@ class Journal:
     def _check_promise(self, values: dict[str, object]) -> None:
         if self._promise is not None:
             self._promise.check("by a node, a router or a reducer")
+        known, below, old = self._log._known, self._log._promises_below, self._promise
         self._promise = Promise(values)
-        if not self._ns:
-            self._log._known.promise = self._promise
+        if self._ns:
+            below[self._ns] = self._promise
+            return
+        while below:
+            below.popitem()[1].check("in the result of a subgraph")
+        known.promises = [*(each for each in known.promises if each is not old), self._promise]
 
     def _is_as_loaded(self, values: dict[str, object]) -> bool:
         """An input's checkpoint has the state from before the input: what was loaded, unless tasks added."""

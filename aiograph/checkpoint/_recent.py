@@ -24,8 +24,8 @@ class Known(Struct):
     pieces: Pieces
     runs_here: int = 0
     """How many of the thread's last runs in a row were in this process."""
-    promise: Promise | None = None
-    """Under `in_place="check"`: the state that the last run ended with."""
+    promises: list[Promise] = []
+    """Under `in_place="check"`: the states that its last runs may have handed to their callers."""
 
     def is_true_of(self, row: ThreadRow) -> bool:
         """Whether nobody has written since. Each run is counted, and each change ends with a new epoch."""
@@ -35,7 +35,7 @@ class Known(Struct):
     def can_be_presumed(self) -> bool:
         """Whether it is likely to be true still, and is all that new input needs."""
         stays_here = self.runs_here >= min(2, self.row.last_run)
-        return stays_here and self.row.status == "done" and self.head is not None and not self.promise
+        return stays_here and self.row.status == "done" and self.head is not None and not self.promises
 
 
 class Recent:
@@ -63,7 +63,7 @@ class Recent:
         if (head := known.head) is not None:
             size += len(head.checkpoint.body) + sum(len(row.body) for row in head.runs)
             size += sum(len(row.body) + 200 for row in head.tasks)
-        if known.pieces.size and size <= _CACHE_BYTES:
+        if (known.pieces.size or known.promises) and size <= _CACHE_BYTES:
             with self._lock:
                 self._entries[known.row.thread_id] = known, size
                 self._size += size

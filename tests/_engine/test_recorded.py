@@ -57,7 +57,8 @@ def test_what_a_paused_task_changed_in_place_is_changed_once(saver, durability):
         return {"log": items}
 
     graph = line("first", ("n", node)).compile(saver)
-    assert graph.invoke({"value": []}, T, durability=durability)["value"] == []
+    with pytest.warns(RuntimeWarning, match="'value' was changed in place"):  # The task may have done it.
+        assert graph.invoke({"value": []}, T, durability=durability)["value"] == []
     assert graph.get_state(T).values["value"] == []
     assert graph.invoke(Command(resume=1), T) == {"log": ["first", "book", "fee"], "value": ["node"]}
 
@@ -72,6 +73,25 @@ def test_a_change_in_place_that_a_pause_drops_is_not_shown_and_is_warned_of(save
         == graph.invoke(Command(resume={"log": []}), T)
         == {"log": ["a"], "value": []}
     )
+
+
+@pytest.mark.parametrize("by", ["task", "subgraph"])
+def test_a_change_in_place_by_finished_work_inside_the_node_that_pauses_is_warned_of(saver, by):
+    def change(state):
+        state["value"].append("a")
+
+    def node(state):
+        task(change)(state).result() if by == "task" else line(("change", change)).compile().invoke(state)
+        interrupt("?")
+
+    with pytest.warns(RuntimeWarning, match="'value' was changed in place"):
+        line(("node", node)).compile(saver).invoke({"value": []}, T)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_change_in_place_that_is_also_returned_is_not_warned_of(saver):
+    nodes = ("a", lambda s: s["value"].append("a") or {"value": s["value"]}), ("b", lambda _: interrupt("?"))
+    assert side_by_side(*nodes).compile(saver).invoke({"value": []}, T)["value"] == ["a"]
 
 
 def merge(left, right):

@@ -168,3 +168,19 @@ def start_together(processes):
 
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])
+
+
+class Counting(TypedDict):
+    value: object
+    n: int
+
+
+def looping(change, every, saver):
+    """Applies `change(value, n)` at each step, and ends a run after `every` steps."""
+
+    async def step(state):
+        return {"value": change(state["value"], state["n"]), "n": state["n"] + 1}
+
+    builder = StateGraph(Counting).add_node(step).add_edge(START, "step")
+    builder.add_conditional_edges("step", lambda state: "step" if state["n"] % every else END)
+    return builder.compile(checkpointer=saver)

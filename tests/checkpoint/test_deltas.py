@@ -6,7 +6,8 @@ import os
 import random
 import sqlite3
 import tracemalloc
-from collections import deque
+import weakref
+from collections import defaultdict, deque
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass
@@ -18,30 +19,12 @@ from langchain_core.messages import AIMessage, HumanMessage
 
 from aiograph.checkpoint import InMemorySaver, SqliteSaver
 from aiograph.checkpoint._codec.decode import Decoder
-from aiograph.checkpoint._codec.watch import Watch
 from aiograph.checkpoint.sqlite._backend import SqliteRows
-from aiograph.errors import UnstorableValueError
-from aiograph.graph import END, START, MessagesState, StateGraph
+from aiograph.graph import START, MessagesState, StateGraph
 from aiograph.types import Command, interrupt
-from tests.checkpoint.programs import chat, echo, history, text
+from tests.checkpoint.programs import chat, echo, history, looping, text
 from tests.checkpoint.values import SCALARS, Box, Note, Point, Record, picture
 from tests.support import line, thread
-
-
-class Counting(TypedDict):
-    value: object
-    n: int
-
-
-def looping(change, every, saver):
-    """Applies `change(value, n)` at each step, and ends a run after `every` steps."""
-
-    async def step(state):
-        return {"value": change(state["value"], state["n"]), "n": state["n"] + 1}
-
-    builder = StateGraph(Counting).add_node(step).add_edge(START, "step")
-    builder.add_conditional_edges("step", lambda state: "step" if state["n"] % every else END)
-    return builder.compile(checkpointer=saver)
 
 
 def any_value(chance, depth=2):
@@ -445,39 +428,6 @@ def test_a_subgraphs_checkpoint_does_not_spell_out_the_namespace_of_each_parent(
         assert connection.execute("SELECT max(length(body)) FROM aiograph_checkpoints").fetchone()[0] < 10_000
 
 
-@pytest.mark.parametrize("in_place", ["never", "check"])
-def test_a_program_that_keeps_its_promise_gets_the_same_thread(in_place, monkeypatch):
-    def edit(value, n):
-        return [*value[: n * 3], {"edited": n}, *value[n * 3 + 1 :], {"n": n, "text": text(n, 200)}]
-
-    histories = []
-    for saver in (InMemorySaver(), InMemorySaver(in_place=in_place)):
-        graph = looping(edit, 2, saver)
-        results = [graph.invoke({"value": [{"n": n} for n in range(200)], "n": 0}, thread())]
-        results += [graph.invoke({}, thread()) for _ in range(20)]
-        histories.append((results, history(graph)))
-        if in_place == "never":
-            monkeypatch.setattr(Watch, "is_quiet", None)
-    assert histories[0] == histories[1]
-
-
-def test_a_broken_promise_is_named():
-    def meddle(state):
-        if state.get("value"):
-            state["log"][0]["n"] = 2
-
-    graph = line(("meddle", meddle)).compile(checkpointer=InMemorySaver(in_place="check"))
-    graph.invoke({"log": [{"n": 1, "text": text(0)}]}, thread())["log"][0]["n"] = 3
-    with pytest.raises(UnstorableValueError, match=r"state\['log'\] was changed in place in the result"):
-        graph.invoke({}, thread())
-    with pytest.raises(
-        UnstorableValueError, match=r"'meddle'.*state\['log'\] was changed in place by a node"
-    ):
-        graph.invoke({"value": True}, thread())
-    with pytest.raises(ValueError, match="in_place is"):
-        InMemorySaver(in_place=False)
-
-
 @pytest.mark.parametrize("seed", range(8))
 def test_many_turns_that_add_cut_and_meddle_while_the_caller_keeps_parts_of_results(seed):
     chance, kept = random.Random(seed), []
@@ -505,3 +455,42 @@ def test_many_turns_that_add_cut_and_meddle_while_the_caller_keeps_parts_of_resu
         kept[:] = chance.choice([[], [], kept, [result], chance.choices(result or [[]], k=2)])
         del result
     assert all(picture(values["value"]) == expected[values["n"]] for values in history(graph) if values)
+
+
+def test_a_result_that_its_caller_refers_to_weakly_does_not_come_back_in_a_later_turn():
+    def meddle(_):
+        for message in kept.values():
+            message.content = "changed"
+
+    kept = weakref.WeakValueDictionary()
+    graph = line(("meddle", meddle), schema=MessagesState).compile(InMemorySaver())
+    graph.invoke({"messages": [HumanMessage(str(n)) for n in range(20)]}, thread())
+    kept[0] = graph.invoke({}, thread())["messages"][0]
+    graph.invoke({}, thread())
+    assert graph.get_state(thread()).values["messages"][0].content == "0"
+
+
+@dataclass
+class Draft:
+    def __post_init__(self):
+        self.draft = "text"
+
+
+def rename(item):
+    item.final = item.draft
+    del item.draft
+
+
+@pytest.mark.parametrize(
+    ("make", "change", "show"),
+    [
+        (Draft, rename, vars),
+        (lambda: defaultdict(list), lambda item: setattr(item, "default_factory", set), repr),
+    ],
+    ids=["an attribute's name", "an empty dict's factory"],
+)
+def test_a_change_in_place_that_keeps_every_value_is_stored(make, change, show):
+    graph = line(("change", lambda state: change(state["value"][0]))).compile(InMemorySaver())
+    graph.update_state(thread(), {"value": [make() for _ in range(20)]}, as_node="change")
+    changed = graph.invoke({}, thread())["value"][0]
+    assert show(graph.get_state(thread()).values["value"][0]) == show(changed) != show(make())

@@ -43,8 +43,8 @@ class Link:
 class Memory:
     """One `InMemorySaver`. It ends with its process, so it has no crashes, lost commits or backups."""
 
-    def __init__(self, folder):
-        self._saver = InMemorySaver()
+    def __init__(self, folder, in_place):
+        self._saver = InMemorySaver(in_place=in_place)
 
     def saver(self, link):
         return self._saver
@@ -55,12 +55,13 @@ class Remote:
 
     tries = 2
 
-    def __init__(self, folder):
+    def __init__(self, folder, in_place):
+        self._in_place = in_place
         self.tables = {name: {} for name in _KEYS}
         self.writing = threading.Lock()
 
     def saver(self, link):
-        return BaseCheckpointSaver(_Backend(self, link), lease=LEASE)
+        return BaseCheckpointSaver(_Backend(self, link), lease=LEASE, in_place=self._in_place)
 
     def backup(self):
         return self.tables
@@ -201,7 +202,8 @@ _connect = sqlite3.connect
 class Sqlite:
     """A real file. Each process knows it by a name of its own, which tells whose connection is whose."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, in_place):
+        self._in_place = in_place
         self._folder, self._file = Path(folder), Path(folder, "threads.db")
         self._links = {}
         for old in self._folder.iterdir():
@@ -211,7 +213,7 @@ class Sqlite:
     def saver(self, link):
         name = f"process-{len(self._links)}.db"
         self._links[name] = link
-        return SqliteSaver(self._folder / name, lease=LEASE, synchronous="OFF")
+        return SqliteSaver(self._folder / name, lease=LEASE, synchronous="OFF", in_place=self._in_place)
 
     def _connect(self, path, **options):
         if (link := self._links.get(Path(path).name.partition("?")[0])) is None:

@@ -56,6 +56,7 @@ class _Generator(random.Random):
             preemption=self.choice((0.0, 0.0, 0.2)),
             in_place=self._chance(0.4),
             large=self._chance(0.05),
+            promised=self._chance(0.15),
         )
 
     def _nodes(self, count, depth, plain=False, chain=False, overlaps=False):

@@ -24,7 +24,7 @@ encode._LARGE, _slices._SECONDS = 2**16, 0
 class Life:
     def __init__(self, scenario, folder):
         self.scenario, self.nodes = scenario, scenario.nodes
-        self.database = DATABASES[scenario.database](folder)
+        self.database = DATABASES[scenario.database](folder, "never" if scenario.promised else "store")
         self.graph = program.build(scenario).compile()
         self.backup = None
         self.may_redo = False

@@ -61,7 +61,8 @@ class Request:
 
     def input(self, life):
         if self.turn:
-            rows = [{}, *(f"{number:x>700}" for number in range(100 * life.scenario.large))]
+            marks = [] if life.scenario.promised else {}
+            rows = [marks, *(f"{number:x>700}" for number in range(100 * life.scenario.large))]
             return {**writing(f">{self.turn}"), "rows": rows}
         if self.answers:
             answers = {id: answer_to(question) for id, question in self.answers.items()}

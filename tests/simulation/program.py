@@ -262,7 +262,7 @@ def writing(entry):
 
 
 def build(scenario):
-    outer, inner = SCHEMAS[scenario.in_place]
+    outer, inner = SCHEMAS[scenario.in_place and not scenario.promised]
     return _builder(scenario.nodes, outer, inner, saved=True)
 
 
@@ -318,7 +318,7 @@ async def _run(node, child, gotos, saved, style, state):
         visit.end(label)
         raise LookupError(label)
     await begin(style, label)
-    if "rows" in state:
+    if "rows" in state and type(state["rows"][0]) is dict:
         state["rows"][0][label] = True
         visit.marked(label)
     for index, name in enumerate(node.acts):

@@ -70,3 +70,5 @@ class Scenario:
     """Whether the reducers change their left side."""
     large: bool = False
     """Whether the value that nodes change in place is over 64 kB."""
+    promised: bool = False
+    """Whether the savers have `in_place="never"`. Then no reducer or node changes the state in place."""

@@ -103,11 +103,14 @@ class Decoder:
             parts = self._decode(payload)
             shape = parts.pop()
             try:
-                return shape.build(parts)
+                value = shape.build(parts)
             except UnknownClassError:
                 if not self._lenient:
                     raise
                 return shape.stand_in(parts)
+            if self._pieces.trusts and objects.lacks_id(value):
+                self._pieces.trusts = False
+            return value
         if tag in _COLLECTIONS:
             return _COLLECTIONS[tag](self._decode(payload))
         if tag in standard.BUILD:

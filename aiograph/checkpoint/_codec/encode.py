@@ -27,6 +27,7 @@ _NESTED_ITEMS = 256
 _FAR_ITEMS = 8192
 """Blocks this far from a list's end are larger, or a large input would take a row for each item."""
 _LARGE = 2**20
+_SHARED_BYTES = 1024
 _SHORT_LIST = 8
 _SHORT_DICT = 12
 _SHORT_STRING = 1536
@@ -64,7 +65,7 @@ class Encoder:
     but the code that is returned may mix two states of the value.
     """
 
-    __slots__ = ("_covered", "_pause", "_shapes", "_shared", "memo", "pieces", "size")
+    __slots__ = ("_covered", "_is_in_state", "_pause", "_shapes", "_shared", "memo", "pieces", "size")
 
     def __init__(
         self, pieces: Pieces | None = None, memo: Memo | None = None, pause: Callable[[], bool] | None = None
@@ -74,6 +75,7 @@ class Encoder:
         self.size = 0
         """About how many bytes the last value would take with all its pieces."""
         self._covered = 0
+        self._is_in_state = False
         self._shapes: dict[objects.Shape, Coded] = {}
         self._shared: dict[int, tuple[Any, bytes, int, int]] = {}
 
@@ -103,12 +105,29 @@ class Encoder:
         self, values: dict[str, Any], written: Collection[str] | None, before: dict[str, StoredKey]
     ) -> tuple[dict[str, StoredKey], bytes]:
         """The code of a state. A key keeps its code from `before` if nothing in its value has changed."""
+        if self.pieces is None or not self.pieces.trusts:
+            return self._state(values, written, before)
+        # A promise covers a long value from now on, so its segments are visited even if its code is at hand.
+        self._shared = {at: shared for at, shared in self._shared.items() if shared[2] <= _SHARED_BYTES}
+        self._is_in_state = True
+        try:
+            return self._state(values, written, before)
+        finally:
+            self._is_in_state = False
+
+    @property
+    def _trusts(self) -> bool:
+        return self._is_in_state and self.pieces is not None and self.pieces.trusts
+
+    def _state(
+        self, values: dict[str, Any], written: Collection[str] | None, before: dict[str, StoredKey]
+    ) -> tuple[dict[str, StoredKey], bytes]:
         keys: dict[str, StoredKey] = {}
         for name, value in values.items():
             key = before.get(name)
             if key is None or key.value is not value:
                 key = StoredKey(value, self.encode(value, "state", name))
-            elif self.pieces and self.pieces.trusts and written is not None and name not in written:
+            elif self._trusts and written is not None and name not in written:
                 pass
             elif type(value) not in ATOMS and not (key.watch is not None and key.watch.is_quiet()):
                 # A key that is written now will be again, so only one at rest repays a watch.
@@ -128,8 +147,7 @@ class Encoder:
 
     def rest(self) -> None:
         """Call this once the program has run again, and may have changed what was encoded."""
-        if self.pieces is None or not self.pieces.trusts:
-            self.memo.moment += 1
+        self.memo.moment += 1
         self._shared = {}  # A value that is being encoded has the old one, so its code is not kept.
 
     def _give_way(self) -> None:
@@ -181,7 +199,8 @@ class Encoder:
         self.size = size = self.size + len(code)
         if len(code) >= _PIECE_BYTES and self.pieces is not None:
             code = wire.ref(self.pieces.add(code))
-        if size - before > 1024 or (depth <= 3 and kind not in _PLAIN):  # An input, a write, the state.
+        # One object is often in an input, a write and the state.
+        if size - before > _SHARED_BYTES or (depth <= 3 and kind not in _PLAIN):
             if size > MAX_SIZE:
                 raise Refused(_TOO_BIG)
             shared_codes[id(value)] = value, code, size - before, depth
@@ -232,6 +251,8 @@ class Encoder:
 
     def _object(self, value: Any, depth: int) -> bytes:
         shape, parts = objects.split(value, self._can_store)
+        if self.pieces is not None and self.pieces.trusts and objects.lacks_id(value):
+            self.pieces.trusts = False
         coded = self._shapes.get(shape)
         if coded is None:
             name, code = _shape_code(shape)
@@ -271,12 +292,13 @@ class Encoder:
             old = segments.get(key := segment_key(items, at))
             fits = old and depth + old.watch.depth < MAX_DEPTH and old.is_at(items, at, memo.moment)
             segment = old if old and fits else Segment(Watch())
+            segment.is_trusted = segment.is_trusted or self._trusts
             at += len(segment.items)
             self.size += segment.size
             if at < end and not segment.closed:
                 segments.pop(key, None)  # An item that holds the same neighbours must not find it half-grown.
                 start, size, covered = at, self.size, self._covered
-                races = _threads.are_busy() and not pieces.trusts
+                races = _threads.are_busy() and not self._trusts
                 at = self._grow(pieces, segment, items, at, depth)
                 if (
                     segment.closed and segment is old and before is not None
@@ -284,7 +306,7 @@ class Encoder:
                     blocks[mark:] = before.blocks = pieces.join(before.blocks)
                 if (
                     self._covered - covered <= _NESTED_ITEMS
-                    and segment.add(new := items[start:at], self.size - size, pieces.trusts)
+                    and segment.add(new := items[start:at], self.size - size, self._trusts)
                     and (not races or self._ends_with(pieces, segment, new, depth))
                 ):
                     segments[key], segment.checked = segment, memo.moment

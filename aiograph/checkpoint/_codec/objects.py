@@ -210,6 +210,12 @@ def is_message(cls: type) -> bool:
     return "langchain_core.messages.base:BaseMessage" in map(classes.name_of, cls.__mro__)
 
 
+def lacks_id(value: Any) -> bool:
+    """Whether it is one of LangChain's messages, and has yet to get an id."""
+    cls: type = type(value)
+    return is_message(cls) and getattr(value, "id", "") is None
+
+
 @lru_cache(maxsize=1024)
 def _is_plain_model(cls: Any) -> bool:
     return not (_derived(cls) or _excluded(cls) or _serializes_itself(cls))

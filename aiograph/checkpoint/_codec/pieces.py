@@ -39,6 +39,8 @@ class Segment(Struct, eq=False):
     """The memo's moment at which the watch was last found quiet."""
     unwatched: int = 0
     """Under a promise: how many of the items were left out of the watch."""
+    is_trusted: bool = False
+    """Whether a promise covers all of the items, so that they are not looked over."""
 
     def add(self, items: list[Any], size: int, trusts: bool) -> bool:
         """False if the items cannot be watched, which voids the segment.
@@ -46,7 +48,7 @@ class Segment(Struct, eq=False):
         Under a promise the watch only serves to weigh them, so a sample is enough.
         """
         self.items += items
-        self.size += size
+        self.size, self.is_trusted = self.size + size, trusts
         watched = items[::_SAMPLE] if trusts else items
         self.unwatched += len(items) - len(watched)
         return self.watch.add(watched)
@@ -56,7 +58,7 @@ class Segment(Struct, eq=False):
         end = start + len(self.items)
         if end > len(items) or not all(map(is_, items[start:end], self.items)):
             return False
-        if self.checked != moment and self.watch.is_quiet():
+        if self.checked != moment and (self.is_trusted or self.watch.is_quiet()):
             self.checked = moment
         return self.checked == moment
 
@@ -95,7 +97,10 @@ class Pieces(Struct, eq=False):
     """Those under which the classes in `spares` were found."""
     size: int = 0
     trusts: bool = False
-    """Whether the program has promised to change no value in place, so that nothing is looked over."""
+    """Whether the program has promised to change nothing in place once it is in the state.
+
+    It ends at the first message without an id, since `add_messages` gives one in place.
+    """
 
     def add(self, code: bytes) -> int:
         number = self.numbers.get(code)
@@ -161,7 +166,7 @@ class Pieces(Struct, eq=False):
                     after = self.codes.get(blocks[end], b"\x90") if end < len(blocks) else tail
                     if not wire.split_array(after)[1].startswith(segment.tail):
                         continue
-                if self.trusts or segment.watch.is_free(references):
+                if segment.is_trusted or segment.watch.is_free(references):
                     self.size -= weight
                     self.spares[key].remove(spare)
                     return spare
@@ -171,7 +176,7 @@ class Pieces(Struct, eq=False):
         """As `take_spare`, for a segment that no longer grows, and so can stay where it is."""
         for segment, references, _ in self.spares.get(blocks[at], ()):
             fits = segment.closed and segment.blocks == blocks[at : at + len(segment.blocks)]
-            if fits and (self.trusts or segment.watch.is_free(references)):
+            if fits and (segment.is_trusted or segment.watch.is_free(references)):
                 return segment
         return None
 

@@ -16,6 +16,7 @@ from operator import eq, is_
 from sys import getrefcount
 from types import NoneType, SimpleNamespace
 from typing import Any, Literal
+from weakref import getweakrefcount
 
 from msgspec import Struct
 
@@ -59,7 +60,7 @@ class Watch(Struct, eq=False):
                 if kind in ATOMS:
                     continue
                 if kind in _COLLECTIONS:
-                    if not item:
+                    if not item and kind is not defaultdict:  # That one also has a factory.
                         self.empty.append(item)
                         continue
                     self.collections.append(item)
@@ -83,6 +84,11 @@ class Watch(Struct, eq=False):
                     continue
                 elif role != "record":
                     return False
+                elif fields := getattr(item, "__dict__", None):  # The collector may not show their names.
+                    self.collections.append(fields)
+                    self.lengths.append(len(fields))
+                    self.mappings.append(fields)
+                    self.keys += fields
                 boxes.append(item)
                 below += get_referents(item)
             if not (level := below):
@@ -112,8 +118,10 @@ class Watch(Struct, eq=False):
         return [*map(getrefcount, chain(self.boxes, self.empty, self.collections, self.arrays))]
 
     def is_free(self, references: list[int]) -> bool:
-        """Whether it is quiet, and has just these `references`. The first of them mostly tells."""
+        """Whether it is quiet, and has just these `references` and no weak ones. The first mostly tells."""
         if self.boxes and next(map(getrefcount, self.boxes)) != references[0]:
+            return False
+        if any(map(getweakrefcount, chain(self.boxes, self.empty, self.arrays))):
             return False
         return self.references() == references and self.is_quiet()
 
