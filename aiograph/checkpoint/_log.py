@@ -19,7 +19,7 @@ from aiograph.checkpoint._bodies import COPY_ID, VIEW, CheckpointBody, RunBody, 
 from aiograph.checkpoint._codec.decode import Decoder
 from aiograph.checkpoint._codec.encode import Encoder, StoredKey, are_large, dumps
 from aiograph.checkpoint._codec.pieces import MissingPiece, reachable
-from aiograph.checkpoint._codec.promise import Promise
+from aiograph.checkpoint._codec.promise import Promises
 from aiograph.checkpoint._codec.wire import NIL, pack
 from aiograph.checkpoint._committer import Committer
 from aiograph.checkpoint._envelope import salt_of
@@ -47,8 +47,6 @@ _MEMORY = 16 * 2**20
 _LARGE_BYTES = 2**20
 """Decoding more would hold up an event loop for too long."""
 _ROW_BYTES = 200
-_PROMISES = 30
-"""Enough for ten calls, each of which loads a state, stores one and may show one at a pause."""
 _new = tuple.__new__  # A named tuple's own constructor takes three times as long.
 Checkpoints = list[tuple[str, str, bytes]]
 """The namespace, id and body of each."""
@@ -102,15 +100,12 @@ class ThreadLog:
         """Whether the last run before this one had never ended."""
         self.previous: RunRecord | None = None
         """The last run with this run's request key."""
-        self._trusts, self._checks = in_place == "never", in_place == "check"
-        self._promises_below: dict[str, Promise] = {}
-        """Under `in_place="check"`: the last state of each subgraph in this step, by namespace."""
+        self._trusts = in_place == "never"
         if not known.runs_here:
             known.pieces.trusts = self._trusts
-        promises, known.promises = known.promises[-_PROMISES:], []
-        for promise in promises:
-            promise.check("in the result of an earlier call")
-        known.promises = promises
+        if in_place == "check":
+            known.promises = known.promises or Promises()
+            known.promises.begin_call()
         run.number, run.last_seq = row.last_run + 1, row.last_seq
         run.last_piece = known.pieces.last = row.last_piece
         run.stored_head = run.body.checkpoint_id = None if known.head is None else known.head.checkpoint.id
@@ -196,8 +191,9 @@ class ThreadLog:
             # A promise lets states share their parts, but it does not cover the results of tasks.
             for_tasks = Decoder(self._known.pieces, self._types) if self._trusts else None
             saved = stored.decode(self._decoder(), self._types, for_tasks)
-            if self._checks and not stored.ns:
-                self._known.promises += map(Promise, filter(None, [saved.checkpoint.values, saved.view]))
+            if (promises := self._known.promises) is not None:
+                promises.add(saved.checkpoint.values)
+                promises.add(saved.view or {})
             saved.code = StateCode(stored.id, bytes(stored.body.values))
             self._states.add(ref(saved.code, self._states.discard))
             self._limit = 0
@@ -404,7 +400,8 @@ class Journal:
         self._keys: dict[str, StoredKey] = {}
         self._viewed = self._base_id if base and base.view is not None else None
         """The last checkpoint that was given a view."""
-        self._promise = Promise(base.checkpoint.values) if log._checks and base else None
+        promises = log._known.promises
+        self._promise = promises.add(base.checkpoint.values) if promises and base else None
 
     def recorded(self) -> dict[str, object]:
         """A new copy of the values of the newest checkpoint, as they were when it was appended or loaded."""
@@ -412,8 +409,8 @@ class Journal:
         with log._lock:
             log._check_open()
             values: dict[str, object] = log._decoder().decode(self._newest.code)
-            if log._checks and not self._ns:
-                log._known.promises.append(Promise(values))
+            if log._known.promises is not None:
+                log._known.promises.add(values)
             return values
 
     def append(self, *entries: Entry, wake: bool = True, untouched: bool = False) -> None:
@@ -452,7 +449,6 @@ class Journal:
                     log._queue(checkpoints, tasks)
             except BaseException:
                 self._base, self._keys, self._viewed, newest.id, newest.code = before
-                log._known.promises = []
                 pieces.drop({number for number, _ in pieces.fresh[older:]})
                 encoder.forget()
                 raise
@@ -479,8 +475,8 @@ class Journal:
             for record in entry.finished:
                 tasks.append((self._ns, parent, record.key, _bodies.task_body(log._encoder, record)))
         try:
-            if log._checks:
-                self._check_promise(checkpoint.values)
+            if log._known.promises is not None:
+                self._check_promises(log._known.promises, entry)
             if checkpoint.source != "input" or not self._is_as_loaded(checkpoint.values):
                 self._keys, self._newest.code = log._encoder.state(
                     checkpoint.values, entry.written, self._keys
@@ -493,17 +489,12 @@ class Journal:
         checkpoints.append((self._ns, checkpoint.id, pack(body)))
         self._base, self._newest.id = None, checkpoint.id
 
-    def _check_promise(self, values: dict[str, object]) -> None:
+    def _check_promises(self, promises: Promises, entry: CheckpointEntry) -> None:
         if self._promise is not None:
-            self._promise.check("by a node, a router or a reducer")
-        known, below, old = self._log._known, self._log._promises_below, self._promise
-        self._promise = Promise(values)
-        if self._ns:
-            below[self._ns] = self._promise
-            return
-        while below:
-            below.popitem()[1].check("in the result of a subgraph")
-        known.promises = [*(each for each in known.promises if each is not old), self._promise]
+            promises.check_step(self._promise)
+        if entry.written is None and not self._ns:  # As when the call ends.
+            promises.check_call()
+        self._promise = promises.add(entry.checkpoint.values)
 
     def _is_as_loaded(self, values: dict[str, object]) -> bool:
         """An input's checkpoint has the state from before the input: what was loaded, unless tasks added."""

@@ -8,7 +8,7 @@ from collections import OrderedDict
 from msgspec import Struct
 
 from aiograph.checkpoint._codec.pieces import Pieces
-from aiograph.checkpoint._codec.promise import Promise
+from aiograph.checkpoint._codec.promise import Promises
 from aiograph.checkpoint._reads import Found
 from aiograph.checkpoint.backend import ThreadRow
 
@@ -24,8 +24,8 @@ class Known(Struct):
     pieces: Pieces
     runs_here: int = 0
     """How many of the thread's last runs in a row were in this process."""
-    promises: list[Promise] = []
-    """Under `in_place="check"`: the states that its last runs may have handed to their callers."""
+    promises: Promises | None = None
+    """Only under `in_place="check"`."""
 
     def is_true_of(self, row: ThreadRow) -> bool:
         """Whether nobody has written since. Each run is counted, and each change ends with a new epoch."""

@@ -93,6 +93,8 @@ class AgentModel:
             raise ValueError("The agent's input has no messages. Call it with {'messages': [...]}.")
         request = await self._request(state, close_tool_calls(messages), config, runtime)
         response = await call_runnable(await self._choose(state, runtime), request)
+        if id(response) in map(id, messages):  # It is part of the state.
+            response = response.model_copy()
         response.name = self._name or response.name
         remaining, calls = field_of(state, "remaining_steps"), getattr(response, "tool_calls", ())
         needed = 1 if all(call["name"] in self.direct for call in calls) else 2

@@ -54,10 +54,11 @@ def check_answered(parts: list[Any], call: ToolCall, key: str) -> list[Any]:
             messages = _messages(written)
             if isinstance(update, dict) and isinstance(written, list):
                 part = replace(part, update={**update, key: messages})
-            for message in messages:
+            for message in reversed(messages):  # An older one with this id answers an earlier call.
                 if getattr(message, "tool_call_id", None) == call["id"]:
                     message.name, answered = call["name"], True
-                answered = answered or message.id == REMOVE_ALL_MESSAGES
+                    break
+            answered = answered or any(message.id == REMOVE_ALL_MESSAGES for message in messages)
             answered = answered or part.graph is not None or isinstance(adopt(written), Overwrite)
         else:
             answered = True

@@ -10,7 +10,7 @@ from aiograph.checkpoint._codec.watch import Watch
 from aiograph.errors import UnstorableValueError
 from aiograph.func import task
 from aiograph.graph import MessagesState
-from aiograph.types import Command, interrupt
+from aiograph.types import Command, Send, interrupt
 from tests.checkpoint.programs import history, looping, text
 from tests.support import line, side_by_side, thread
 
@@ -153,5 +153,36 @@ def test_check_catches_a_change_to_the_result_of_a_subgraph():
         (rows := line("inner").compile().invoke({"value": [{"n": 1}]})["value"])[0]["n"] = 2
         return {"value": rows}
 
-    with pytest.raises(UnstorableValueError, match="in the result of a subgraph"):
+    with pytest.raises(UnstorableValueError, match="after it was in the state"):
         line(("node", node)).compile(InMemorySaver(in_place="check")).invoke({}, T)
+
+
+def test_check_catches_a_change_to_a_value_that_has_left_the_state():
+    def work(rows):
+        rows[0]["n"] = 2
+
+    builder = line(("hand over", lambda s: Command(update={"value": []}, goto=Send("work", s["value"]))))
+    graph = builder.add_node(work).compile(InMemorySaver(in_place="check"))
+    with pytest.raises(UnstorableValueError, match=r"state\['value'\] was changed in place after it was in"):
+        graph.invoke({"value": [{"n": 1}]}, T)
+
+
+def test_check_catches_a_change_to_a_subgraphs_state_through_its_question():
+    inner = line(("ask", lambda state: {"value": interrupt(state["value"][0])})).compile()
+    graph = line(("node", lambda _: inner.invoke({"value": [{"n": 1}]})))
+    graph = graph.compile(InMemorySaver(in_place="check"))
+    graph.invoke({}, T)["__interrupt__"][0].value["n"] = 2
+    with pytest.raises(UnstorableValueError, match="in the result of an earlier call"):
+        graph.invoke(Command(resume=1), T)
+
+
+@MODES
+@pytest.mark.parametrize("value", [[[None]] * 1000, [[{"piece": None}] * 10] * 6], ids=["long", "nested"])
+def test_equal_parts_of_a_loaded_state_are_separate_objects(in_place, value):
+    graph = line(("a", lambda _: None)).compile(InMemorySaver(in_place=in_place))
+    graph.invoke({"value": value, "log": value}, T)
+    for _ in range(3):
+        state = graph.invoke({}, T)
+        rows = [*state["value"], *state["log"]]
+        parts = [*rows, *(cell for row in rows for cell in row if cell)]
+        assert state == {"value": value, "log": value} and len({*map(id, parts)}) == len(parts)

@@ -1,7 +1,8 @@
 import langgraph.prebuilt
 import pytest
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.prompts import ChatPromptTemplate
+from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 from pydantic import BaseModel
 
@@ -117,3 +118,10 @@ def test_mistakes_are_named():
         create_react_agent(Model().chat().bind_tools([done]), [add])
     with pytest.raises(ValueError, match="remaining_steps"):
         create_react_agent(Model().chat(), [], state_schema=Total)
+
+
+def test_a_named_agent_does_not_change_a_message_of_its_input_that_the_model_returns():
+    given = AIMessage("Hello", id="1")
+    agent = create_react_agent(lambda _state, _runtime: RunnableLambda(lambda said: said[0]), [], name="bot")
+    assert [message.name for message in agent.invoke({"messages": [given]})["messages"]] == ["bot"]
+    assert given.name is None

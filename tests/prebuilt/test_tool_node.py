@@ -436,3 +436,15 @@ async def test_a_lone_call_whose_result_cannot_be_stored_fails_its_node():
         await graph.ainvoke(asking(("work", {})), THREAD)
     [task] = graph.get_state(THREAD).tasks
     assert (task.name, "artifact" in task.error) == ("tools", True)
+
+
+def test_a_command_with_the_whole_conversation_renames_no_older_answer_with_the_same_call_id():
+    def again(runtime: ToolRuntime):
+        """Answer."""
+        return Command(
+            update={"messages": [*runtime.state["messages"], ToolMessage("new", tool_call_id="0")]}
+        )
+
+    older = [*asking(("first", {}))["messages"], ToolMessage("old", tool_call_id="0", name="first")]
+    state = around(ToolNode([again])).invoke({"messages": [*older, *asking(("again", {}))["messages"]]})
+    assert [message.name for message in state["messages"] if message.type == "tool"] == ["first", "again"]

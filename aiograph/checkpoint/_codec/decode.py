@@ -187,10 +187,12 @@ class Decoder:
         items: list[Any] = []
         at, rest, is_closed = 0, bytes(tail), True
         while is_closed:
-            if at < len(blocks) and (segment := self._pieces.closed_spare(blocks, at)):
+            if at < len(blocks) and (segment := self._pieces.closed_spare(blocks, at, memo.in_use)):
                 self._size, is_watched = self._size + segment.size, True
             else:
-                segment, is_watched = self._segment(blocks, at, rest)
+                segment, is_watched = self._segment(blocks, at, rest, memo)
+            if segment.is_trusted:
+                memo.in_use.add(id(segment))
             at, start, is_closed = at + len(segment.blocks), len(items), segment.closed
             items += segment.items
             if is_watched and segment.items:
@@ -213,9 +215,9 @@ class Decoder:
         self._seen.add(number)
         return items
 
-    def _segment(self, blocks: list[int], at: int, tail: bytes) -> tuple[Segment, bool]:
+    def _segment(self, blocks: list[int], at: int, tail: bytes, memo: Memo) -> tuple[Segment, bool]:
         """The items of the next few blocks, and whether they are watched. A spare saves decoding them."""
-        spare = self._pieces.take_spare(blocks, at, tail)
+        spare = self._pieces.take_spare(blocks, at, tail, memo.in_use)
         segment = spare[0] if spare else Segment(Watch())
         self._size += segment.size
         size, noted = self._size, self._noted

@@ -156,7 +156,7 @@ class Encoder:
             self._covered += _NESTED_ITEMS + 1  # Nor is a segment that is being encoded.
 
     def forget(self) -> None:
-        self.memo = Memo()
+        self.memo = Memo(in_use=self.memo.in_use)
         self._shapes.clear()
         self._shared.clear()
 

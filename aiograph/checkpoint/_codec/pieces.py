@@ -150,10 +150,13 @@ class Pieces(Struct, eq=False):
     def drop_spares(self, firsts: Iterable[int | bytes]) -> None:
         self.size -= sum(weight for first in firsts for *_, weight in self.spares.pop(first, ()))
 
-    def take_spare(self, blocks: list[int], at: int, tail: bytes) -> tuple[Segment, list[int], int] | None:
+    def take_spare(
+        self, blocks: list[int], at: int, tail: bytes, in_use: set[int]
+    ) -> tuple[Segment, list[int], int] | None:
         """The first items of the blocks from `at` on and the `tail`, as an earlier load decoded them.
 
         They are as good as new if the program no longer refers to any part of them, and changed none.
+        Under a promise it may still have them, but a run gets each only once: not those that are `in_use`.
         """
         first = self.codes.get(blocks[at], b"\x90") if at < len(blocks) else tail
         keys: list[int | bytes] = [*blocks[at : at + 1], wire.split_array(first[:9])[1][:4]]
@@ -166,17 +169,21 @@ class Pieces(Struct, eq=False):
                     after = self.codes.get(blocks[end], b"\x90") if end < len(blocks) else tail
                     if not wire.split_array(after)[1].startswith(segment.tail):
                         continue
-                if segment.is_trusted or segment.watch.is_free(references):
+                if id(segment) not in in_use and (segment.is_trusted or segment.watch.is_free(references)):
                     self.size -= weight
                     self.spares[key].remove(spare)
                     return spare
         return None
 
-    def closed_spare(self, blocks: list[int], at: int) -> Segment | None:
+    def closed_spare(self, blocks: list[int], at: int, in_use: set[int]) -> Segment | None:
         """As `take_spare`, for a segment that no longer grows, and so can stay where it is."""
         for segment, references, _ in self.spares.get(blocks[at], ()):
             fits = segment.closed and segment.blocks == blocks[at : at + len(segment.blocks)]
-            if fits and (segment.is_trusted or segment.watch.is_free(references)):
+            if (
+                fits
+                and id(segment) not in in_use
+                and (segment.is_trusted or segment.watch.is_free(references))
+            ):
                 return segment
         return None
 
@@ -197,6 +204,8 @@ class Memo(Struct):
     beginnings: dict[bytes, tuple[bytes, list[int]]] = {}
     """By its first bytes: a long string up to its last cut, and the pieces of that."""
     size: int = 0
+    in_use: set[int] = set()
+    """The ids of the trusted spares that the run's loads have been given."""
 
     def new_items(self, items: list[Any]) -> list[Any]:
         """The items after the segments that it seems to begin with."""
