@@ -69,25 +69,20 @@ class Sql(ABC):
 
     def for_rows(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
         """Run `statement`, whose `VALUES {}` takes `rows`."""
-        for part in _in_parts(rows):
-            self.run(_with_marks(statement, len(part[0]), len(part)), *chain(*part))
+        for part, parameters in _in_parts(statement, rows):
+            self.run(part, *parameters)
 
     def total(self, statement: str, rows: Sequence[Sequence[object]]) -> int:
         """The count that `statement` selects, whose `VALUES {}` takes `rows`."""
-        return sum(
-            self.all(_with_marks(statement, len(part[0]), len(part)), *chain(*part))[0][0]
-            for part in _in_parts(rows)
-        )
+        return sum(self.all(part, *parameters)[0][0] for part, parameters in _in_parts(statement, rows))
 
 
-def _in_parts(rows: Sequence[_T]) -> list[Sequence[_T]]:
-    parts: list[Sequence[_T]] = []
+def _in_parts(statement: str, rows: Sequence[Sequence[object]]) -> Iterator[tuple[str, Iterator[object]]]:
     at = 0
     while left := len(rows) - at:
-        if left <= _FEW_ROWS:
-            return [*parts, rows[at:]]
-        parts.append(rows[at : (at := at + min(_ROWS, 1 << left.bit_length() - 1))])
-    return parts
+        size = left if left <= _FEW_ROWS else min(_ROWS, 1 << left.bit_length() - 1)
+        yield _with_marks(statement, len(rows[0]), size), chain.from_iterable(rows[at : at + size])
+        at += size
 
 
 @lru_cache(maxsize=512)

@@ -11,6 +11,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import threading
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -75,7 +76,7 @@ class Attempt:
     """The subgraphs that it has run, each once, in order."""
     runnables: Sequence[object] = ()
     """The LangChain objects that the engine is calling for it. They move their work to an asyncio task."""
-    counts: dict[object, int] | None = None
+    counts: Counter[object] | None = None
     shift = 0
     """Added to its numbers once it has got a result that a rewind or an edit made. All that it does after
     that is new, with no earlier answers, results or idempotency keys."""
@@ -97,15 +98,15 @@ class Attempt:
 
     @property
     def counted(self) -> int:
-        return 0 if self.counts is None else sum(self.counts.values())
+        return 0 if self.counts is None else self.counts.total()
 
     def count(self, what: object) -> int:
         """How many of `what` came before this one."""
         with _lock:
             if self.counts is None:
-                self.counts = {}
-            self.counts[what] = (before := self.counts.get(what, 0)) + 1
-            return before
+                self.counts = Counter()
+            self.counts[what] += 1
+            return self.counts[what] - 1
 
     def number_by_content(self, content: Any) -> int:
         """Only those with equal content go by their order. Stored threads depend on this formula."""

@@ -290,8 +290,8 @@ class ThreadLog:
                     self._queue([], [])
             except Exception as refused:
                 self.discard(refused)
-            if fresh := self._known.pieces.fresh:  # Encoded ahead, and never appended.
-                self._known.pieces.drop({number for number, _ in fresh})
+            pieces = self._known.pieces
+            pieces.drop({number for number, _ in pieces.fresh})  # Encoded ahead, and never appended.
             try:
                 asked = dumps(list(interrupts)) if interrupts else None
             except UnstorableValueError:  # The task's record was refused for the same reason.

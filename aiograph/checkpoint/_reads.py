@@ -67,8 +67,6 @@ def _run_of(row: CheckpointRow, runs: Mapping[int, RunBody]) -> RunBody:
 
 def _open_tasks(envelope: Envelope, rows: list[TaskRow]) -> dict[str, bytes]:
     """Each run keeps its own record of a task, so that rolling one back uncovers the one before."""
-    if not rows:
-        return {}
     latest = {row.key: row for row in sorted(rows, key=lambda row: row.run)}
     return {key: open_row(envelope, row) for key, row in latest.items()}
 

@@ -166,10 +166,6 @@ def start_together(processes):
         process.stdin.write("go\n")
 
 
-if __name__ == "__main__":
-    globals()[sys.argv[1]](*sys.argv[2:])
-
-
 class Counting(TypedDict):
     value: object
     n: int
@@ -184,3 +180,7 @@ def looping(change, every, saver):
     builder = StateGraph(Counting).add_node(step).add_edge(START, "step")
     builder.add_conditional_edges("step", lambda state: "step" if state["n"] % every else END)
     return builder.compile(checkpointer=saver)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])

@@ -62,6 +62,13 @@ class Segment(Struct, eq=False):
             self.checked = moment
         return self.checked == moment
 
+    def is_as_new(self, references: list[int], in_use: set[int]) -> bool:
+        """Whether a load may have this spare: the program refers to no part of it, and has changed none.
+
+        Under a promise the program may still have it, but a run gets it only once: not if it is `in_use`.
+        """
+        return id(self) not in in_use and (self.is_trusted or self.watch.is_free(references))
+
     def weight(self) -> int:
         """About how many bytes of memory it takes."""
         watch = self.watch
@@ -153,11 +160,7 @@ class Pieces(Struct, eq=False):
     def take_spare(
         self, blocks: list[int], at: int, tail: bytes, in_use: set[int]
     ) -> tuple[Segment, list[int], int] | None:
-        """The first items of the blocks from `at` on and the `tail`, as an earlier load decoded them.
-
-        They are as good as new if the program no longer refers to any part of them, and changed none.
-        Under a promise it may still have them, but a run gets each only once: not those that are `in_use`.
-        """
+        """The first items of the blocks from `at` on and the `tail`, as an earlier load decoded them."""
         first = self.codes.get(blocks[at], b"\x90") if at < len(blocks) else tail
         keys: list[int | bytes] = [*blocks[at : at + 1], wire.split_array(first[:9])[1][:4]]
         for key in keys:
@@ -169,7 +172,7 @@ class Pieces(Struct, eq=False):
                     after = self.codes.get(blocks[end], b"\x90") if end < len(blocks) else tail
                     if not wire.split_array(after)[1].startswith(segment.tail):
                         continue
-                if id(segment) not in in_use and (segment.is_trusted or segment.watch.is_free(references)):
+                if segment.is_as_new(references, in_use):
                     self.size -= weight
                     self.spares[key].remove(spare)
                     return spare
@@ -179,11 +182,7 @@ class Pieces(Struct, eq=False):
         """As `take_spare`, for a segment that no longer grows, and so can stay where it is."""
         for segment, references, _ in self.spares.get(blocks[at], ()):
             fits = segment.closed and segment.blocks == blocks[at : at + len(segment.blocks)]
-            if (
-                fits
-                and id(segment) not in in_use
-                and (segment.is_trusted or segment.watch.is_free(references))
-            ):
+            if fits and segment.is_as_new(references, in_use):
                 return segment
         return None
 
