@@ -326,8 +326,10 @@ class Run:
         return self.position.origin if checkpoint is None else checkpoint.id
 
     def checkpoint_map(self) -> dict[str, str]:
-        outer = {} if (parent := self.parent) is None else parent.run.checkpoint_map()
-        return {**outer, self.ns: self.checkpoint_id}
+        """A new dict: where it and each graph around it stand, by namespace."""
+        ids = {} if (parent := self.parent) is None else parent.run.checkpoint_map()
+        ids[self.ns] = self.checkpoint_id
+        return ids
 
     def output(self, keys: str | tuple[str, ...] | None = None) -> Any:
         """The state as a caller sees it."""

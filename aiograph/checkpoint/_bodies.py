@@ -41,7 +41,7 @@ COPY_ID = "__copy_id__"
 _NIL = Raw(NIL)
 _are_names = {str}.issuperset
 _PARENTS = "__parents__"
-"""In a checkpoint's metadata: `parents`, where a number stands for that much of its own namespace."""
+"""In a checkpoint's metadata: `parents`, as `place_of` shortens them."""
 ABANDONED = "The run's process died or stalled before the run ended."
 
 
@@ -64,7 +64,7 @@ class RunBody(Struct, array_like=True, gc=False):
     graph: str | None = None
 
 
-class CheckpointBody(Struct, array_like=True, gc=False):
+class CheckpointBody(Struct, array_like=True, gc=False, omit_defaults=True):
     parent_id: str | None
     step: int
     source: Source
@@ -78,6 +78,8 @@ class CheckpointBody(Struct, array_like=True, gc=False):
     metadata: dict[str, bytes]
     values: Raw
     sends: Raw
+    place: Raw = NOTHING
+    """Where the namespace is long: that and `parents`. See `place_of`."""
 
 
 class TaskBody(Struct, array_like=True, gc=False):
@@ -131,13 +133,25 @@ def dump_metadata(metadata: Mapping[str, Any] | None) -> dict[str, bytes]:
 
 
 def dump_own_metadata(ns: str, metadata: Mapping[str, Any] | None) -> dict[str, bytes]:
-    """That of a checkpoint. Spelled out, its parents' namespaces would grow with the square of its depth."""
-    if not (metadata and (parents := metadata.get("parents"))):
+    """That of a checkpoint in the namespace `ns`."""
+    if not (metadata and metadata.get("parents")):
         return dump_metadata(metadata)
-    short = {len(outer) if ns.startswith(outer) else outer: id for outer, id in parents.items()}
-    return dump_metadata({key: item for key, item in metadata.items() if key != "parents"}) | {
-        _PARENTS: pack(short)
-    }
+    (_, parents), others = place_of(ns, metadata)
+    return dump_metadata(others) | {_PARENTS: pack(parents)}
+
+
+def place_of(ns: str, metadata: Mapping[str, Any] | None) -> tuple[list[Any], dict[str, Any]]:
+    """`[ns, parents]`, and the other metadata. In `parents`, a number stands for that much of `ns`."""
+    others = dict(metadata or ())
+    parents = others.pop("parents", {}).items()
+    return [ns, {len(outer) if ns.startswith(outer) else outer: id for outer, id in parents}], others
+
+
+def read_place(place: Any) -> tuple[str, dict[str, str]]:
+    """A namespace and its `parents`, from what `place_of` gave."""
+    _expect(type(place) is list and [*map(type, place)] == [str, dict])
+    ns, parents = place
+    return ns, _keyed({ns[:at] if type(at) is int else at: id for at, id in parents.items()})
 
 
 def load_metadata(codes: Mapping[str, bytes], hints: Sequence[Any] = ()) -> dict[str, Any]:
@@ -188,13 +202,13 @@ class Stored(Struct, gc=False):
     is_head: bool
 
     def codes(self) -> Iterable[bytes]:
-        return bytes(self.body.values), bytes(self.body.sends), *self.tasks.values()
+        return *map(bytes, (self.body.values, self.body.sends, self.body.place)), *self.tasks.values()
 
     def metadata(self, hints: Sequence[Any]) -> dict[str, Any]:
+        """It lacks `parents` if those are in the body's `place`."""
         metadata = load_metadata(self.run.metadata | self.body.metadata, hints)
         if _PARENTS in self.body.metadata:
-            _expect(type(short := metadata.pop(_PARENTS)) is dict)
-            metadata["parents"] = {self.ns[:at] if type(at) is int else at: id for at, id in short.items()}
+            metadata["parents"] = read_place([self.ns, metadata.pop(_PARENTS)])[1]
         if "parents" in metadata:
             _keyed(metadata["parents"])
         return metadata
@@ -207,7 +221,9 @@ class Stored(Struct, gc=False):
 
     def decode(self, decoder: Decoder, hints: Sequence[Any], for_tasks: Decoder | None = None) -> Saved:
         """`for_tasks` decodes all but the state, if that needs another decoder."""
-        body, for_tasks = self.body, for_tasks or decoder
+        body, for_tasks, metadata = self.body, for_tasks or decoder, self.metadata(hints)
+        if body.place != NOTHING:
+            metadata["parents"] = read_place(for_tasks.decode(body.place))[1]
         checkpoint = Checkpoint(
             self.id,
             body.parent_id,
@@ -223,7 +239,7 @@ class Stored(Struct, gc=False):
             body.origin,
             body.created_at,
             self.run.run_id,
-            self.metadata(hints),
+            metadata,
         )
         tasks = {key: _task(key, data, for_tasks) for key, data in self.tasks.items() if key != VIEW}
         view = decoder.decode(self.tasks[VIEW]) if VIEW in self.tasks else None

@@ -10,6 +10,7 @@ from operator import is_
 from typing import NamedTuple
 from weakref import ref
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from aiograph._ids import task_id
@@ -24,6 +25,7 @@ from aiograph.checkpoint._codec.wire import NIL, pack
 from aiograph.checkpoint._committer import Committer
 from aiograph.checkpoint._envelope import salt_of
 from aiograph.checkpoint._lease import Lease
+from aiograph.checkpoint._namespaces import is_long, key_of
 from aiograph.checkpoint._reads import Found, Reading
 from aiograph.checkpoint._records import (
     Alarm,
@@ -326,7 +328,7 @@ class ThreadLog:
         for ns, id, body in checkpoints:
             seq += 1
             size += len(body) + _ROW_BYTES
-            row = _new(CheckpointRow, (thread, ns, seq, id, number, wrap(body, salt_of(id, seq))))
+            row = _new(CheckpointRow, (thread, key_of(ns), seq, id, number, wrap(body, salt_of(id, seq))))
             batch.checkpoints.append(row)
             if not ns:
                 root = row
@@ -383,6 +385,7 @@ class Journal:
         "_metadata",
         "_newest",
         "_ns",
+        "_place",
         "_promise",
         "_viewed",
     )
@@ -391,8 +394,11 @@ class Journal:
         self, log: ThreadLog, ns: str, base: Saved | None, metadata: Mapping[str, object] | None
     ) -> None:
         self._log, self._ns = log, ns
-        self._codes = _bodies.dump_own_metadata(ns, metadata)
         self._metadata = {**log._metadata, **metadata} if metadata else log._metadata
+        self._place: list[object] | None = None
+        if is_long(ns) and log._encoder.pieces is not None:
+            self._place, metadata = _bodies.place_of(ns, metadata)
+        self._codes = _bodies.dump_own_metadata(ns, metadata)
         self._base = base
         """Until the next checkpoint."""
         self._base_id = None if base is None else base.checkpoint.id
@@ -485,6 +491,8 @@ class Journal:
             body = _bodies.checkpoint_body(log._encoder, checkpoint, parent, self._codes, self._newest.code)
         except UnstorableValueError as error:
             raise _bodies.blame(error, checkpoint.nodes) from error.__cause__
+        if self._place is not None:
+            body.place = Raw(log._encoder.encode(self._place, "The namespace"))
         checkpoint.run_id, checkpoint.metadata = log._run.body.run_id, self._metadata
         checkpoints.append((self._ns, checkpoint.id, pack(body)))
         self._base, self._newest.id = None, checkpoint.id

@@ -9,10 +9,20 @@ from typing import TypeVar
 from msgspec import Struct
 
 from aiograph._waits import blocks
-from aiograph.checkpoint._bodies import CheckpointBody, RunBody, Stored, matches, open_row, parse_row
+from aiograph.checkpoint._bodies import (
+    NOTHING,
+    CheckpointBody,
+    RunBody,
+    Stored,
+    matches,
+    open_row,
+    parse_row,
+    read_place,
+)
 from aiograph.checkpoint._codec.decode import Decoder
 from aiograph.checkpoint._codec.pieces import MissingPiece, Pieces, reachable
 from aiograph.checkpoint._envelope import Envelope
+from aiograph.checkpoint._namespaces import KEPT, is_long, keys_of
 from aiograph.checkpoint._records import Saved
 from aiograph.checkpoint.backend import Backend, Batch, CheckpointRow, Rows, RunRow, TaskRow, ThreadRow
 from aiograph.errors import CheckpointNotFoundError, DamagedDataError, StorageError, UnknownClassError
@@ -77,15 +87,41 @@ class ThreadRows:
     def __init__(self, rows: Rows, envelope: Envelope, row: ThreadRow) -> None:
         self.rows, self.envelope, self.row, self.number = rows, envelope, row, row.thread
 
+    def _between(
+        self, ns: str, above: int, below: int, limit: int, oldest_first: bool
+    ) -> list[CheckpointRow]:
+        found: list[CheckpointRow] = []
+        for key in reversed(keys_of(ns)) if oldest_first else keys_of(ns):
+            found += self.rows.checkpoints(self.number, key, above, below, limit, oldest_first)
+        return found[:limit]
+
+    def _with_id(self, ns: str, id: str) -> CheckpointRow | None:
+        return next(filter(None, (self.rows.checkpoint(self.number, key, id) for key in keys_of(ns))), None)
+
     def head(self, ns: str) -> CheckpointRow | None:
-        return next(iter(self.rows.checkpoints(self.number, ns, 0, LAST, 1, False)), None)
+        return next(iter(self._between(ns, 0, LAST, 1, False)), None)
+
+    def namespaces(self, prefix: str) -> list[str]:
+        """Those that start with `prefix`, sorted."""
+        found = map(self.ns_of, self.rows.namespaces(self.number, prefix[:KEPT]))
+        return sorted({ns for ns in found if ns.startswith(prefix)})
+
+    def ns_of(self, key: str) -> str:
+        """The namespace of the checkpoints whose rows have `key` as their `ns`."""
+        for row in self.rows.checkpoints(self.number, key, 0, LAST, 1, False) if is_long(key) else ():
+            if (body := self.body(row)).place != NOTHING:
+                return self._place(body)[0]
+        return key
+
+    def _place(self, body: CheckpointBody) -> tuple[str, dict[str, str]]:
+        return read_place(Decoder(Pieces(codes=self.pieces([bytes(body.place)]))).decode(body.place))
 
     def find(self, ns: str, checkpoint_id: str | None) -> Found | None:
         """The checkpoint with this id, or the newest."""
         rows, thread = self.rows, self.number
         row = newest = self.head(ns)
         if row is not None and checkpoint_id not in (None, row.id):
-            row = rows.checkpoint(thread, ns, str(checkpoint_id))
+            row = self._with_id(ns, str(checkpoint_id))
         return row and Found(row, rows.runs(thread, [row.run]), rows.tasks(thread, [row.id]), row is newest)
 
     def body(self, row: CheckpointRow) -> CheckpointBody:
@@ -107,14 +143,14 @@ class ThreadRows:
         """The checkpoints between two ids, `step` at a time."""
         above = 0 if after is None else self._seq(ns, after)
         below = LAST if before is None else self._seq(ns, before)
-        while found := self.rows.checkpoints(self.number, ns, above, below, step, oldest_first):
+        while found := self._between(ns, above, below, step, oldest_first):
             yield found
             if len(found) < step:
                 return
             above, below = (found[-1].seq, below) if oldest_first else (above, found[-1].seq)
 
     def _seq(self, ns: str, checkpoint_id: str) -> int:
-        if (row := self.rows.checkpoint(self.number, ns, checkpoint_id)) is None:
+        if (row := self._with_id(ns, checkpoint_id)) is None:
             raise CheckpointNotFoundError(
                 f"Thread {self.row.thread_id!r} has no checkpoint {checkpoint_id!r} to list from. It may "
                 "have been pruned."
@@ -138,7 +174,7 @@ class ThreadRows:
                 runs = {row.run: body for row, body in self.runs({row.run for row in found})}
                 for row in found:
                     stored = Stored(ns, row.id, self.body(row), _run_of(row, runs), {}, row.seq == newest.seq)
-                    if not wanted or matches(stored.searchable(types), wanted):
+                    if not wanted or self._has(stored, wanted, types):
                         yield stored
 
         chosen = [*islice(matching(), limit)]
@@ -150,6 +186,12 @@ class ThreadRows:
         for stored in chosen:
             stored.tasks = _open_tasks(self.envelope, tasks[stored.id])
         return chosen
+
+    def _has(self, stored: Stored, wanted: Mapping[str, object], types: Sequence[object]) -> bool:
+        metadata = stored.searchable(types)
+        if "parents" in wanted and stored.body.place != NOTHING:
+            metadata["parents"] = self._place(stored.body)[1]
+        return matches(metadata, wanted)
 
     def pieces(self, codes: Iterable[bytes], known: Mapping[int, bytes] | None = None) -> dict[int, bytes]:
         """All pieces that `codes` need. Those in `known` are not read again."""
@@ -174,9 +216,10 @@ class ThreadRows:
         return None if found is None else self.decode([found.open(self.envelope)], types, lenient)[0]
 
     def checkpoints(self) -> list[CheckpointRow]:
-        """All of them, oldest first within each namespace."""
-        names = self.rows.namespaces(self.number, "")
-        return [row for ns in names for page in self.scan(ns, oldest_first=True) for row in page]
+        """All of them, oldest first."""
+        keys = self.rows.namespaces(self.number, "")
+        found = {row.seq: row for key in keys for page in self.scan(key) for row in page}
+        return [found[seq] for seq in sorted(found)]
 
     def whole(self) -> Batch:
         rows, thread = self.rows, self.number

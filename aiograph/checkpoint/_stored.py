@@ -274,7 +274,7 @@ class StoredThreads:
         return await self.read_thread(thread_id, job, [])
 
     async def namespaces(self, thread_id: str, prefix: str) -> list[str]:
-        return await self.read_thread(thread_id, lambda it: sorted(it.rows.namespaces(it.number, prefix)), [])
+        return await self.read_thread(thread_id, lambda it: it.namespaces(prefix), [])
 
     async def has_request_key(self, thread_id: str, key: str) -> bool:
         """Whether a stored run of the thread has this request key."""

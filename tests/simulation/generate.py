@@ -20,7 +20,7 @@ class _Generator(random.Random):
 
     def __init__(self, seed):
         super().__init__(f"scenario {seed}")
-        self._seed, self._names = seed, (f"n{number}" for number in itertools.count())
+        self._seed = seed
         self._sync = self.choice((0, 0, 0, 0.3, 1, 1))
         self._acts = self.sample([*ACTS], self.choice((0, 1, 1, 2, 3)))
         self._faults = self._some(FAULTS, 3)
@@ -31,6 +31,9 @@ class _Generator(random.Random):
             self._acts += self.sample(OPERATIONS[name].acts, min(1, len(OPERATIONS[name].acts)))
         if self._served:  # A server wakes threads by itself, so they would never be at rest.
             self._acts = [name for name in self._acts if name not in WAITING_ACTS]
+        # Long namespaces are stored in another way. Events are named after their nodes, and cannot be long.
+        padding = "_" * 150 * (seed % 7 == 0 and not any(name in WAITING_ACTS for name in self._acts))
+        self._names = (f"n{padding}{number}" for number in itertools.count())
         self._durabilities = self.choices(("async", "async", "sync", "exit"), k=2)
 
     def _some(self, kinds, count):
