@@ -338,6 +338,10 @@ async def _resume(
     if source is not None:
         position = position.on_branch(new_id())
     tasks, recorder = run.tasks_for(position), Recorder(log, run.ns, plan.schema, saved, metadata)
+    if command is not None and (
+        large := recorder.large_of(position.values.items() if source else (), command.resume)
+    ):
+        await log.encode_ahead(large)
     keeps_waking = waiting.keeps_waking(run)
     woke = [WakeEntry(taken, keeps_waking)] if taken or keeps_waking else []
     if source is not None:

@@ -94,13 +94,11 @@ async def perform(task: Task, launcher: Launcher) -> None:
             await task.calls.join()
         if (attempt := task.built_attempt) is not None and (attempt.pauses or attempt.starved):
             _after_swallowing(task)
-        if (
-            run.recorder is not None
-            and not node.is_whole_task
-            and (large := run.recorder.large_of(task.outcome))
-        ):
-            with suppress(asyncio.CancelledError):  # Its work is done, and counts.
-                await run.recorder.log.encode_ahead(large)
+        if (recorder := run.recorder) is not None and not node.is_whole_task:
+            outcome = task.outcome
+            if large := recorder.large_of(outcome.writes or (), outcome.result, (*outcome.goto, *routes)):
+                with suppress(asyncio.CancelledError):  # Its work is done, and counts.
+                    await recorder.log.encode_ahead(large)
     except BaseException as raised:
         error = _as_one(raised)
         if isinstance(error, Exception) and not (

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from aiograph._core.position import EMPTY, Finished, Outcome, Position, Write, with_due
+from aiograph._core.position import EMPTY, Finished, Outcome, Position, Target, Write, with_due
 from aiograph._core.schema import Schema, Values
 from aiograph._core.step import OWN_WRITES, replayed
 from aiograph._core.updates import is_pairs
@@ -91,17 +91,22 @@ class Recorder:
         """What will be stored of the input that it holds."""
         return self._input[0].checkpoint.sends[0].arg
 
-    def large_of(self, outcome: Outcome) -> list[object]:
-        """What will be stored of a task's writes and result, if that is so large that it is encoded ahead."""
+    def large_of(
+        self, writes: Iterable[Write], result: Any = None, targets: Iterable[Target] = ()
+    ) -> list[object]:
+        """What will be stored of these, if that is so large that it is encoded ahead."""
         if self._input:
             return []
-        writes, result = outcome.writes or (), outcome.result
         if not self._schema.stores_all:
             writes, result = self._storable_writes(writes), self._storable_commands(result)
+            targets = map(self._storable, targets)
         values = [] if result is None else [result]
         for _, value in writes:
             if type(value) not in _SMALL:
                 values.append(value)
+        for target in targets:
+            if not isinstance(target, str):
+                values.append(target.arg)
         return values if values and self.log.are_large(values) else []
 
     def save_input(self) -> None:

@@ -17,7 +17,7 @@ from typing import Any
 from aiograph._core.handoffs import left_behind
 from aiograph._core.position import EMPTY, Finished, is_breakpoint
 from aiograph._core.schema import Values
-from aiograph._core.step import Rejected, advance, reduce, with_finished_work, writers_of
+from aiograph._core.step import Reduced, Rejected, advance, reduce, with_finished_work, writers_of
 from aiograph._engine import claims, opening, tracebacks, waiting
 from aiograph._engine.calls import Calls
 from aiograph._engine.discovery import uses_langchain
@@ -130,6 +130,8 @@ async def execute(run: Run, input: Any) -> None:
             if (finished := _finished(run.tasks)) is None:
                 await _stop_short(run, launcher)
                 continue
+            if log is not None and (len(finished) > 1 or run.plan.schema.with_own_reducer):
+                await _encode_ahead(run, launcher, finished)
             commit = _pass_barrier(run, finished)
             if log is not None and run.stop is None and (commit or log.behind):
                 await (log.flush() if commit else log.catch_up())
@@ -242,14 +244,43 @@ def _finished(tasks: Sequence[Task]) -> Finished | None:
     return finished
 
 
+async def _encode_ahead(run: Run, launcher: Launcher | Overlap, finished: Finished) -> None:
+    """Reducers can make a large value that no task wrote. Encode it while the loop goes on."""
+    if (recorder := run.recorder) is None or run.early is not None:
+        return
+    values, written = _reduce_once(run, finished)
+    if large := recorder.large_of(
+        [(key, values[key]) for key in written if key in run.plan.schema.reducers and key in values]
+    ):
+        try:
+            await recorder.log.encode_ahead(large)
+        except asyncio.CancelledError:
+            await _after_cancel(run, launcher)
+            raise
+
+
+def _reduce_once(run: Run, finished: Finished) -> Reduced:
+    """The step's writes, reduced into the state. The program's reducers may not be safe to call twice."""
+    first, schema = run.tasks[0], run.plan.schema
+    try:
+        first.reduced = first.reduced or reduce(
+            schema, run.position.values, finished, copy_for(first) if schema.reducers else None
+        )
+    except Exception as raised:
+        error = _reject(run, raised)
+    else:
+        return first.reduced
+    with suppress(Exception):
+        _keep_finished(run)
+    raise error
+
+
 def _pass_barrier(run: Run, finished: Finished) -> bool:
     """Reduce the step's writes, move to the next position and store it. True if that must be committed."""
     plan, before, tasks, recorder = run.plan, run.position, run.tasks, run.recorder
     first, waits = tasks[0], False
+    values, written = first.reduced or _reduce_once(run, finished)
     try:
-        values, written = first.reduced or reduce(
-            plan.schema, before.values, finished, copy_for(first) if plan.schema.reducers else None
-        )
         position = advance(plan, before, finished, values)
         if run.early is None:
             following, begun = run.tasks_for(position), EMPTY

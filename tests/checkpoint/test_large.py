@@ -5,7 +5,7 @@ import itertools
 import random
 import sqlite3
 import threading
-from contextlib import closing, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,8 +24,9 @@ from aiograph.checkpoint.codec import register_type
 from aiograph.errors import UnstorableValueError
 from aiograph.func import task
 from aiograph.graph import START, StateGraph
+from aiograph.types import Command, Send, interrupt
 from tests.checkpoint.programs import echo, history, text
-from tests.support import Gate, line, quiet, side_by_side, thread
+from tests.support import Gate, Log, line, quiet, side_by_side, thread
 
 
 def rows(count):
@@ -181,11 +182,9 @@ def in_shape(shape, fetch):
     return side_by_side(("fetch", fetch), ("wait", wait))
 
 
-@pytest.mark.parametrize("shape", ["subgraph", "task", "beside another"])
-@pytest.mark.parametrize("make", [lambda: text(0, 2**21), lambda: rows(3000)], ids=["text", "rows"])
-async def test_any_tasks_large_result_is_encoded_while_the_loop_turns(monkeypatch, shape, make):
-    async def fetch(state):
-        return {"value": value}
+@asynccontextmanager
+async def spread_over_turns(monkeypatch):
+    """Checks that the block's pieces are made in many turns of the loop, and not most of them in one."""
 
     async def count():
         while True:
@@ -197,17 +196,115 @@ async def test_any_tasks_large_result_is_encoded_while_the_loop_turns(monkeypatc
             made.append(len(turns))
         return real(pieces, code)
 
-    value, turns, made, real = make(), [], [], Pieces.add
+    turns, made, real = [], [], Pieces.add
     monkeypatch.setattr(_slices, "_SECONDS", 0)
     monkeypatch.setattr(Pieces, "add", add)
-    graph, counting = (
-        in_shape(shape, fetch).compile(checkpointer=InMemorySaver()),
-        asyncio.create_task(count()),
-    )
-    await graph.ainvoke({}, thread())
+    counting = asyncio.create_task(count())
+    yield
     counting.cancel()
-    assert graph.get_state(thread()).values["value"] == value
     assert len({*made}) > 5 and max(map(made.count, {*made})) < len(made) / 3
+
+
+large = pytest.mark.parametrize("make", [lambda: text(0, 2**21), lambda: rows(3000)], ids=["text", "rows"])
+
+
+@pytest.mark.parametrize("shape", ["subgraph", "task", "beside another"])
+@large
+async def test_any_tasks_large_result_is_encoded_while_the_loop_turns(monkeypatch, shape, make):
+    async def fetch(state):
+        return {"value": value}
+
+    value, graph = make(), in_shape(shape, fetch).compile(checkpointer=InMemorySaver())
+    async with spread_over_turns(monkeypatch):
+        await graph.ainvoke({}, thread())
+    assert graph.get_state(thread()).values["value"] == value
+
+
+@pytest.mark.parametrize("way", ["edit", "answer", "update", "send"])
+@large
+async def test_a_large_value_from_outside_a_node_is_encoded_while_the_loop_turns(monkeypatch, way, make):
+    async def ask(state):
+        answer = interrupt("?")
+        return {"value": answer} if way == "answer" else None
+
+    value, builder = make(), line(("ask", ask)).add_node("keep", lambda arg: {"value": arg["sent"]})
+    builder.add_conditional_edges("ask", lambda _: [Send("keep", {"sent": value})] if way == "send" else [])
+    await (graph := builder.compile(checkpointer=InMemorySaver())).ainvoke({}, thread())
+    async with spread_over_turns(monkeypatch):
+        if way == "edit":
+            await graph.aupdate_state(thread(), {"value": value})
+        else:
+            update = {"value": value} if way == "update" else None
+            await graph.ainvoke(Command(resume=value if way == "answer" else 1, update=update), thread())
+    assert graph.get_state(thread()).values["value"] == value
+
+
+def growing(calls):
+    """A graph whose reducer makes a large value of a small write, in place."""
+
+    def grow(old, count):
+        calls.append(count)
+        old += rows(count)
+        return old
+
+    class State(TypedDict):
+        value: Annotated[list, grow]
+
+    async def write(state):
+        return {"value": 3000}
+
+    return line(("write", write), ("after", lambda _: None), schema=State).compile(InMemorySaver())
+
+
+async def test_a_large_value_that_a_reducer_makes_is_encoded_while_the_loop_turns(monkeypatch):
+    graph = growing(calls := [])
+    async with spread_over_turns(monkeypatch):
+        await graph.ainvoke({}, thread())
+    assert (graph.get_state(thread()).values["value"], calls) == (rows(3000), [3000])
+
+
+async def test_a_step_counts_once_if_its_call_is_cancelled_while_its_reduced_value_is_encoded(monkeypatch):
+    def cancelling(*args):
+        loop.call_soon_threadsafe(call.cancel)
+        monkeypatch.undo()
+        return real(*args)
+
+    graph, loop, real = growing(calls := []), asyncio.get_running_loop(), Encoder._grow
+    monkeypatch.setattr(Encoder, "_grow", cancelling)
+    with pytest.raises(asyncio.CancelledError):
+        await (call := asyncio.ensure_future(graph.ainvoke({}, thread())))
+    state = graph.get_state(thread())
+    assert (state.next, state.values["value"], calls) == (("after",), rows(3000), [3000])
+
+
+async def test_the_results_of_a_wide_step_are_joined_on_a_worker_thread(monkeypatch):
+    async def one(start):
+        return {"log": value[start : start + 5]}
+
+    value, builder = rows(3000), StateGraph(Log).add_node(one)
+    builder.add_conditional_edges(START, lambda _: [Send("one", start) for start in range(0, 3000, 5)])
+    graph, threads, real = builder.compile(InMemorySaver()), [], Encoder._grow
+    monkeypatch.setattr(Encoder, "_grow", lambda *a: threads.append(threading.current_thread()) or real(*a))
+    await graph.ainvoke({}, thread())
+    assert graph.get_state(thread()).values["log"] == value
+    assert threads.count(threading.current_thread()) < len(threads) / 3
+
+
+@pytest.mark.parametrize("way", ["edit", "update", "send"])
+async def test_an_untracked_value_beside_a_large_one_from_outside_a_node_is_not_stored(path, way):
+    class State(TypedDict):
+        value: str
+        secret: Annotated[str, UntrackedValue]
+
+    both = {"value": text(0, 2**21), "secret": "secret" * 50}
+    builder = line(("ask", lambda _: interrupt("?") and None), schema=State).add_node("b", lambda _: None)
+    builder.add_conditional_edges("ask", lambda _: [Send("b", both)] if way == "send" else [])
+    async with SqliteSaver(path) as saver:
+        await (graph := builder.compile(saver)).ainvoke({}, thread())
+        if way == "edit":
+            await graph.aupdate_state(thread(), both)
+        await graph.ainvoke(Command(resume=1, update=both if way == "update" else None), thread())
+    assert b"secretsecret" not in Path(path).read_bytes() and Path(path).stat().st_size > 2**20
 
 
 async def test_a_large_result_with_an_old_part_that_was_changed_in_place(monkeypatch):
@@ -330,4 +427,4 @@ async def test_large_results_are_encoded_one_at_a_time_and_in_their_tasks_contex
     register_type(Mark, encode=encode, decode=Mark)
     monkeypatch.setattr(_slices, "_SECONDS", 0)
     await side_by_side(*map(fetch, "abc")).compile(checkpointer=InMemorySaver()).ainvoke({}, thread())
-    assert seen == [*"aabbcc"]
+    assert seen == [*"aabbcc", *[None] * 6]  # The joined list is encoded in the context of the run.

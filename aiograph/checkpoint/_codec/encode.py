@@ -131,9 +131,12 @@ class Encoder:
                 pass
             elif type(value) not in ATOMS and not (key.watch is not None and key.watch.is_quiet()):
                 # A key that is written now will be again, so only one at rest repays a watch.
+                # A very long one has its segments' watches, and making another would hold up the loop.
                 # The watch comes first, so that it notices what another thread changes meanwhile.
-                watch = Watch()
-                is_watched = written is not None and name not in written and watch.add([value])
+                watch, is_long = Watch(), type(value) in _BOXES and len(value) > _FAR_ITEMS
+                is_watched = (
+                    written is not None and name not in written and not is_long and watch.add([value])
+                )
                 key = StoredKey(value, self.encode(value, "state", name))
                 key.watch = watch if is_watched else None
             keys[name] = key
@@ -383,7 +386,7 @@ class Encoder:
                 break
             chunks.append(pieces.add(pack(data[at:cut])))
             at = cut
-        self.memo.beginnings[data[:64]] = data[:at], chunks
+        self.memo.beginnings[data[:64]] = memoryview(data)[:at], chunks
         self.memo.size += 2 * len(data)
         return tagged(tag, b"\x92" + _index(pieces, chunks) + pack(data[at:]))
 

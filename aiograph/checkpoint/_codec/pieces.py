@@ -200,7 +200,7 @@ class Memo(Struct):
     """It moves on whenever the program may have changed the values."""
     segments: dict[tuple[int, ...], Segment] = {}
     strings: dict[int, tuple[str | bytes, bytes]] = {}
-    beginnings: dict[bytes, tuple[bytes, list[int]]] = {}
+    beginnings: dict[bytes, tuple[bytes | memoryview, list[int]]] = {}
     """By its first bytes: a long string up to its last cut, and the pieces of that."""
     size: int = 0
     in_use: set[int] = set()
