@@ -40,6 +40,8 @@ from aiograph._db.sqlite_readers import AsyncReaders
 _T = TypeVar("_T")
 _READERS = 4
 """For the sync calls, and as many again for the async ones."""
+_READER_PAGES = 32
+"""Any write empties a reader's cache, so a large one would mostly cost fresh memory."""
 _LOG_BYTES = 4 * 2**20
 
 
@@ -185,6 +187,8 @@ class _File:
                 sql = self._idle.pop()
             except IndexError:
                 sql = SqliteSql((connect_read_only if self.place.read_only else connect)(target))
+                with suppress(sqlite3.Error):  # The read itself says what is wrong with the file.
+                    sql.run(f"PRAGMA cache_size = {_READER_PAGES}")
             try:
                 with _snapshot(sql, name):
                     yield sql
