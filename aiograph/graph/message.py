@@ -146,6 +146,7 @@ with_stamp(with_fold(add_messages, _add_each), stamp_ids)
 def _edit(dialect: Any, messages: list[Any], ids: list[Any], new: list[Any]) -> list[Any]:
     places = {id: place for place, id in enumerate(ids)}
     gone: set[Any] = set()
+    unknown: list[Any] = []
     for message in new:
         id = dialect.id_of(message)
         if not dialect.is_removal(message):
@@ -157,11 +158,13 @@ def _edit(dialect: Any, messages: list[Any], ids: list[Any], new: list[Any]) -> 
                 messages.append(message)
         elif id == REMOVE_ALL_MESSAGES:
             gone.update(places)  # Removing one of these again is no mistake.
-            messages, places = [], {}
+            messages, places, unknown = [], {}, []
         elif id in places or id in gone:
             gone.add(id)
         else:
-            raise ValueError(f"Attempting to delete a message with an ID that doesn't exist ({id!r}).")
+            unknown.append(id)
+    if unknown:
+        raise ValueError(f"Attempting to delete a message with an ID that doesn't exist ({unknown[0]!r}).")
     return [message for message in messages if dialect.id_of(message) not in gone] if gone else messages
 
 

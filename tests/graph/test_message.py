@@ -64,6 +64,13 @@ def test_remove_all_then_one_id_twice():
     assert add_messages([HumanMessage("0", id="a"), "b"], new) == [new[-1]]
 
 
+def test_removing_an_unknown_id_is_no_mistake_only_before_removing_all():
+    unknown, everything = RemoveMessage(id="unknown"), RemoveMessage(id=REMOVE_ALL_MESSAGES)
+    assert add_messages(["hi"], [unknown, everything]) == []
+    with pytest.raises(ValueError, match="unknown"):
+        add_messages(["hi"], [everything, unknown])
+
+
 def test_history_is_not_converted_again(monkeypatch):
     history, converted = add_messages([], ["hi"] * 50), []
     convert = langchain_dialect.convert
