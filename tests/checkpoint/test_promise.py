@@ -1,12 +1,16 @@
 """`in_place="never"` gives the default's results if its promise is kept, and `"check"` says if it is not."""
 
+from dataclasses import field, make_dataclass
+from functools import cached_property
 from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage
+from pydantic import BaseModel, Field, PrivateAttr
 
 from aiograph.checkpoint import InMemorySaver, SqliteSaver
 from aiograph.checkpoint._codec.watch import Watch
+from aiograph.checkpoint.codec import register_type
 from aiograph.errors import UnstorableValueError
 from aiograph.func import task
 from aiograph.graph import MessagesState
@@ -186,3 +190,72 @@ def test_equal_parts_of_a_loaded_state_are_separate_objects(in_place, value):
         rows = [*state["value"], *state["log"]]
         parts = [*rows, *(cell for row in rows for cell in row if cell)]
         assert state == {"value": value, "log": value} and len({*map(id, parts)}) == len(parts)
+
+
+USER = []
+
+
+class Excluding(BaseModel):
+    n: int
+    user: str = Field(default_factory=lambda: USER[-1], exclude=True)
+
+
+class Caching(BaseModel):
+    n: int
+
+    @cached_property
+    def user(self):
+        return USER[-1]
+
+
+class Private(BaseModel):
+    n: int
+    _user: str = PrivateAttr(default_factory=lambda: USER[-1])
+
+    def __init__(self, n):
+        super().__init__(n=n)
+        del self._user  # As if it was stored before the class had that.
+
+    @property
+    def user(self):
+        return self._user
+
+
+class Registered:
+    def __init__(self, n):
+        self.n, self.user = n, USER[-1]
+
+
+register_type(Registered, encode=lambda value: value.n, decode=Registered)
+
+
+def users_seen(rows, in_place, before_turns=lambda: None):
+    """What two of the rows say in each of four turns, for which the user changes."""
+    graph = line(("read", lambda s: {"log": [{getattr(s["value"][at], "user", "") for at in (1, -1)}]}))
+    (graph := graph.compile(InMemorySaver(in_place=in_place))).invoke({"value": rows}, T)
+    before_turns()
+    for user in "abcd":
+        USER.append(user)
+        log = graph.invoke({}, T)["log"]
+    return log[1:]
+
+
+@MODES
+@pytest.mark.parametrize("cls", [Excluding, Caching, Private, Registered])
+@pytest.mark.parametrize("count", [10, 200])
+def test_what_is_not_stored_of_an_object_never_reaches_a_later_turn(in_place, cls, count):
+    USER.append("first")
+    rows = [cls(n=n) if n in (1, count - 1) else {"n": n} for n in range(count)]
+    assert users_seen(rows, in_place) == [{user} for user in "abcd"]
+
+
+@MODES
+def test_a_field_that_a_class_has_gained_gets_its_default_anew_in_each_turn(in_place, monkeypatch):
+    def define(*fields):
+        (cls := make_dataclass("Gaining", ["n", *fields])).__module__ = __name__
+        monkeypatch.setitem(globals(), "Gaining", cls)
+        return cls
+
+    rows = [*map(define(), range(10))]
+    seen = users_seen(rows, in_place, lambda: define(("user", str, field(default_factory=lambda: USER[-1]))))
+    assert seen == [{user} for user in "abcd"]

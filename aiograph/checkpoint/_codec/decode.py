@@ -35,6 +35,7 @@ _long = msgspec.msgpack.Decoder(tuple[Ext, msgspec.Raw]).decode
 class _Shape(msgspec.Struct):
     build: objects.Build
     stand_in: objects.Build
+    is_all_stored: bool
 
 
 class Decoder:
@@ -53,6 +54,8 @@ class Decoder:
         """For a block that came twice: its items, if they are dicts with nothing inside that can change."""
         self._size = self._depth = self._noted = 0
         """Bytes decoded; long collections that are being decoded; and those that were noted."""
+        self._single_use = 0
+        """How many objects were built that have more than their stored parts. No other load may get them."""
 
     def decode(self, code: bytes | msgspec.Raw) -> Any:
         """Raises `MissingPiece`, `UnknownClassError` or `DamagedDataError`."""
@@ -102,6 +105,7 @@ class Decoder:
         if tag == wire.OBJECT:
             parts = self._decode(payload)
             shape = parts.pop()
+            self._single_use += not shape.is_all_stored
             try:
                 value = shape.build(parts)
             except UnknownClassError:
@@ -135,13 +139,13 @@ class Decoder:
     def _shape(self, code: bytes) -> _Shape:
         if code not in self._shapes:
             kind, spelling, names, given, stand_in = _described(code)
-            build = stand_in
+            build, is_all_stored = stand_in, False
             try:
-                build = objects.builder(kind, spelling, names, given, self._pieces.hints)
+                build, is_all_stored = objects.builder(kind, spelling, names, given, self._pieces.hints)
             except UnknownClassError:
                 if not self._lenient:
                     raise
-            self._shapes[code] = _Shape(build, stand_in)
+            self._shapes[code] = _Shape(build, stand_in, is_all_stored)
         return self._shapes[code]
 
     def _leaves(self, index: Ext) -> list[int]:
@@ -220,7 +224,7 @@ class Decoder:
         spare = self._pieces.take_spare(blocks, at, tail, memo.in_use)
         segment = spare[0] if spare else Segment(Watch())
         self._size += segment.size
-        size, noted = self._size, self._noted
+        size, noted, single_use = self._size, self._noted, self._single_use
         new: list[Any] = []
         for place in range(at + len(segment.blocks), len(blocks) + 1):
             number = blocks[place] if place < len(blocks) else 0
@@ -242,6 +246,8 @@ class Decoder:
                 or not segment.add(new, self._size - size, self._pieces.trusts)
             ):
                 return segment, False
+            if single_use != self._single_use:
+                return segment, True
             del new  # Only the segment may refer to the items when their references are counted.
             spare = segment, segment.watch.references(), segment.weight()
         self._pieces.keep_spare(spare)

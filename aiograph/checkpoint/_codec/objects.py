@@ -302,18 +302,41 @@ def _fields(value: Any, kind: str) -> dict[str, Any]:
 
 def builder(
     kind: str, spelling: Any, names: tuple[str, ...], given: tuple[str, ...], hints: Sequence[Any]
-) -> Build:
-    """The function that makes an instance from its parts. Raises `UnknownClassError`."""
+) -> tuple[Build, bool]:
+    """The function that makes an instance from its parts, and whether the parts are all that it has.
+
+    Raises `UnknownClassError`.
+    """
     cls = classes.unspell(spelling, hints)
     now = kind_of(cls) if isinstance(cls, type) else None
     if kind == "dumped" and now == "model" and _serializes_itself(cls):
-        return lambda parts: cls.model_validate(parts[0])
+        return lambda parts: cls.model_validate(parts[0]), False
     if now is None or (now != kind and not {now, kind} <= _RECORDS):
         raise UnknownClassError(
             f"The class {spelling} was stored as a {kind!r} and is not one in this program. Restore its "
             "definition, or its call of aiograph.checkpoint.codec.register_type."
         )
-    return _builder(cls, now, kind.endswith("model"), names, given)
+    return _builder(cls, now, kind.endswith("model"), names, given), _is_all_stored(cls, now, names)
+
+
+@lru_cache(maxsize=1024)
+def _is_all_stored(cls: Any, kind: str, names: tuple[str, ...]) -> bool:
+    """Not if an instance has room for more, or if loading one calls a default's factory."""
+    if kind == "registered" or _derived(cls) or getattr(cls, "__private_attributes__", None):
+        return False
+    if kind in _RECORDS and _excluded(cls):
+        return False
+    fields: dict[str, Any] = {}
+    if kind == "model" or kind == "old model":
+        fields = cls.model_fields if kind == "model" else cls.__fields__
+    elif kind == "struct":
+        fields = {field.name: field for field in msgspec.structs.fields(cls)}
+    elif kind == "dataclass":  # A default may be Pydantic's description of the field.
+        fields = {
+            f.name: f.default if hasattr(f.default, "default_factory") else f for f in dataclasses.fields(cls)
+        }
+    factories = (field.default_factory for name, field in fields.items() if name not in names)
+    return all(factory in (list, dict, set) for factory in filter(callable, factories))
 
 
 @lru_cache(maxsize=1024)

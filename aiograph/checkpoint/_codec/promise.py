@@ -58,7 +58,9 @@ class Promises:
         self._calls: deque[list[Promise]] = deque(maxlen=_CALLS)
 
     def begin_call(self) -> None:
-        self._check([*chain(*self._calls)], "in the result of an earlier call")
+        self._check(
+            [*chain(*self._calls)], "in the result of an earlier call, or in a step that paused or failed"
+        )
         self._calls.append([])
 
     def add(self, values: Mapping[str, object]) -> Promise:
