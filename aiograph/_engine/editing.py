@@ -97,8 +97,9 @@ async def _edit(run: Run, log: ThreadLog, supersteps: list[list[StateUpdate]]) -
         made.append((position, source))
     run.tasks_for(made[-1][0])  # The nodes that are due must be able to read the state.
     recorder = Recorder(log, ns, run.plan.schema, saved, metadata)
-    if large := recorder.large_of(made[-1][0].values.items()):
-        await log.encode_ahead(large)
+    for position, _ in made:
+        if large := recorder.large_in(position):
+            await log.encode_ahead(large)
     heads = {name: await log.load(name, None) for name in metadata.get("parents", ())}
     returned: list[WakeEntry] = []
     if saved is not None and saved.is_head and first is not None and first.origin != made[-1][0].origin:

@@ -293,7 +293,7 @@ async def _take_input(
     recorder = Recorder(log, run.ns, plan.schema, saved, metadata)
     recorder.hold_input(position, returned)
     run.position, run.tasks, run.recorder = position, run.tasks_for(position), recorder
-    if run.parent is None and log.are_large([recorder.input]):
+    if log.are_large([recorder.input]):
         await log.encode_ahead(recorder.input)
     if plan.entry.name != START:  # An entrypoint's code is the first to see its input.
         recorder.save_input()
@@ -338,9 +338,7 @@ async def _resume(
     if source is not None:
         position = position.on_branch(new_id())
     tasks, recorder = run.tasks_for(position), Recorder(log, run.ns, plan.schema, saved, metadata)
-    if command is not None and (
-        large := recorder.large_of(position.values.items() if source else (), command.resume)
-    ):
+    if command is not None and (large := recorder.large_in(position)):
         await log.encode_ahead(large)
     keeps_waking = waiting.keeps_waking(run)
     woke = [WakeEntry(taken, keeps_waking)] if taken or keeps_waking else []

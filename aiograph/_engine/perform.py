@@ -96,7 +96,9 @@ async def perform(task: Task, launcher: Launcher) -> None:
             _after_swallowing(task)
         if (recorder := run.recorder) is not None and not node.is_whole_task:
             outcome = task.outcome
-            if large := recorder.large_of(outcome.writes or (), outcome.result, (*outcome.goto, *routes)):
+            if large := recorder.large_of(
+                outcome.writes or (), outcome.notes.get("parent", outcome.result), (*outcome.goto, *routes)
+            ):
                 with suppress(asyncio.CancelledError):  # Its work is done, and counts.
                     await recorder.log.encode_ahead(large)
     except BaseException as raised:

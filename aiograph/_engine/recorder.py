@@ -95,8 +95,8 @@ class Recorder:
         self, writes: Iterable[Write], result: Any = None, targets: Iterable[Target] = ()
     ) -> list[object]:
         """What will be stored of these, if that is so large that it is encoded ahead."""
-        if self._input:
-            return []
+        if self._input:  # These are the input's, which was encoded ahead by itself.
+            writes = ()
         if not self._schema.stores_all:
             writes, result = self._storable_writes(writes), self._storable_commands(result)
             targets = map(self._storable, targets)
@@ -108,6 +108,14 @@ class Recorder:
             if not isinstance(target, str):
                 values.append(target.arg)
         return values if values and self.log.are_large(values) else []
+
+    def large_in(self, position: Position) -> list[object]:
+        """`large_of` for a position that an edit or a command has made."""
+        sends = [due.send for due in position.due if due.send is not None]
+        answers = [outcome.answers for outcome in position.outcomes.values() if outcome.answers]
+        return self.large_of(
+            position.values.items(), [answer for each in answers for answer in each.values()], sends
+        )
 
     def save_input(self) -> None:
         self._append()

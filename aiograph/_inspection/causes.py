@@ -64,18 +64,21 @@ async def _every_record(history: History, saved: Saved) -> list[tuple[str, TaskR
 
 async def add_subgraphs(history: History, saved: Saved, tasks: Sequence[Described]) -> None:
     """Give each task its `subgraphs`: the namespace of every graph that it has called, in order."""
-    origin, under = saved.checkpoint.origin or saved.checkpoint.id, dict[str, list[str]]()
+    origin = saved.checkpoint.origin or saved.checkpoint.id
 
     def ns_of(key: str) -> str:
         owner, _, name = key.rpartition("|")
         outer = ns_of(owner) if owner else history.ns
         return f"{outer}|{name.partition(':')[0]}:{task_id(origin, key)}".removeprefix("" if outer else "|")
 
-    for task in tasks:
-        if task["subgraph"] or task["status"] == "failed":  # One whose writes were rejected has no notes.
-            under[task["key"]] = await threads_of(history.saver).namespaces(
-                history.thread_id, ns_of(task["key"])
-            )
+    def job(thread: ThreadRows) -> dict[str, list[str]]:
+        return {key: thread.namespaces(ns_of(key)) for key in callers}
+
+    # One whose writes were rejected has no notes.
+    callers = [task["key"] for task in tasks if task["subgraph"] or task["status"] == "failed"]
+    under: dict[str, list[str]] = {}
+    if callers:
+        under = await threads_of(history.saver).read_thread(history.thread_id, job, under)
     for task in tasks:
         known = under.get(task["key"].partition("|")[0], [])
         rests = [

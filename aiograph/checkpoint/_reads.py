@@ -86,6 +86,7 @@ class ThreadRows:
 
     def __init__(self, rows: Rows, envelope: Envelope, row: ThreadRow) -> None:
         self.rows, self.envelope, self.row, self.number = rows, envelope, row, row.thread
+        self._spelled: dict[str, str] = {}
 
     def _between(
         self, ns: str, above: int, below: int, limit: int, oldest_first: bool
@@ -108,10 +109,10 @@ class ThreadRows:
 
     def ns_of(self, key: str) -> str:
         """The namespace of the checkpoints whose rows have `key` as their `ns`."""
-        for row in self.rows.checkpoints(self.number, key, 0, LAST, 1, False) if is_long(key) else ():
-            if (body := self.body(row)).place != NOTHING:
-                return self._place(body)[0]
-        return key
+        if is_long(key) and key not in self._spelled:
+            [row] = self.rows.checkpoints(self.number, key, 0, LAST, 1, False)
+            self._spelled[key] = key if (body := self.body(row)).place == NOTHING else self._place(body)[0]
+        return self._spelled.get(key, key)
 
     def _place(self, body: CheckpointBody) -> tuple[str, dict[str, str]]:
         return read_place(Decoder(Pieces(codes=self.pieces([bytes(body.place)]))).decode(body.place))

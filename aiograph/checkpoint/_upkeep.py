@@ -216,9 +216,8 @@ def _plan_rollback(run_id: str, thread: ThreadRows) -> Work:
             id = parents[id]
         return id
 
-    names = _namespaces_of(thread, checkpoints)
-    oldest = {names[each.ns]: each for each in reversed(checkpoints)}
-    if any(ancestor(oldest[ns].id) for ns in oldest.keys() - {names[each.ns] for each in kept}):
+    oldest = {thread.ns_of(each.ns): each for each in reversed(checkpoints)}
+    if any(ancestor(oldest[ns].id) for ns in oldest.keys() - {thread.ns_of(each.ns) for each in kept}):
         raise ValueError(
             f"Run {run_id!r} cannot be rolled back: the state that it started from has been pruned. Thread "
             f"{row.thread_id!r} is unchanged. Correct it with update_state, or remove it with delete_thread."
@@ -241,11 +240,6 @@ def _plan_rollback(run_id: str, thread: ThreadRows) -> Work:
     body.error = left[-1].error
     row = row._replace(status=left[-1].status, epoch=new_epoch(), body=envelope.wrap(pack(body)))
     return Work("release", save, remove, row)
-
-
-def _namespaces_of(thread: ThreadRows, checkpoints: list[CheckpointRow]) -> dict[str, str]:
-    """For the `ns` of each row, the namespace that it stands for."""
-    return {key: thread.ns_of(key) for key in {each.ns for each in checkpoints}}
 
 
 def _all_but(
@@ -309,13 +303,12 @@ def _plan_prune(thread: ThreadRows, keep_last: int, since: float) -> Work | None
         first -= 1
     if not first:
         return None
-    names = _namespaces_of(thread, checkpoints)
-    heads = {names[each.ns]: each.seq for each in checkpoints}
+    heads = {thread.ns_of(each.ns): each.seq for each in checkpoints}
     due = {id for each in root[first:] for id in _task_ids(thread, each, each is root[-1])}
 
     def stays(each: CheckpointRow) -> bool:
         # A subgraph with a memory of its own has no task id in its namespace. Its newest state is current.
-        parts = names[each.ns].split("|")
+        parts = thread.ns_of(each.ns).split("|")
         own = "|".join(takewhile(lambda part: ":" not in part, parts))
         is_current = each.seq >= root[first].seq or (bool(own) and each.seq >= heads.get(own, LAST))
         return is_current or any(part.partition(":")[2] in due for part in parts)

@@ -5,6 +5,7 @@ import itertools
 import random
 import sqlite3
 import threading
+from collections import OrderedDict, deque
 from contextlib import asynccontextmanager, closing, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ from aiograph.checkpoint.codec import register_type
 from aiograph.errors import UnstorableValueError
 from aiograph.func import task
 from aiograph.graph import START, StateGraph
-from aiograph.types import Command, Send, interrupt
+from aiograph.types import Command, Overwrite, Send, interrupt
 from tests.checkpoint.programs import echo, history, text
 from tests.support import Gate, Log, line, quiet, side_by_side, thread
 
@@ -45,7 +46,14 @@ def test_what_counts_as_large():
 
     cycle = []
     cycle.append(cycle)
-    for value in ["x" * 2**20, {"a": [Page(b"x" * 2**20)]}, rows(2000), cycle]:
+    for value in [
+        "x" * 2**20,
+        {"a": [Page(b"x" * 2**20)]},
+        rows(2000),
+        cycle,
+        deque(rows(2000)),
+        OrderedDict(a=rows(2000)),
+    ]:
         assert are_large([value], Memo())
     for value in [None, "x" * 2**19, rows(100), Page([1]), threading.Lock()]:
         assert not are_large([value], Memo())
@@ -176,6 +184,20 @@ def in_shape(shape, fetch):
 
         return line(("call", call))
 
+    async def overwrite(state):
+        return {"value": Overwrite((await fetch(state))["value"])}
+
+    async def to_parent(state):
+        return Command(graph=Command.PARENT, update=await fetch(state))
+
+    async def give(state):
+        return await line("inner").compile().ainvoke(await fetch(state))
+
+    if shape == "to parent":
+        return line(("inner", line(("fetch", to_parent)).compile()))
+    if shape in ("overwrite", "input"):
+        return line(("fetch", overwrite if shape == "overwrite" else give))
+
     async def wait(state):
         await quiet(2000)
 
@@ -208,7 +230,7 @@ async def spread_over_turns(monkeypatch):
 large = pytest.mark.parametrize("make", [lambda: text(0, 2**21), lambda: rows(3000)], ids=["text", "rows"])
 
 
-@pytest.mark.parametrize("shape", ["subgraph", "task", "beside another"])
+@pytest.mark.parametrize("shape", ["subgraph", "task", "beside another", "overwrite", "to parent", "input"])
 @large
 async def test_any_tasks_large_result_is_encoded_while_the_loop_turns(monkeypatch, shape, make):
     async def fetch(state):
@@ -220,7 +242,7 @@ async def test_any_tasks_large_result_is_encoded_while_the_loop_turns(monkeypatc
     assert graph.get_state(thread()).values["value"] == value
 
 
-@pytest.mark.parametrize("way", ["edit", "answer", "update", "send"])
+@pytest.mark.parametrize("way", ["edit", "first edit", "answer", "update", "send", "goto"])
 @large
 async def test_a_large_value_from_outside_a_node_is_encoded_while_the_loop_turns(monkeypatch, way, make):
     async def ask(state):
@@ -233,10 +255,29 @@ async def test_a_large_value_from_outside_a_node_is_encoded_while_the_loop_turns
     async with spread_over_turns(monkeypatch):
         if way == "edit":
             await graph.aupdate_state(thread(), {"value": value})
+        elif way == "first edit":
+            await graph.abulk_update_state(thread(), [[({"value": each}, "keep")] for each in (value, None)])
+        elif way == "goto":
+            await graph.ainvoke(Command(resume=1, goto=Send("keep", {"sent": value})), thread())
         else:
             update = {"value": value} if way == "update" else None
             await graph.ainvoke(Command(resume=value if way == "answer" else 1, update=update), thread())
-    assert graph.get_state(thread()).values["value"] == value
+    assert history(graph)[way == "first edit"]["value"] == value
+
+
+@pytest.mark.parametrize("way", ["answer", "send from the start"])
+async def test_large_rows_are_not_encoded_again_on_the_loop(monkeypatch, way):
+    """Equal rows make no new pieces, so this counts the rows themselves."""
+    value, builder = (
+        rows(3000),
+        line(("ask", lambda _: interrupt("?") and None)).add_node("b", lambda _: None),
+    )
+    builder.add_conditional_edges(START, lambda state: [Send("b", value)] if state.get("value") else [])
+    await (graph := builder.compile(checkpointer=InMemorySaver())).ainvoke({}, thread())
+    threads, real = [], Encoder._dict
+    monkeypatch.setattr(Encoder, "_dict", lambda *a: threads.append(threading.current_thread()) or real(*a))
+    await graph.ainvoke(Command(resume=value) if way == "answer" else {"value": 1}, thread())
+    assert threads.count(threading.current_thread()) < 100 < 3000 <= len(threads)
 
 
 def growing(calls):

@@ -39,6 +39,7 @@ _LITTLE_SIZE, _LITTLE_DEPTH = 1024, 8
 _EMPTY: dict[type, Raw] = {list: Raw(b"\x90"), dict: Raw(b"\x80")}
 _COLLECTIONS: dict[type, int] = {tuple: wire.TUPLE, set: wire.SET, frozenset: wire.FROZENSET}
 _BOXES = {list, dict, *_COLLECTIONS}
+_HOLDERS = {"old model", "dataclass", "struct", "namedtuple", "subclass"}
 _are_scalars = _SCALARS.issuperset
 _flatten = chain.from_iterable
 _MIXER = 0x9E3779B97F4A7C15
@@ -131,9 +132,9 @@ class Encoder:
                 pass
             elif type(value) not in ATOMS and not (key.watch is not None and key.watch.is_quiet()):
                 # A key that is written now will be again, so only one at rest repays a watch.
-                # A very long one has its segments' watches, and making another would hold up the loop.
+                # A very long list has its segments' watches, and making another would hold up the loop.
                 # The watch comes first, so that it notices what another thread changes meanwhile.
-                watch, is_long = Watch(), type(value) in _BOXES and len(value) > _FAR_ITEMS
+                watch, is_long = Watch(), type(value) is list and len(value) > _FAR_ITEMS
                 is_watched = (
                     written is not None and name not in written and not is_long and watch.add([value])
                 )
@@ -478,10 +479,16 @@ def are_large(values: list[Any], memo: Memo) -> bool:
             new = part.values() if kind is dict else part
             if len(part) > _SHORT_DICT:
                 new = memo.new_items([*_flatten(part.items())] if kind is dict else [*part])
-        elif kind not in _NUMBERS and objects.kind_of(kind) in ("model", "dataclass"):
-            if _is_little(new := getattr(part, "__dict__", {}).values()):
+        elif kind in ATOMS:
+            continue
+        elif (stored_as := objects.kind_of(kind)) == "model":
+            if _is_little(new := part.__dict__.values()):
                 left -= _LITTLE_SIZE
                 continue
+        elif stored_as in _HOLDERS or kind in standard.SPLIT:
+            new = get_referents(part)
+            if len(new) > _SHORT_DICT:
+                new = memo.new_items(new)
         else:
             continue
         if (left := left - 256 * len(new)) <= 0:
