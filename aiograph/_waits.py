@@ -99,7 +99,11 @@ async def sleep(seconds: float) -> None:
 def wake(future: asyncio.Future[None]) -> None:
     """Resolve `future` from any thread, unless it is done or its loop has closed."""
     loop = future.get_loop()
-    if type(loop) is SyncLoop or loop is not loop_here():  # type: ignore[comparison-overlap]
+    try:
+        is_here = loop is asyncio.get_running_loop()
+    except RuntimeError:
+        is_here = False
+    if not is_here:
         with suppress(RuntimeError):
             loop.call_soon_threadsafe(_resolve, [future])
     elif not future.done():

@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable, Generator, Iterator
 from functools import partial
 from typing import Any, Protocol
 
-from aiograph._waits import loop_here, running_loop, wake
+from aiograph._waits import Loop, loop_here, running_loop, wake
 
 Writer = Callable[[Any], Awaitable[None]]
 CAPACITY = 1024
@@ -94,10 +94,10 @@ class Channel:
         if not self.wants_more:
             yield from pulled
 
-    async def pull(self) -> None:
-        """Wait for a chunk, or for the end."""
+    async def pull(self, loop: Loop) -> None:
+        """Wait for a chunk, or for the end. `loop` is the running one."""
         self.os_thread = threading.get_ident()
-        self._pull = arrived = running_loop().create_future()
+        self._pull = arrived = loop.create_future()
         try:
             if not self.chunks and not self.finished:
                 self._release_producers()

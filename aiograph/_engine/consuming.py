@@ -124,9 +124,10 @@ async def read(open_stream: Callable[[], Stream], input: Any) -> AsyncGenerator[
     consumer = _Consumer(stream, running_loop(), input)
     try:
         while not channel.finished or chunks:
-            consumer.task = asyncio_task()
+            loop = running_loop()
+            consumer.task = asyncio_task() if isinstance(loop, SyncLoop) else asyncio.current_task(loop)
             consumer.pulls += 1
-            await channel.pull()
+            await channel.pull(loop)
             while chunks:
                 yield chunks.popleft()
     finally:
@@ -146,7 +147,7 @@ def read_sync(open_stream: Callable[[], Stream], input: Any) -> Generator[Any, N
         while not channel.finished or chunks:
             consumer.pulls += 1
             with lock:
-                loop.run(channel.pull())
+                loop.run(channel.pull(loop))
             while chunks:
                 yield chunks.popleft()
     finally:
