@@ -259,3 +259,21 @@ def test_a_field_that_a_class_has_gained_gets_its_default_anew_in_each_turn(in_p
     rows = [*map(define(), range(10))]
     seen = users_seen(rows, in_place, lambda: define(("user", str, field(default_factory=lambda: USER[-1]))))
     assert seen == [{user} for user in "abcd"]
+
+
+@MODES
+def test_a_class_that_is_defined_anew_is_used_from_the_next_turn_on(in_place, monkeypatch):
+    def define(user):
+        (cls := make_dataclass("Anew", ["n"], namespace={"user": user})).__module__ = __name__
+        monkeypatch.setitem(globals(), "Anew", cls)
+        return cls
+
+    graph = line(("read", lambda state: {"log": [{row.user for row in state["value"]}]}))
+    (graph := graph.compile(InMemorySaver(in_place=in_place))).invoke(
+        {"value": [*map(define("a"), range(200))]}, T
+    )
+    for user in "aabb":
+        if user != globals()["Anew"].user:
+            define(user)
+        log = graph.invoke({}, T)["log"]
+    assert log == [{user} for user in "aaabb"]

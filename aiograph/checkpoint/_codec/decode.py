@@ -44,9 +44,7 @@ class Decoder:
     def __init__(
         self, pieces: Pieces, hints: Sequence[Any] = (), lenient: bool = False, memo: Memo | None = None
     ) -> None:
-        if pieces.hints is not hints:
-            pieces.hints = hints
-            pieces.drop_spares([*pieces.spares])
+        self._hints = hints
         self._pieces, self._strings, self._lenient, self._memo = pieces, pieces.strings, lenient, memo
         self._shapes: dict[int | bytes, _Shape] = {}
         self._seen: set[int] = set()
@@ -56,6 +54,16 @@ class Decoder:
         """Bytes decoded; long collections that are being decoded; and those that were noted."""
         self._single_use = 0
         """How many objects were built that have more than their stored parts. No other load may get them."""
+        if memo is not None and not self._has_same_classes():
+            pieces.builds.clear()
+            pieces.drop_spares([*pieces.spares])
+
+    def _has_same_classes(self) -> bool:
+        """Whether the spares are of today's classes. A program may define one anew, as a notebook does."""
+        try:
+            return all(self._shape(code).build is build for code, build in self._pieces.builds.items())
+        except UnknownClassError:
+            return False
 
     def decode(self, code: bytes | msgspec.Raw) -> Any:
         """Raises `MissingPiece`, `UnknownClassError` or `DamagedDataError`."""
@@ -133,7 +141,10 @@ class Decoder:
             case wire.BIG_INT:
                 return int.from_bytes(memoryview(self._decode(payload)), signed=True)
             case wire.CLASS:
-                return self._shape(bytes(payload))
+                shape = self._shape(code := bytes(payload))
+                if self._memo is not None and shape.is_all_stored:
+                    self._pieces.builds[code] = shape.build
+                return shape
         raise ValueError(f"unknown tag {tag}")
 
     def _shape(self, code: bytes) -> _Shape:
@@ -141,7 +152,7 @@ class Decoder:
             kind, spelling, names, given, stand_in = _described(code)
             build, is_all_stored = stand_in, False
             try:
-                build, is_all_stored = objects.builder(kind, spelling, names, given, self._pieces.hints)
+                build, is_all_stored = objects.builder(kind, spelling, names, given, self._hints)
             except UnknownClassError:
                 if not self._lenient:
                     raise

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from operator import is_
 from typing import Any
 
@@ -100,8 +100,8 @@ class Pieces(Struct, eq=False):
     """For a piece of an index that was decoded: the blocks below it."""
     spares: dict[int | bytes, list[tuple[Segment, list[int], int]]] = {}
     """By their first block or bytes: decoded segments, with their `references` when new and their weight."""
-    hints: Sequence[Any] = ()
-    """Those under which the classes in `spares` were found."""
+    builds: dict[bytes, object] = {}
+    """For each shape in `spares`: the function that built its objects."""
     size: int = 0
     trusts: bool = False
     """Whether the program has promised to change nothing in place once it is in the state.
