@@ -48,8 +48,9 @@ def take_input(wiring: Wiring, position: Position | None, input: Any, branch: st
             "Pass an input, or check the thread_id."
         )
     keyed = entry.name == START and not schema.is_root and not isinstance(input, Command)
-    if keyed and not (type(input) is dict and input.keys() <= wiring.input_keys):
-        input = dict(to_writes(wiring, input, START, wiring.input_keys))
+    if keyed:  # A dict of its own, since the caller may fill the same one for its next call.
+        is_plain = type(input) is dict and input.keys() <= wiring.input_keys
+        input = dict(input if is_plain else to_writes(wiring, input, START, wiring.input_keys))
     due = [Due(entry, f"{entry.name}:0", Send(entry.name, input))]
     if position is None:
         return Position(schema.start(input if keyed else ()), 0, due, branch, f"{branch}.0")

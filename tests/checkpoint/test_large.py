@@ -280,6 +280,19 @@ async def test_large_rows_are_not_encoded_again_on_the_loop(monkeypatch, way):
     assert threads.count(threading.current_thread()) < 100 < 3000 <= len(threads)
 
 
+async def test_a_dict_may_be_filled_anew_while_a_subgraph_encodes_it_as_its_input():
+    async def call(state):
+        input, calls = {}, []
+        for n in range(3):
+            input["value"] = [n, *rows(3000)]
+            calls.append(asyncio.ensure_future(inner.ainvoke(input)))
+            await asyncio.sleep(0)
+        return {"log": [result["value"][0] for result in await asyncio.gather(*calls)]}
+
+    inner = line("a").compile()
+    assert await line(("call", call)).compile(InMemorySaver()).ainvoke({}, thread()) == {"log": [0, 1, 2]}
+
+
 def growing(calls):
     """A graph whose reducer makes a large value of a small write, in place."""
 
