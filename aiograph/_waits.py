@@ -41,10 +41,14 @@ def blocks() -> bool:
 
 def in_sync_call() -> bool:
     """Whether the caller runs on a loop of ours, and so not one that the program's async clients live on."""
-    if (own := active.get()) is None:
-        return False
-    loop = running_loop()
-    return loop is own or (own.private is not None and loop is own.private.loop)
+    return (own := active.get()) is not None and turns_with(running_loop(), own)
+
+
+def turns_with(loop: Loop | None, other: Loop | None) -> bool:
+    """Whether `loop` is `other`, or the private loop that `other` runs for async code."""
+    if isinstance(other, SyncLoop) and other.private is not None and loop is other.private.loop:
+        return True
+    return loop is other and loop is not None
 
 
 def run_blocking(coroutine: Coroutine[Any, Any, _T]) -> _T:

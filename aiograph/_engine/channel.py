@@ -55,11 +55,12 @@ class Channel:
         self._pull: asyncio.Future[None] | None = None
         self._producers: deque[Callable[[], None]] = deque()
 
-    def put(self, chunk: Any) -> None:
+    def put(self, chunk: Any) -> Awaitable[None]:
         """Add a chunk without ever waiting."""
         if not self.abandoned:
             self.chunks.append(chunk)
             self._answer_pull()
+        return READY
 
     def write(self, chunk: Any) -> Awaitable[None]:
         """Add a chunk. If the buffer is full, block a worker thread or give async code a wait."""

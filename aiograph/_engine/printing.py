@@ -63,12 +63,12 @@ class _Printer(Channel):
 
     __slots__ = ()
 
-    def put(self, chunk: Any) -> None:
+    def put(self, chunk: Any) -> Awaitable[None]:
         print(_paint(f"[{chunk[0]}]", _BOLD), chunk[1])
+        return READY
 
     def write(self, chunk: Any) -> Awaitable[None]:
-        self.put(chunk)
-        return READY
+        return self.put(chunk)
 
     @property
     def wants_more(self) -> bool:

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from aiograph._core.position import Outcome, Position
 from aiograph._core.questions import withdrawn
 from aiograph._core.wiring import Due, Node
-from aiograph._engine.channel import READY, Channel
+from aiograph._engine.channel import Channel
 from aiograph._engine.options import Options
 from aiograph._engine.perform import NodeCall, call_async, perform_outside_step
 from aiograph._engine.plan import Plan
@@ -155,8 +155,7 @@ class _Listener(Observer, Channel):
         self.usage.append(dict(usage))
 
     def write(self, chunk: Any) -> Awaitable[None]:
-        self.put(chunk)
-        return READY
+        return self.put(chunk)
 
 
 class _DistantRun(Run):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, get_args
 
 from aiograph._core.schema import builder_of
@@ -11,6 +12,7 @@ from aiograph._engine import payloads
 from aiograph._engine.channel import READY, Channel, Writer
 from aiograph._engine.run import Observer, Run, Task
 from aiograph._suggest import suggest
+from aiograph._waits import Loop, running_loop, turns_with
 from aiograph.checkpoint._records import Checkpoint
 from aiograph.constants import INTERRUPT, START
 from aiograph.types import GraphOutput, Interrupt, StreamMode, Wait
@@ -128,9 +130,27 @@ class Stream(Observer):
         """Whether the next step of `run` has to wait for the consumer."""
         if run is self.run:
             self.let_go()
-        elif run.caller is not None and any(t.alone and t.run is self.run for t in run.caller.enclosing()):
-            return False  # It runs inside its consumer's own call for the next chunk.
+        elif run.caller is not None and self._holds_up_consumer(run.caller, running_loop()):
+            return False
         return self.channel.abandoned or not self.channel.wants_more
+
+    def _holds_up_consumer(self, inner: Task, loop: Loop | None) -> bool:
+        """Whether code that `inner` runs on `loop` may be inside a sync call that blocks the consumer.
+
+        An async node can make such a call. Waiting for the consumer would then never end.
+        """
+        tasks = [*takewhile(lambda task: task is not self.run.caller, inner.enclosing())]
+        home = tasks[-1].loop
+        for task in reversed(tasks):
+            if not turns_with(task.loop, home):
+                return True
+            may_be_sync = task.node.hidden or not task.node.body.action.is_async
+            if may_be_sync and isinstance(task.strand, int) and task.strand != self.channel.os_thread:
+                return False  # Its code is on a worker thread, which is all that it can block.
+        return not turns_with(loop, home)
+
+    def _write_for(self, task: Task) -> Writer:
+        return self.channel.put if self._holds_up_consumer(task, task.loop) else self.channel.write
 
     def stops(self, run: Run) -> bool:
         return self.channel.abandoned and (run is self.run or not self.finishing)
@@ -140,16 +160,16 @@ class Stream(Observer):
         outer = None if self.outer is None else self.outer.writer_for(task)
         if not self.hears("custom", run):
             return outer
-        attempts = [*self._attempts(task)]
+        attempts, put = [*self._attempts(task)], self._write_for(task)
         if outer is None and not attempts and self._is_bare:
-            return self.channel.write
+            return put
 
         def write(chunk: Any) -> Awaitable[None]:
             for attempt in attempts:
                 attempt.chunks += 1
             if outer is not None:
                 outer(chunk)
-            return self.channel.write(self._shape(run, "custom", chunk))
+            return put(self._shape(run, "custom", chunk))
 
         return write
 
@@ -160,7 +180,7 @@ class Stream(Observer):
         if not self.hears("messages", run):
             return outer
         attempts, merged = [*self._attempts(task)], {**task.config["metadata"], **(metadata or {})}
-        write, note = self.channel.write, self.message_ids.add
+        write, note = self._write_for(task), self.message_ids.add
 
         def speak(message: Any) -> Awaitable[None]:
             note(id := message.get("id") if isinstance(message, dict) else getattr(message, "id", None))
@@ -178,7 +198,9 @@ class Stream(Observer):
         """One chunk from inside a task, with the same backpressure as its writer."""
         waiting = READY if self.outer is None else self.outer.send(task, mode, data)
         return (
-            self.channel.write(self._shape(task.run, mode, data)) if self.hears(mode, task.run) else waiting
+            self._write_for(task)(self._shape(task.run, mode, data))
+            if self.hears(mode, task.run)
+            else waiting
         )
 
     def _attempts(self, inner: Task) -> Iterator[_Streamed]:

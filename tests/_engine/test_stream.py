@@ -1,10 +1,13 @@
 import asyncio
 import sys
 import threading
+from contextlib import aclosing
 
 import pytest
 
+from aiograph import inline
 from aiograph._engine.channel import CAPACITY
+from aiograph._engine.stream import Stream
 from aiograph.config import get_stream_writer
 from aiograph.types import RetryPolicy
 from tests.support import Counted, Gate, line, other_tasks, quiet, side_by_side
@@ -154,3 +157,53 @@ def test_print_mode_prints_beside_the_stream(capsys):
     chunks = [*line("a").compile().stream({}, stream_mode="values", print_mode="updates")]
     assert chunks[-1] == {"log": ["a"]}
     assert capsys.readouterr().out == "[updates] {'a': {'log': ['a']}}\n"
+
+
+def chatty():
+    """Each step writes more chunks than the buffer holds: first from worker threads, then awaited."""
+
+    def on_worker(state):
+        for n in range(2 * CAPACITY):
+            get_stream_writer()(n)
+
+    async def awaiting(state):
+        for n in range(2 * CAPACITY):
+            await get_stream_writer()(n)
+
+    builder = side_by_side(("a", on_worker), ("b", on_worker))
+    return builder.add_node(awaiting).add_edge(["a", "b"], "awaiting").compile()
+
+
+@pytest.mark.parametrize("is_sync", [False, True])
+@pytest.mark.parametrize("caller", ["async node", "inline node", "in a subgraph", "through a worker"])
+async def test_a_sync_call_that_blocks_the_consumer_does_not_wait_for_it(caller, is_sync):
+    def call(state):
+        get_stream_writer()("unread")
+        return chatty().invoke(state)
+
+    async def node(state):
+        return (side_by_side(("call", call), "other").compile().invoke if "worker" in caller else call)(state)
+
+    action = {"inline node": inline(lambda s: call(s)), "in a subgraph": line(("node", node)).compile()}
+    graph, how = (
+        line(("outer", action.get(caller, node))).compile(),
+        {"stream_mode": "custom", "subgraphs": True},
+    )
+    chunks = [*graph.stream({}, **how)] if is_sync else [chunk async for chunk in graph.astream({}, **how)]
+    assert len(chunks) == 1 + 6 * CAPACITY
+
+
+async def test_a_sync_call_on_a_worker_thread_waits_for_the_consumer(monkeypatch):
+    def must_wait(stream, run):
+        answer = real(stream, run)
+        if run.parent is not None and run.tasks[0].node.name == "b":
+            loop.call_soon_threadsafe(before_b.set_result, answer)
+        return answer
+
+    loop, real, inner = asyncio.get_running_loop(), Stream.must_wait, line("a", "b").compile()
+    before_b = loop.create_future()
+    monkeypatch.setattr(Stream, "must_wait", must_wait)
+    graph = line(("outer", lambda state: inner.invoke(state))).compile()
+    async with aclosing(graph.astream({}, subgraphs=True)) as chunks:
+        assert (await anext(chunks))[1] == {"a": {"log": ["a"]}}
+        assert await before_b
