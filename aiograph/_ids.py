@@ -7,13 +7,13 @@ from hashlib import blake2b
 
 def task_id(origin: str, key: str) -> str:
     """The id of the task `key` (`node` or `node:index`) in the step after the checkpoint `origin`."""
-    text = _digest(f"{origin}/{key}")
+    text = digest(f"{origin}/{key}")
     return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
 
 
 def question_id(task: str, index: int) -> str:
     """The id of a task's question; its first has index 0."""
-    return _digest(f"{task}?{index}")
+    return digest(f"{task}?{index}")
 
 
 def early_key(key: str, origin: str) -> str:
@@ -32,5 +32,5 @@ def without_ids(ns: str) -> str:
     return "|".join(part.partition(":")[0] for part in ns.split("|") if ":" in part or not part.isdigit())
 
 
-def _digest(text: str) -> str:
+def digest(text: str) -> str:
     return blake2b(text.encode("utf-8", "surrogatepass"), digest_size=16).hexdigest()

@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from operator import attrgetter
-from typing import Any
+from typing import Any, NoReturn
 
 from aiograph._core.handoffs import left_behind
 from aiograph._core.position import EMPTY, Finished, is_breakpoint
@@ -270,9 +270,7 @@ def _reduce_once(run: Run, finished: Finished) -> Reduced:
         error = _reject(run, raised)
     else:
         return first.reduced
-    with suppress(Exception):
-        _keep_finished(run)
-    raise error
+    _fail_barrier(run, error)
 
 
 def _pass_barrier(run: Run, finished: Finished) -> bool:
@@ -307,6 +305,11 @@ def _pass_barrier(run: Run, finished: Finished) -> bool:
         if run.observers:
             _tell_of_barrier(run, tasks, written)
         return waits
+    _fail_barrier(run, error)
+
+
+def _fail_barrier(run: Run, error: Exception) -> NoReturn:
+    """Keep the work of the tasks that were not rejected, and raise `error`."""
     with suppress(Exception):
         _keep_finished(run)
     raise error

@@ -7,7 +7,7 @@ short key, and its checkpoints keep the whole name as a value, which shares piec
 
 from __future__ import annotations
 
-from hashlib import blake2b
+from aiograph._ids import digest
 
 KEPT = 256
 """A key begins with this many characters of its namespace, so that namespaces can be found by prefix."""
@@ -19,9 +19,7 @@ def is_long(ns: str) -> bool:
 
 
 def key_of(ns: str) -> str:
-    if not is_long(ns):
-        return ns
-    return f"{ns[:KEPT]}#{blake2b(ns.encode('utf-8', 'surrogatepass'), digest_size=16).hexdigest()}"
+    return f"{ns[:KEPT]}#{digest(ns)}" if is_long(ns) else ns
 
 
 def keys_of(ns: str) -> list[str]:
